@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.runtime
+DEV := .venv/.dev
+
+.PHONY: install demo test check format docs judges benchmark soak pins
+
+install: $(READY)  ## Put chatmend in .venv/bin
+
+demo: $(READY)  ## Three damaged conversations, sent directly and through the proxy
+	$(BIN)/chatmend demo
+
+test: $(DEV)
+	$(BIN)/pytest $(ARGS)
+
+check: $(DEV)  ## Lint, format and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(DEV)
+	$(BIN)/ruff check --fix-only -q .
+	$(BIN)/ruff format -q .
+
+docs: $(READY)  ## Write docs/rules.md from the rules
+	$(BIN)/chatmend rules --markdown > docs/rules.md
+
+judges: $(DEV)  ## llama-server, real templates, Hermes Agent and deployment tools, for the end-to-end tests
+	scripts/install_judges.sh
+
+benchmark: $(DEV)  ## Needs nginx; installs LiteLLM in .tools/
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+soak: $(DEV)
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+pins:  ## Needs uv
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
+		-c requirements.txt -o requirements-dev.txt
+
+$(READY): pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements.txt -e .
+	touch $@
+
+$(DEV): $(READY) requirements-dev.txt
+	$(BIN)/pip install -q -r requirements-dev.txt
+	touch $@

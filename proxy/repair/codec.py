@@ -1,0 +1,139 @@
+"""Bytes to values and back, without changing a value.
+
+orjson does the usual work. It refuses lone surrogates, invalid UTF-8, NaN and a byte order mark,
+rounds long numbers, and writes only 255 levels, so those bodies take a slower path.
+"""
+
+import codecs
+import json
+import re
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+MAX_DEPTH = 1024  # what orjson reads
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+_DIGITS_AS_ZEROS = bytes(48 if chr(byte) in "0123456789." else 32 for byte in range(256))
+_LONG_NUMBER = b"0" * 17  # anything shorter survives a trip through a double
+
+# A broken UTF-8 sequence is read as one lone surrogate, for invalid-unicode to find.
+codecs.register_error("chatmend-mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+class NotJSON(ValueError):
+    pass
+
+
+class TooDeep(ValueError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    """A number kept as it was written, because a double or 64 bits would change it."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    value: Any
+    exact: bool  # false: long numbers may be rounded, and the text is known to be valid Unicode
+
+
+def decode(data: bytes, max_depth: int = MAX_DEPTH) -> Decoded:
+    """Read quickly. Before writing a changed value back, ask `may_round`."""
+    try:
+        decoded = Decoded(orjson.loads(data), exact=False)
+    except orjson.JSONDecodeError:
+        decoded = Decoded(decode_exactly(data), exact=True)
+    if max_depth < MAX_DEPTH:
+        _check_depth(decoded.value, max_depth)
+    return decoded
+
+
+def may_round(data: bytes) -> bool:
+    return _LONG_NUMBER in data.translate(_DIGITS_AS_ZEROS)
+
+
+def load(data: bytes) -> Any:
+    """Read with every value kept, at the cost of one more scan than `decode`."""
+    return decode_exactly(data) if may_round(data) else decode(data).value
+
+
+def decode_exactly(data: bytes) -> Any:
+    allow_deep_nesting()
+    try:
+        value = _EXACT.decode(data.decode("utf-8-sig", "chatmend-mark"))
+    except json.JSONDecodeError as error:
+        raise NotJSON(
+            f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        ) from None
+    except RecursionError:
+        raise TooDeep(f"nested more than {MAX_DEPTH} levels deep") from None
+    _check_depth(value, MAX_DEPTH)
+    return value
+
+
+def encode(value: Any) -> bytes:
+    """Write a value that `decode` or `load` produced."""
+    try:
+        return orjson.dumps(value, default=_as_fragment, option=orjson.OPT_PASSTHROUGH_DATACLASS)
+    except orjson.JSONEncodeError:
+        return _encode_slowly(value)
+
+
+def to_text(value: Any) -> str:
+    """The JSON text of any value, including a Python caller's NaN, which orjson writes as null."""
+    data = encode(value)
+    return (_encode_slowly(value) if b"null" in data else data).decode()
+
+
+def allow_deep_nesting() -> None:
+    """Make room for recursing through MAX_DEPTH levels, at up to three frames a level."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * MAX_DEPTH))
+
+
+def _integer(text: str) -> int | Number:
+    return int(text) if len(text) <= 18 else Number(text)
+
+
+def _fraction(text: str) -> float | Number:
+    return float(text) if len(text) <= 16 and "e" not in text.lower() else Number(text)
+
+
+_EXACT = json.JSONDecoder(parse_int=_integer, parse_float=_fraction, parse_constant=Number)
+
+
+def _check_depth(value: Any, limit: int) -> None:
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [
+            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    raise TooDeep(f"nested more than {limit} levels deep")
+
+
+def _as_fragment(value: Any) -> orjson.Fragment:
+    if isinstance(value, Number):
+        return orjson.Fragment(value.text)
+    raise TypeError
+
+
+def _encode_slowly(value: Any) -> bytes:
+    allow_deep_nesting()
+    return _write(value).encode("utf-8", "backslashreplace")  # spells a lone surrogate as JSON does
+
+
+def _write(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{_write(str(key))}:{_write(item)}" for key, item in value.items()]) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join([_write(item) for item in value]) + "]"
+    return value.text if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,74 @@
+"""What a message's `content` can be, and how two of them join."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .codec import to_text
+
+IMAGE_PARTS = ("image_url", "image", "input_image")
+# Most parts keep their payload under a key named like their type. These do not.
+_OTHER_PARTS = ("text", "image", "input_image", "input_text", "output_text", "document", "search_result")
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    if isinstance(value, list):
+        return all(map(is_blank_part, value))
+    return value is None or value is False or value == {}
+
+
+def is_blank_part(part: Any) -> bool:
+    if isinstance(part, dict) and part.get("type") == "text":
+        part = part.get("text")
+    return part is None or (isinstance(part, str) and is_blank(part))
+
+
+def is_part(value: Any) -> bool:
+    """Tell a content part from data that happens to have a `type`."""
+    kind = value.get("type") if isinstance(value, dict) else None
+    if kind == "text":
+        return isinstance(value.get("text"), str) or value.keys() <= {"type", "text"}
+    return isinstance(kind, str) and (kind in value or kind in _OTHER_PARTS)
+
+
+def is_image(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in IMAGE_PARTS
+
+
+def text_part(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
+
+
+def as_content(value: Any) -> str | list[Any]:
+    """Text or parts as they are, and any other data as its JSON text."""
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, list) or not any(map(is_part, value)):
+        return to_text(value)
+    if all(map(is_part, value)):
+        return value
+    return [
+        item if is_part(item) else text_part(item if isinstance(item, str) else to_text(item))
+        for item in value
+    ]
+
+
+def join(contents: Iterable[Any]) -> Any:
+    """Join what is not blank, or return None. One content alone comes back as it is."""
+    filled = [content for content in contents if not is_blank(content)]
+    if len(filled) <= 1:
+        return filled[0] if filled else None
+    pieces = [as_content(content) for content in filled]
+    texts = [piece for piece in pieces if isinstance(piece, str)]
+    if len(texts) == len(pieces):
+        return "\n\n".join(texts)
+    return [part for piece in pieces for part in ([text_part(piece)] if isinstance(piece, str) else piece)]
+
+
+def plain_text(content: Any) -> str:
+    """The text of a string or of its text parts."""
+    if isinstance(content, list):
+        texts = (part.get("text") for part in content if isinstance(part, dict))
+        return "".join(text for text in texts if isinstance(text, str))
+    return content if isinstance(content, str) else ""

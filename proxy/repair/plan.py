@@ -1,0 +1,79 @@
+"""Which rules run, with which settings."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+from .content import is_blank
+from .order import RULES
+from .rule import Setting, Settings
+
+# By rule name: off, on, or on with these settings.
+Switches = Mapping[str, bool | Settings]
+Plan = Mapping[str, Settings]
+
+
+def make_plan(*layers: Switches) -> Plan:
+    """Lay switches over the rules that are on everywhere. A later layer wins, setting by setting."""
+    on = {name for name, rule in RULES.items() if rule.everywhere}
+    settings = {name: {key: s.default for key, s in rule.settings.items()} for name, rule in RULES.items()}
+    for layer in layers:
+        for name, switch in layer.items():
+            (on.discard if switch is False else on.add)(name)
+            if not isinstance(switch, bool):
+                settings[name].update(switch)
+    return MappingProxyType({name: MappingProxyType(settings[name]) for name in RULES if name in on})
+
+
+def check_switches(switches: Mapping[str, Any]) -> None:
+    """Raise ValueError, naming the mistake, unless these are sound."""
+    for name, switch in switches.items():
+        if name not in RULES:
+            raise ValueError(unknown("rule", name, RULES))
+        if isinstance(switch, bool):
+            continue
+        if not isinstance(switch, Mapping):
+            raise ValueError(f"{name} must be true, false or a mapping of its settings")
+        for key, value in switch.items():
+            if key not in RULES[name].settings:
+                raise ValueError(unknown(f"{name} setting", key, RULES[name].settings))
+            if problem := _problem(key, RULES[name].settings[key], value):
+                raise ValueError(f"{name}.{key}: {problem}")
+
+
+def unknown(what: str, given: object, known: Iterable[str]) -> str:
+    """An error message that names the nearest right value."""
+    names = list(known)
+    if close := difflib.get_close_matches(str(given), names, n=1, cutoff=0.5):
+        return f"unknown {what} {given!r}; did you mean {close[0]!r}?"
+    return f"unknown {what} {given!r}; " + (f"choose from {', '.join(names)}" if names else "there are none")
+
+
+def _problem(key: str, setting: Setting, value: Any) -> str | None:
+    default = setting.default
+    if setting.choices:
+        return None if value in setting.choices else unknown("value", value, map(_spelled, setting.choices))
+    if isinstance(default, bool):
+        return None if isinstance(value, bool) else "must be true or false"
+    if isinstance(default, int):
+        fine = type(value) is int and value >= setting.minimum
+        return None if fine else f"must be a whole number of at least {setting.minimum}"
+    if isinstance(default, str):
+        fine = isinstance(value, str) and (setting.may_be_blank or not is_blank(value))
+        return None if fine else "must be text" + ("" if setting.may_be_blank else ", and not blank")
+    if isinstance(default, tuple):
+        return None if _is_key_list(value) else "must be a list of keys"
+    lists = key == "allow"
+    fine = isinstance(value, Mapping) and all(
+        _is_key_list(v) if lists else isinstance(v, str) for v in value.values()
+    )
+    return None if fine else "must map names to " + ("lists of keys" if lists else "keys")
+
+
+def _is_key_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _spelled(choice: Any) -> str:
+    return "null" if choice is None else choice or '""'

@@ -1,0 +1,61 @@
+"""What a rule is: one function, with the words and the example that the manual shows."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .history import History
+from .turns import Json
+
+Settings = Mapping[str, Any]
+Apply = Callable[[History, Settings], None]
+
+
+@dataclass(frozen=True)
+class Setting:
+    default: Any  # a new value must be of this kind
+    help: str
+    choices: tuple[Any, ...] = ()
+    minimum: int = 0
+    may_be_blank: bool = False
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str  # the metric label, log field, configuration key and docs anchor
+    apply: Apply = field(repr=False)
+    defect: str  # one plain sentence
+    remedy: str
+    example: Json = field(repr=False)
+    example_settings: Settings
+    settings: Mapping[str, Setting]
+    everywhere: bool  # on in every profile
+    corruption: bool  # a sign that something broke, not a difference between providers
+
+
+def rule(
+    defect: str,
+    example: list[Json] | Json,
+    *,
+    settings: Mapping[str, Setting] | None = None,
+    example_settings: Settings | None = None,
+    everywhere: bool = True,
+    harmless: bool = False,
+) -> Callable[[Apply], Rule]:
+    """The function's name becomes the rule's, and its docstring the description of the repair."""
+
+    def define(apply: Apply) -> Rule:
+        return Rule(
+            name=apply.__name__.replace("_", "-"),
+            apply=apply,
+            defect=defect,
+            remedy=" ".join((inspect.getdoc(apply) or "").split()),
+            example={"messages": example} if isinstance(example, list) else example,
+            example_settings=example_settings or {},
+            settings=settings or {},
+            everywhere=everywhere,
+            corruption=everywhere and not harmless,
+        )
+
+    return define

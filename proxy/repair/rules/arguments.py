@@ -1,0 +1,81 @@
+"""Arguments that are not the JSON text of an object."""
+
+from typing import Any
+
+from ..builders import call, calling, result, user
+from ..codec import SURROGATE, to_text
+from ..content import is_blank, join, plain_text
+from ..history import History
+from ..recovery import recover
+from ..rule import Setting, Settings, rule
+from ..turns import Call
+from .unicode import mended_escapes
+
+
+@rule(
+    "A call's arguments are missing or blank.", [user(), calling(call(arguments="")), result()], harmless=True
+)
+def empty_arguments(history: History, _: Settings) -> None:
+    """Missing, `null`, blank or `"null"` arguments become `"{}"`. Models do this for tools without
+    parameters, so there is no note and no warning."""
+    for each in history.calls:
+        if not each.sound and _are_empty(each.arguments):
+            each.update_function(arguments="{}")
+            history.report(each)
+
+
+@rule(
+    "A call's arguments hold an object, but not as plain JSON text.",
+    [user(), calling(call(arguments="{'path': 'a.txt'}")), result()],
+)
+def misencoded_arguments(history: History, _: Settings) -> None:
+    """The object is recovered where that needs no guess: from an object in place of a string, double
+    encoding, a code fence, raw control characters, a trailing comma, a Python dict literal, an array of
+    one object, or one object repeated."""
+    for each in _damaged(history):
+        if text := recover(each.arguments):
+            history.report(each, preview=each.arguments)
+            each.update_function(arguments=text)
+
+
+@rule(
+    "A call's arguments are cut off, or are not a JSON object.",
+    [user(), calling(call(arguments='{"path":"a.t')), result()],
+    settings={
+        "note": Setting(
+            "[The recorded arguments of this call were damaged and are shown as {}. They began: {excerpt}]",
+            "Put in front of the call's result. `{excerpt}` stands for the damaged text.",
+        ),
+        "excerpt_length": Setting(200, "The most characters that the note quotes."),
+    },
+)
+def invalid_arguments(history: History, settings: Settings) -> None:
+    """The arguments become `"{}"`, and a note in front of the result quotes their start. A cut-off value
+    is never closed so that it looks whole, and the note stays out of the arguments, where models would
+    copy it."""
+    for each in _damaged(history):
+        if recover(each.arguments):
+            continue  # misencoded-arguments is switched off
+        text = each.arguments if isinstance(each.arguments, str) else to_text(each.arguments)
+        history.report(each, preview=text)
+        each.update_function(arguments="{}")
+        length = settings["excerpt_length"]
+        excerpt = SURROGATE.sub("\ufffd", text[:length]) + ("…" if len(text) > length else "")
+        note = settings["note"].replace("{excerpt}", excerpt)
+        if each.results and not plain_text(each.results[0].content).startswith(note):
+            each.results[0].set_content(join([note, each.results[0].content]))
+
+
+def _are_empty(arguments: Any) -> bool:
+    return arguments is None or (
+        isinstance(arguments, str) and (is_blank(arguments) or arguments.strip() == "null")
+    )
+
+
+def _damaged(history: History) -> list[Call]:
+    """Leaves out what belongs to another rule, even if that rule is switched off."""
+    return [
+        each
+        for each in history.calls
+        if not (each.sound or _are_empty(each.arguments) or mended_escapes(each.arguments))
+    ]

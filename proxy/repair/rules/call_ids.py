@@ -1,0 +1,99 @@
+"""Call ids that are missing, reused or in the wrong format."""
+
+from ..builders import call, calling, result, user
+from ..codec import to_text
+from ..history import History
+from ..ids import FORMATS, Ids
+from ..rule import Setting, Settings, rule
+from ..turns import Call, Turn, read_id
+
+
+@rule("A call or its result has no id.", [user(), calling(), {"role": "tool", "content": "hello"}])
+def missing_call_id(history: History, _: Settings) -> None:
+    """It takes its partner's id. If neither has one, both get one derived from the call."""
+    ids = Ids()
+    for number, each in enumerate(history.calls):
+        lacking = [answer for answer in each.results if answer.message.get("tool_call_id") != each.id]
+        if each.id is None or each.raw["id"] != each.id:
+            theirs = (read_id(answer.message.get("tool_call_id")) for answer in each.results)
+            each.set_id(each.id or next(filter(None, theirs), None) or ids.derive(f"{number} {each.name}"))
+            history.report(each)
+        elif lacking:
+            each.set_id(each.id)
+            for answer in lacking:
+                history.report(answer)
+
+
+@rule(
+    "Two calls have the same id.",
+    [user(), calling(), result(), calling(call(arguments='{"path":"b.txt"}')), result(content="world")],
+)
+def duplicate_call_id(history: History, _: Settings) -> None:
+    """The later call is renamed together with its result, so no result is lost. Kimi's form and a
+    signature inside the id are kept. A call repeated exactly within one turn, with one result, is kept once."""
+    if len({each.id for each in history.calls}) == len(history.calls):
+        return
+    for turn in history.turns:
+        if len(turn.calls) > 1:
+            _remove_exact_repeats(history, turn)
+    history.calls = [each for turn in history.turns for each in turn.calls]
+    ids = Ids()
+    for number, each in enumerate(history.calls):
+        if each.id in ids.taken:
+            history.report(each)
+            each.set_id(ids.successor(each.id, each.name, seed=f"{number} {each.id}"))
+        elif each.id:
+            ids.taken.add(each.id)
+
+
+def _remove_exact_repeats(history: History, turn: Turn) -> None:
+    seen: set[str] = set()
+    kept: list[Call] = []
+    for each in turn.calls:
+        spelling = to_text({key: each.raw[key] for key in sorted(each.raw) if key != "index"})
+        if spelling in seen and not each.results:
+            history.report(each)
+        else:
+            seen.add(spelling)
+            kept.append(each)
+    if len(kept) < len(turn.calls):
+        turn.set_calls(kept)
+
+
+@rule(
+    "A call's id is not in the format that the provider demands.",
+    [user(), calling(call("functions.read:0")), result("functions.read:0")],
+    settings={
+        "format": Setting(
+            "word",
+            "`word`: letters, digits, `_` and `-`. `nine`: 9 letters and digits. `kimi`: `functions.NAME:N`. "
+            "`max-length`: any characters.",
+            choices=tuple(FORMATS),
+        ),
+        "max_length": Setting(1000, "The longest id allowed, in `word` and `max-length`.", minimum=9),
+    },
+    everywhere=False,
+)
+def call_id_format(history: History, settings: Settings) -> None:
+    """Only ids that do not fit are rewritten, on call and result alike. The new id is derived from the old
+    one, so it is the same in every request, and it collides with no other."""
+    kimi = settings["format"] == "kimi"
+    fits = FORMATS[settings["format"]].fullmatch
+    ids = Ids()
+    given: dict[str, str] = {}
+    for each in history.calls:
+        if each.id is None:
+            continue
+        if each.id not in given:
+            if (
+                fits(each.id)
+                and (kimi or len(each.id) <= settings["max_length"])
+                and each.id not in ids.taken
+            ):
+                ids.taken.add(each.id)
+                given[each.id] = each.id
+            else:
+                given[each.id] = ids.numbered(each.name) if kimi else ids.derive(each.id)
+        if given[each.id] != each.id:
+            history.report(each)
+            each.set_id(given[each.id])

@@ -1,0 +1,163 @@
+"""The list of calls, and each call's shape and name."""
+
+import re
+
+from ..builders import assistant, call, calling, result, user
+from ..content import is_blank
+from ..history import History
+from ..rule import Setting, Settings, rule
+from ..turns import Call, Turn
+
+_GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+@rule(
+    "`tool_calls` is empty, or is one call instead of a list.",
+    [user(), assistant("Done.", tool_calls=[]), user("Thanks")],
+)
+def empty_tool_calls(history: History, _: Settings) -> None:
+    """A `tool_calls` of `[]`, `null`, `false` or `""` is removed. A single call becomes a list of one."""
+    for turn in history.turns:
+        if "tool_calls" not in turn.message:
+            continue
+        listed = turn.message["tool_calls"]
+        if not listed:
+            turn.remove("tool_calls")
+            history.report(turn, harmless=listed is None)  # SDKs write null on every plain reply
+        elif isinstance(listed, dict) and turn.calls:
+            turn.set_calls(turn.calls)
+            history.report(turn)
+
+
+@rule(
+    "A call lacks its `type` or name, an entry of `tool_calls` is no call, or an optional key is null.",
+    [user(), calling({"id": "c1", "function": {"arguments": "{}"}}), {**result(), "name": "read"}],
+    settings={
+        "name": Setting("unknown_tool", "For a nameless call whose result has no name either."),
+        "null_keys": Setting(
+            ("name", "tool_call_id", "reasoning_content"), "Message keys to remove when null."
+        ),
+    },
+)
+def malformed_call(history: History, settings: Settings) -> None:
+    """The `type` is supplied, a nameless call takes its result's `name`, and entries that are no call are
+    removed, as are null keys that llama-server refuses. `custom` calls stay as they are."""
+    null_keys = settings["null_keys"]
+    for turn in history.turns:
+        message = turn.message
+        if turn.junk or (turn.calls and isinstance(message["tool_calls"], str)):
+            turn.junk = ()
+            turn.set_calls(turn.calls)
+            history.report(turn)
+        if None in message.values() and (nulls := _null_keys(turn, null_keys)):
+            turn.remove(*nulls)
+            history.report(turn, harmless=True)
+    for each in history.calls:
+        if not (each.raw.get("type") == "function" and each.function and each.name):
+            before = each.raw
+            _complete(each, settings["name"])
+            if each.raw is not before:
+                history.report(each)
+
+
+def _null_keys(turn: Turn, keys: tuple[str, ...]) -> list[str]:
+    # A result's null id is for missing-call-id or orphan-result to count.
+    nulls = [key for key in keys if turn.message.get(key, "") is None]
+    return [key for key in nulls if key != "tool_call_id" or turn.role != "tool"]
+
+
+def _complete(each: Call, fallback_name: str) -> None:
+    kind = each.raw.get("type")
+    if not isinstance(kind, str) or is_blank(kind):
+        kind = "custom" if each.function is None and each.raw.get("custom") else "function"
+        each.set("type", kind)
+    if each.function is None:
+        if kind != "function":
+            return
+        # The name and arguments may stand on the call itself, or the name in place of the function.
+        flat = {key: each.raw[key] for key in ("name", "arguments") if key in each.raw}
+        if isinstance(each.raw.get("function"), str):
+            flat.setdefault("name", each.raw["function"])
+        each.replace({key: value for key, value in each.raw.items() if key not in flat})
+        each.update_function(**flat)
+    if not (each.function and each.name):
+        names = [
+            each.raw.get("name"),
+            *(answer.message.get("name") for answer in each.results),
+            fallback_name,
+        ]
+        each.update_function(
+            name=next(name for name in names if isinstance(name, str) and not is_blank(name))
+        )
+
+
+@rule(
+    "A tool's name in the history has characters, or a length, that the provider refuses.",
+    [user(), calling(call(name="files.read")), result()],
+    everywhere=False,
+)
+def tool_name_format(history: History, _: Settings) -> None:
+    """Anything but letters, digits, `_` and `-` becomes `_`, and the name is cut to 64 characters, on calls
+    and results. A name that `tools` declares stays, because the model has to go on using it."""
+    tools = history.request.get("tools")
+    functions = (
+        [tool.get("function") for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
+    )
+    declared = {f["name"] for f in functions if isinstance(f, dict) and isinstance(f.get("name"), str)}
+
+    def mended(name: object) -> str | None:
+        if not isinstance(name, str) or name in declared or _GOOD_NAME.fullmatch(name):
+            return None
+        return _BAD_NAME_CHARACTER.sub("_", name)[:64] or "_"
+
+    for each in history.calls:
+        renamed = [(answer, name) for answer in each.results if (name := mended(answer.message.get("name")))]
+        new_name = mended(each.name) if each.function else None
+        if new_name or renamed:
+            history.report(each)
+        if new_name:
+            each.update_function(name=new_name)
+        for answer, name in renamed:
+            answer.set("name", name)
+
+
+@rule(
+    "Content beside calls is blank in a way that the provider refuses.",
+    [user(), calling(content=""), result()],
+    settings={"value": Setting(None, 'What blank content becomes: `null` or `""`.', choices=(None, ""))},
+    everywhere=False,
+)
+def call_content(history: History, settings: Settings) -> None:
+    """Blank content beside calls becomes `null` or `""`, as set. Some providers refuse one and some the
+    other, so no profile switches this on."""
+    for turn in history.turns:
+        if turn.calls and is_blank(turn.content) and turn.content != settings["value"]:
+            turn.set_content(settings["value"])
+            history.report(turn)
+
+
+@rule(
+    "A turn has several calls, and the model's template takes only one.",
+    [user(), calling(call(), call("c2")), result(), result("c2", "world")],
+    everywhere=False,
+)
+def parallel_calls(history: History, _: Settings) -> None:
+    """The turn is split into pairs of one call and its result. The text stays with the first."""
+    moved: set[Turn] = set()
+    turns: list[Turn] = []
+    for turn in history.turns:
+        if turn in moved:
+            continue
+        calls = turn.calls
+        if len(calls) < 2 or not all(each.results for each in calls):
+            turns.append(turn)
+            continue
+        history.report(turn)
+        for each in calls:
+            single = turn if each is calls[0] else Turn(assistant("" if turn.content is not None else None))
+            single.index = each.index
+            single.set_calls([each])
+            turns += [single, *each.results]
+            moved.update(each.results)
+    history.turns = turns

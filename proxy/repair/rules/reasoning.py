@@ -1,0 +1,132 @@
+"""Reasoning and its signatures."""
+
+from itertools import takewhile
+from typing import Any
+
+from ..builders import calling, result, user
+from ..content import is_blank, join
+from ..history import History
+from ..ids import SIGNATURE_MARK
+from ..merging import drop_and_close_gaps
+from ..rule import Setting, Settings, rule
+from ..turns import REASONING, REASONING_TEXT, Json, Turn
+
+# Where each kind of server lets a request switch thinking off.
+_THINKING_OFF: tuple[tuple[tuple[str, ...], Any], ...] = (
+    (("thinking", "type"), "disabled"),
+    (("enable_thinking",), False),
+    (("reasoning_effort",), "none"),
+    (("reasoning", "effort"), "none"),
+    (("reasoning", "enabled"), False),
+    (("chat_template_kwargs", "thinking"), False),
+    (("chat_template_kwargs", "enable_thinking"), False),
+)
+
+
+def needs_reasoning(request: Json, has_calls: bool) -> bool:
+    """Providers ask for it back when thinking is on and the request has tools or calls."""
+    thinking = not any(_dig(request, path) == off for path, off in _THINKING_OFF)
+    return thinking and (has_calls or bool(request.get("tools")))
+
+
+def own_reasoning(message: Json) -> str | None:
+    """The reasoning text that the client sent, under any of its names."""
+    for key in REASONING_TEXT:
+        if isinstance(text := message.get(key), str) and not is_blank(text):
+            return text
+    for key, field in (("reasoning_details", "text"), ("thinking_blocks", "thinking")):
+        if isinstance(blocks := message.get(key), list):
+            texts = [_dig(block, (field,)) for block in blocks]
+            if joined := join(text for text in texts if isinstance(text, str)):
+                return str(joined)
+    return None
+
+
+@rule(
+    "An assistant turn lacks the `reasoning_content` that the provider wants back.",
+    [user(), calling(), result()],
+    everywhere=False,
+)
+def missing_reasoning(history: History, _: Settings) -> None:
+    """On every assistant turn of a request that has tools or calls, unless it switches thinking off, the
+    text is taken from `reasoning` or the like, or from the reply that the proxy saw. Otherwise it is `" "`.
+    It is never prose, which is reported to make DeepSeek answer with nothing."""
+    if not needs_reasoning(history.request, bool(history.calls)):
+        return
+    for turn in history.with_role("assistant"):
+        present = turn.message.get("reasoning_content")
+        if isinstance(present, str) and not is_blank(present):
+            continue
+        text = own_reasoning(turn.message) or join(map(history.recalled.get, turn.sources))
+        if text or not (isinstance(present, str) and present):
+            turn.set("reasoning_content", text or " ")
+            history.report(turn)
+
+
+@rule(
+    "An assistant message has reasoning and nothing else.",
+    [user(), {"role": "assistant", "reasoning_content": "Hm."}, user("Go on")],
+    settings={
+        "action": Setting(
+            "keep",
+            '`keep` gives it `content: ""`. `drop-last` does too, but drops it at the end of the request.',
+            choices=("keep", "drop", "drop-last"),
+        )
+    },
+    everywhere=False,
+)
+def reasoning_only(history: History, settings: Settings) -> None:
+    """It is kept with `content: ""`, or dropped, as the provider needs."""
+    found = [turn for turn in history.with_role("assistant") if _has_only_reasoning(turn)]
+    gone = set(found) if settings["action"] != "keep" else set()
+    if settings["action"] == "drop-last":
+        gone = set(takewhile(gone.__contains__, reversed(history.turns)))
+    if history.marked:
+        gone.discard(history.turns[-1])
+    for turn in found:
+        if turn not in gone and not isinstance(turn.content, str):
+            turn.set_content("")
+            history.report(turn)
+    drop_and_close_gaps(history, [turn for turn in found if turn in gone])
+
+
+def _has_only_reasoning(turn: Turn) -> bool:
+    if turn.calls or not is_blank(turn.content):
+        return False
+    payload = turn.payload(unknown_keys=False)
+    return bool(payload) and all(key in REASONING for key in payload)
+
+
+@rule(
+    "A turn's first call lacks Gemini's thought signature.",
+    [user(), calling(), result()],
+    settings={
+        "value": Setting("skip_thought_signature_validator", "The value that Gemini documents for this.")
+    },
+    everywhere=False,
+)
+def missing_signature(history: History, settings: Settings) -> None:
+    """The skip value is added to each turn's first call. Old turns get it too, so that the cached prefix
+    holds. Real signatures are kept."""
+    for turn in history.turns:
+        if not turn.calls:
+            continue
+        first = turn.calls[0]
+        if _dig(first.raw, ("extra_content", "google", "thought_signature")) or SIGNATURE_MARK in (
+            first.id or ""
+        ):
+            continue
+        extra = _as_object(first.raw.get("extra_content"))
+        google = {**_as_object(extra.get("google")), "thought_signature": settings["value"]}
+        first.set("extra_content", {**extra, "google": google})
+        history.report(first)
+
+
+def _as_object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _dig(value: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        value = _as_object(value).get(key)
+    return value

@@ -1,0 +1,161 @@
+"""Who speaks when."""
+
+from itertools import pairwise, takewhile
+
+from ..builders import assistant, call, calling, result, system, user
+from ..content import is_blank, join
+from ..history import History
+from ..merging import merge_runs
+from ..rule import Setting, Settings, rule
+from ..turns import SYSTEM_ROLES, Turn
+
+CONTINUE = "Continue."
+
+
+@rule(
+    "Two assistant messages follow each other.",
+    [user(), calling(), calling(call("c2")), result(), result("c2", "world")],
+)
+def consecutive_assistant(history: History, _: Settings) -> None:
+    """They are merged: text and reasoning are joined, and calls united. If the first one's calls are never
+    answered, it gets `missing-result` instead. Two that both carry signed reasoning, audio or a legacy call
+    stay apart, unless results follow them both."""
+    held: dict[Turn, set[str]] = {}  # what each run has so far, by its first turn
+
+    def continues(run: list[Turn], turn: Turn) -> bool:
+        if turn.role != "assistant":
+            return False
+        if run[0] not in held:
+            held[run[0]] = _traits(run[0])
+        so_far, new = held[run[0]], _traits(turn)
+        if "answered" not in so_far:
+            clash = so_far & new & {"signed", "audio", "function_call"}
+            if "calls" in so_far or (clash and not history.is_prefill(turn)):
+                return False
+        so_far |= new
+        return True
+
+    merge_runs(history, continues)
+
+
+def _traits(turn: Turn) -> set[str]:
+    message = turn.message
+    traits = {key for key in ("audio", "function_call") if message.get(key)}
+    lists = [message.get(key) for key in ("reasoning_details", "thinking_blocks", "content")]
+    blocks = [block for each in lists if isinstance(each, list) for block in each if isinstance(block, dict)]
+    if message.get("reasoning_opaque") or any(
+        block.get("signature") or block.get("data") for block in blocks
+    ):
+        traits.add("signed")
+    if turn.calls:
+        traits.add("answered" if any(each.results for each in turn.calls) else "calls")
+    return traits
+
+
+@rule(
+    "The request ends on an assistant message that nobody asked to have continued.",
+    [user(), assistant("I will read it now."), assistant("")],
+    settings={
+        "text": Setting(CONTINUE, "The appended user turn."),
+        "refuses_prefill": Setting(
+            False, "Also append it when the client itself put an unmarked assistant last."
+        ),
+        "trim": Setting(False, "Trim whitespace from the end of a prefill that stays."),
+    },
+)
+def trailing_assistant(history: History, settings: Settings) -> None:
+    """If other repairs leave an assistant message last, a short user turn is appended. One that the client
+    put last stays, unless the provider refuses prefill. Nothing is put after a prefill marked with `prefix`,
+    `partial` or `continue_final_message`."""
+    if not history.turns or history.turns[-1].role != "assistant":
+        return
+    last = history.turns[-1]
+    alone = len(history.turns) == 1 or history.turns[-2].role != "assistant"
+    clients_own = alone and last.sources == (history.last_index,)
+    if not history.marked and (settings["refuses_prefill"] or not clients_own):
+        history.turns.append(Turn(user(settings["text"])))
+        history.report(last, harmless=clients_own)
+    elif settings["trim"] and isinstance(last.content, str) and last.content[-1:].isspace():
+        last.set_content(last.content.rstrip())
+        history.report(last, harmless=True)
+
+
+@rule(
+    "A message has the role `developer`, which the provider does not know.",
+    [{"role": "developer", "content": "Be brief."}, user()],
+    everywhere=False,
+)
+def developer_role(history: History, _: Settings) -> None:
+    """The role becomes `system`."""
+    for turn in history.with_role("developer"):
+        turn.set_role("system")
+        history.report(turn)
+
+
+@rule(
+    "A system message is not the first message.",
+    [system(), user(), assistant("Done."), system("Now answer in French.")],
+    settings={
+        "label": Setting("[System message]", "Opens the user turn that a later system message becomes.")
+    },
+    everywhere=False,
+)
+def late_system(history: History, settings: Settings) -> None:
+    """Leading system messages are merged. A later one becomes a labelled user turn in place, which keeps
+    the provider's cached prefix."""
+    leading = _system_block(history)
+    for turn in history.turns[len(leading) :]:
+        if turn.role in SYSTEM_ROLES:
+            turn.set_role("user")
+            turn.set_content(join([settings["label"], turn.content]))
+            history.report(turn)
+    if len(leading) > 1:
+        for turn in leading:
+            turn.set_role(leading[0].message["role"])
+        merge_runs(history, lambda _, turn: turn.role in SYSTEM_ROLES)
+
+
+@rule(
+    "The conversation does not open with a user message.",
+    [system(), calling(), result()],
+    settings={"text": Setting(CONTINUE, "The inserted user turn.")},
+    everywhere=False,
+)
+def missing_user(history: History, settings: Settings) -> None:
+    """A short user turn is inserted after the system block."""
+    place = len(_system_block(history))
+    first = history.turns[place] if place < len(history.turns) else None
+    if history.turns and (first is None or first.role != "user"):
+        history.turns.insert(place, Turn(user(settings["text"])))
+        history.report(first)
+
+
+@rule(
+    "User and assistant do not take turns.",
+    [user(), calling(), result(), user("Go on"), user("Quickly")],
+    settings={
+        "filler": Setting(
+            "OK.",
+            "The assistant turn between a result and a user turn. Blank inserts none.",
+            may_be_blank=True,
+        )
+    },
+    everywhere=False,
+)
+def role_alternation(history: History, settings: Settings) -> None:
+    """Neighbours with the same role are merged. A result and a user turn get the shortest neutral assistant
+    turn between them: the only assistant text that chatmend ever invents."""
+    merge_runs(history, lambda _, turn: turn.role in ("user", "assistant", *SYSTEM_ROLES))
+    if is_blank(settings["filler"]):
+        return
+    turns = history.turns[:1]
+    for before, turn in pairwise(history.turns):
+        if before.role == "tool" and turn.role == "user":
+            turns.append(Turn(assistant(settings["filler"])))
+            history.report(turn)
+        turns.append(turn)
+    history.turns = turns
+
+
+def _system_block(history: History) -> list[Turn]:
+    return list(takewhile(lambda turn: turn.role in SYSTEM_ROLES, history.turns))

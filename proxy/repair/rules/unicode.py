@@ -1,0 +1,68 @@
+"""Text that is not Unicode."""
+
+from typing import Any
+
+import orjson
+
+from ..builders import user
+from ..codec import SURROGATE, allow_deep_nesting
+from ..history import History
+from ..recovery import without_lone_surrogates
+from ..rule import Settings, rule
+from ..turns import Turn, is_json_object
+
+
+@rule("Text holds half a character: a lone surrogate or invalid UTF-8.", [user("Done \ud83d")])
+def invalid_unicode(history: History, _: Settings) -> None:
+    """Each broken character becomes U+FFFD, inside arguments too. Cutting text to a length is the
+    usual cause."""
+    if not history.valid_unicode and not _is_plainly_valid(history.request):
+        _mend_request(history)
+    for turn in history.turns:
+        for call in turn.calls:
+            if not call.sound and (text := mended_escapes(call.arguments)):
+                call.update_function(arguments=text)
+                history.report(call)
+
+
+def mended_escapes(arguments: Any) -> str | None:
+    """The arguments, if lone surrogates written as escapes were all that was wrong with them."""
+    text = without_lone_surrogates(arguments) if isinstance(arguments, str) else None
+    return text if is_json_object(text) else None
+
+
+def _is_plainly_valid(value: Any) -> bool:
+    try:
+        orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return False
+    return True
+
+
+def _mend_request(history: History) -> None:
+    allow_deep_nesting()
+    for position, turn in enumerate(history.turns):
+        if (message := _mend(turn.message)) is not turn.message:
+            if message.get("content") is not turn.content:
+                message.pop("api_content", None)
+            history.turns[position] = Turn(message, turn.index)
+            history.report(history.turns[position])
+    rest = {**history.request, "messages": None}
+    if (mended := _mend(rest)) is not rest:
+        history.request = mended
+        history.report(None)
+
+
+def _mend(value: Any) -> Any:
+    """Returns the very same object where there is nothing to mend."""
+    if isinstance(value, str):
+        return value if value.isascii() or not SURROGATE.search(value) else SURROGATE.sub("\ufffd", value)
+    if isinstance(value, list):
+        items = [_mend(item) for item in value]
+        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    if isinstance(value, dict):
+        keys, values = list(value), list(value.values())
+        new_keys, new_values = _mend(keys), _mend(values)
+        if new_keys is not keys or new_values is not values:
+            return dict(zip(new_keys, new_values, strict=True))
+    return value

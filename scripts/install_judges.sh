@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Install the real programs that the end-to-end tests run against into .tools/. Needs micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+python=.venv/bin/python
+
+if ! command -v micromamba >/dev/null; then
+  echo "micromamba is needed to install llama-server from conda-forge: https://mamba.readthedocs.io" >&2
+  exit 1
+fi
+mkdir -p "$tools"
+[ -x "$tools/conda/bin/llama-server" ] || micromamba create -y -q -p "$tools/conda" -c conda-forge \
+  'llama.cpp=9222=cpu*' kustomize=5.8.1 docker-compose=5.5.1 actionlint=1.7.12
+[ -f "$tools/tiny.gguf" ] || $python scripts/make_tiny_gguf.py "$tools/tiny.gguf"
+[ -f "$tools/templates/qwen3_6.jinja" ] || $python scripts/fetch_templates.py "$tools/templates"
+if [ ! -x "$tools/hermes/bin/hermes" ]; then
+  $python -m venv "$tools/hermes"
+  "$tools/hermes/bin/pip" install -q hermes-agent==0.19.0
+fi

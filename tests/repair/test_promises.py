@@ -1,0 +1,172 @@
+"""The promises of docs/design.md, for every profile, on generated conversations."""
+
+import copy
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mistral_common.protocol.instruct.request import ChatCompletionRequest
+from mistral_common.protocol.instruct.validator import ValidationMode, get_validator
+from mistral_common.tokens.tokenizers.base import TokenizerVersion
+
+from proxy.repair import repair
+from proxy.repair.order import RULES
+from proxy.repair.profiles import PROFILES
+from tests.support import judge
+from tests.support.generator import Writer
+from tests.support.messages import CASES, assistant, cut_off, looping
+
+# Profile, model, and the providers whose demands the judge applies.
+TARGETS = [
+    *[(name, "m", [name]) for name in PROFILES if name != "gemini"],
+    ("gemini", "m", ["gemini", "signatures"]),
+    ("copilot", "claude-opus-4.7", ["claude", "copilot-claude"]),
+    ("copilot", "gpt-5", ["openai"]),
+    ("openrouter", "google/gemini-3-pro", ["gemini"]),
+    ("openrouter", "moonshotai/kimi-k2.6", ["kimi", "kimi-k2"]),
+    ("openrouter", "deepseek/deepseek-v4", ["deepseek"]),
+]
+writers = st.randoms(use_true_random=True).map(Writer)
+
+
+def tokens(value, kind):
+    return re.findall(rf"<{kind}(\d+)>", json.dumps(value))
+
+
+def spoken(request):
+    return tokens([m.get("content") for m in request["messages"] if m["role"] != "tool"], "[UA]")
+
+
+def check_nothing_is_lost(before, after, cut):
+    assert spoken(after) == spoken(before)
+    assert set(tokens(after, "[RF]")) == set(tokens(before, "[RF]"))
+    assert json.dumps(after).count("base64") >= min(1, json.dumps(before).count("base64"))
+    arguments = {
+        c["id"]: c["function"]["arguments"] for m in after["messages"] for c in m.get("tool_calls", [])
+    }
+    assert tokens(arguments, "C") == [n for n in dict.fromkeys(tokens(before, "C")) if n not in cut]
+    for message in after["messages"]:
+        for number in tokens(message, "R"):
+            own = json.loads(arguments[message["tool_call_id"]])
+            if number in cut:
+                assert own == {}
+            else:
+                assert (own["path"], own["size"]) == (f"<C{number}>", 10**30 + int(number))
+
+
+def check_nothing_is_invented(after, traits):
+    for message in after["messages"]:
+        if message["role"] == "assistant":
+            words = "".join(part["text"] for part in judge.parts_of(message))
+            rest = re.sub(r"<[AF]\d+>|\ufffd|\s", "", words)
+            assert rest == "" or (rest == "OK." and "mistral" in traits)
+
+
+def settled_part(request):
+    """The messages before the last assistant turn that the client sent with something in it."""
+    messages = request["messages"]
+    places = [p for p, m in enumerate(messages) if m["role"] == "assistant" and tokens(m, "[ACF]")]
+    return messages[: places[-1]] if places else []
+
+
+@pytest.mark.parametrize(("profile", "model", "traits"), TARGETS)
+@given(writer=writers)
+def test_damaged_conversations(profile, model, traits, writer):
+    request = {**writer.damaged(), "model": model}
+    original = copy.deepcopy(request)
+    after = repair(request, profile).request
+
+    assert request == original
+    assert judge.complaints(after, traits) == []
+    assert after["seed"] == 10**25
+    check_nothing_is_lost(original, after, writer.cut)
+    check_nothing_is_invented(after, traits)
+    assert repair(after, profile).repairs == ()
+    assert repair(original, profile).request == after
+
+    # A first call makes reasoning due on earlier turns, so only requests with tools keep their prefix.
+    if request["tools"]:
+        longer = {**request, "messages": request["messages"] + writer.exchange() + writer.exchange()[:1]}
+        settled = settled_part(after)
+        assert repair(longer, profile).request["messages"][: len(settled)] == settled
+
+
+@pytest.mark.parametrize(("profile", "model", "traits"), TARGETS)
+@given(writer=writers)
+def test_what_the_provider_takes_is_untouched(profile, model, traits, writer):
+    request = {**writer.healthy(), "model": model}
+    assert (repair(request, profile).request is request) == (not judge.complaints(request, traits))
+
+
+@given(writer=writers)
+def test_mistrals_own_validator_accepts(writer):
+    after = repair(writer.damaged(), "mistral").request
+    if after["messages"]:
+        parsed = ChatCompletionRequest.from_openai(
+            model="m", messages=after["messages"], tools=after.get("tools")
+        )
+        if after["messages"][-1].get("prefix"):
+            parsed.messages[-1].prefix = True  # from_openai() does not read the mark
+        assert get_validator(TokenizerVersion("v11"), ValidationMode.serving).validate_request(parsed)
+
+
+@given(writer=writers, switches=st.fixed_dictionaries({name: st.booleans() for name in RULES}))
+def test_a_rule_that_is_off_reports_nothing_and_no_text_is_lost(writer, switches):
+    request = writer.damaged()
+    repaired = repair(request, rules=switches)
+    assert all(switches[each.rule] for each in repaired.repairs)
+    assert set(spoken(repaired.request)) == set(spoken(request))
+
+
+KEYS = "role content tool_calls tool_call_id id type function name arguments text prefix custom refusal tools".split()  # noqa: SIM905
+WORDS = [
+    "user",
+    "assistant",
+    "tool",
+    "system",
+    "developer",
+    "function",
+    "text",
+    "image_url",
+    "c1",
+    "",
+    "{",
+    "\ud800",
+]
+leaves = (
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(WORDS) | st.text(max_size=4)
+)
+keys = st.sampled_from([*KEYS, "reasoning_content", "reasoning_details", "extra_content", "api_content"])
+values = st.recursive(
+    leaves, lambda v: st.lists(v, max_size=3) | st.dictionaries(keys, v, max_size=4), max_leaves=8
+)
+odd_messages = st.builds(
+    lambda role, rest: {**rest, "role": role},
+    st.sampled_from(WORDS[:5]),
+    st.dictionaries(keys, values, max_size=3),
+)
+
+
+@given(st.lists(odd_messages | values, max_size=6), values, st.sampled_from(TARGETS))
+def test_arbitrary_json_never_raises_and_entries_that_are_no_objects_stay(messages, tools, target):
+    profile, model, _ = target
+    after = repair({"model": model, "messages": messages, "tools": tools}, profile).request
+    others = [
+        [entry for entry in listed if not isinstance(entry, dict)] for listed in (messages, after["messages"])
+    ]
+    assert all(old is new for old, new in zip(*others, strict=True))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_judge_accepts_each_sample_once_repaired(case):
+    after = repair(case["request"], case["profile"]).request
+    assert judge.complaints(after, [case["profile"]]) == []
+    assert repair(after, case["profile"]).repairs == ()
+
+
+def test_the_judge_refuses_damage():
+    assert judge.complaints(cut_off()) == ["1: bad arguments"]
+    assert "3: empty assistant" in judge.complaints(looping(1))
+    assert judge.complaints({"messages": [assistant()]}, ["gemini"]) == ["prefill", "no opening user"]
