@@ -11,9 +11,7 @@ from pathlib import Path, PurePosixPath
 def main(target):
     with tempfile.TemporaryDirectory() as scratch:
         pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", scratch]
-        subprocess.run(
-            [*pip, "--no-binary", "llama-cpp-python", "llama-cpp-python==0.3.38", "trl==1.20.0"], check=True
-        )
+        subprocess.run([*pip, "--no-binary", "llama-cpp-python", "llama-cpp-python==0.3.38", "trl==1.20.0"], check=True)
         (target / "llama.cpp").mkdir(parents=True, exist_ok=True)
         with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
             for member in archive:

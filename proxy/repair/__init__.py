@@ -18,6 +18,4 @@ def repair(request: dict[str, Any], profile: str = "generic", *, rules: Switches
     """
     check_switches(rules or {})
     model = request.get("model") if isinstance(request, dict) else None
-    return run(
-        request, make_plan(*profile_layers("generic" if profile == "auto" else profile, model), rules or {})
-    )
+    return run(request, make_plan(*profile_layers("generic" if profile == "auto" else profile, model), rules or {}))

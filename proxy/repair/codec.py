@@ -20,7 +20,7 @@ _DIGITS_AS_ZEROS = bytes(48 if chr(byte) in "0123456789." else 32 for byte in ra
 _LONG_NUMBER = b"0" * 17  # anything shorter survives a trip through a double
 
 # A broken UTF-8 sequence is read as one lone surrogate, for invalid-unicode to find.
-codecs.register_error("chatmend-mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("chatmend-mark", lambda error: ("\udcff", error.end))
 
 
 class NotJSON(ValueError):
@@ -69,9 +69,7 @@ def decode_exactly(data: bytes) -> Any:
     try:
         value = _EXACT.decode(data.decode("utf-8-sig", "chatmend-mark"))
     except json.JSONDecodeError as error:
-        raise NotJSON(
-            f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-        ) from None
+        raise NotJSON(f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
         raise TooDeep(f"nested more than {MAX_DEPTH} levels deep") from None
     _check_depth(value, MAX_DEPTH)
@@ -114,9 +112,7 @@ def _check_depth(value: Any, limit: int) -> None:
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return
-        level = [
-            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
-        ]
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
     raise TooDeep(f"nested more than {limit} levels deep")
 
 

@@ -48,10 +48,7 @@ def as_content(value: Any) -> str | list[Any]:
         return to_text(value)
     if all(map(is_part, value)):
         return value
-    return [
-        item if is_part(item) else text_part(item if isinstance(item, str) else to_text(item))
-        for item in value
-    ]
+    return [item if is_part(item) else text_part(item if isinstance(item, str) else to_text(item)) for item in value]
 
 
 def join(contents: Iterable[Any]) -> Any:

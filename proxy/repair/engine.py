@@ -75,11 +75,7 @@ def trailing_empties(request: Json) -> int:
     count = 0
     for entry in reversed(request["messages"]):
         turn = Turn(entry)
-        if (
-            turn.role != "assistant"
-            or not turn.is_empty()
-            or (count == 0 and is_marked_prefill(turn, request))
-        ):
+        if turn.role != "assistant" or not turn.is_empty() or (count == 0 and is_marked_prefill(turn, request)):
             break
         count += 1
     return count

@@ -65,16 +65,12 @@ def drop_and_close_gaps(history: History, gone: list[Turn]) -> None:
     if not gone:
         return
     dropped = set(gone)
-    behind_gap = {
-        after for before, after in zip(history.turns, history.turns[1:], strict=False) if before in dropped
-    }
+    behind_gap = {after for before, after in zip(history.turns, history.turns[1:], strict=False) if before in dropped}
     history.drop(gone)
     merge_runs(
         history,
         lambda run, turn: (
-            turn.role == "user"
-            and turn in behind_gap
-            and turn.message.get("name") == run[0].message.get("name")
+            turn.role == "user" and turn in behind_gap and turn.message.get("name") == run[0].message.get("name")
         ),
         report=False,
     )

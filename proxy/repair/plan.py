@@ -65,9 +65,7 @@ def _problem(key: str, setting: Setting, value: Any) -> str | None:
     if isinstance(default, tuple):
         return None if _is_key_list(value) else "must be a list of keys"
     lists = key == "allow"
-    fine = isinstance(value, Mapping) and all(
-        _is_key_list(v) if lists else isinstance(v, str) for v in value.values()
-    )
+    fine = isinstance(value, Mapping) and all(_is_key_list(v) if lists else isinstance(v, str) for v in value.values())
     return None if fine else "must map names to " + ("lists of keys" if lists else "keys")
 
 

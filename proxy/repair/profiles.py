@@ -90,9 +90,7 @@ PROFILES: dict[str, Profile] = {
     "groq": _reasoning_renamed("function_call"),
     "cerebras": _reasoning_renamed(),
     "openrouter": Profile(_GATEWAY_TRANSLATES, gateway=True),
-    "copilot": Profile(
-        _GATEWAY_TRANSLATES, gateway=True, by_family={"claude": {"history-without-tools": True}}
-    ),
+    "copilot": Profile(_GATEWAY_TRANSLATES, gateway=True, by_family={"claude": {"history-without-tools": True}}),
 }
 
 # The first match wins. Open-weight gpt-oss is served by others, without OpenAI's limits.

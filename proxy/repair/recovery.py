@@ -15,9 +15,7 @@ from .turns import is_json_object
 
 _MAX_LAYERS = 6
 _FENCE = re.compile(r"```[\w+-]*+(.*)```", re.DOTALL)
-_ESCAPE = re.compile(
-    r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.", re.I | re.DOTALL
-)
+_ESCAPE = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.", re.I | re.DOTALL)
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _BACKSLASH_BEFORE_CONTROL = re.compile(r"(?:[^\\]++|\\[^\x00-\x1f])*+\\[\x00-\x1f]")
 # An unclosed string matches to the end, or each later quote would scan the rest again.
@@ -31,9 +29,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_PYTHON_STRING = re.compile(
-    r"""(?:[^\\]++|\\[\\'"nrtbf]|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8})*+"""
-)
+_PYTHON_STRING = re.compile(r"""(?:[^\\]++|\\[\\'"nrtbf]|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8})*+""")
 _WORDS = {"True": "true", "False": "false", "None": "null", ",": ""}
 _SCANNER = json.JSONDecoder(parse_int=str, parse_float=str)  # used only to find where a value ends
 

@@ -164,9 +164,7 @@ def _may_be_payload(key: str, value: Any) -> bool:
 
 
 def _is_call(raw: Any) -> bool:
-    return isinstance(raw, dict) and bool(
-        raw.get("id") or raw.get("custom") or raw.get("name") or _has_function(raw)
-    )
+    return isinstance(raw, dict) and bool(raw.get("id") or raw.get("custom") or raw.get("name") or _has_function(raw))
 
 
 def _has_function(raw: Json) -> bool:

@@ -43,9 +43,7 @@ def check_nothing_is_lost(before, after, cut):
     assert spoken(after) == spoken(before)
     assert set(tokens(after, "[RF]")) == set(tokens(before, "[RF]"))
     assert json.dumps(after).count("base64") >= min(1, json.dumps(before).count("base64"))
-    arguments = {
-        c["id"]: c["function"]["arguments"] for m in after["messages"] for c in m.get("tool_calls", [])
-    }
+    arguments = {c["id"]: c["function"]["arguments"] for m in after["messages"] for c in m.get("tool_calls", [])}
     assert tokens(arguments, "C") == [n for n in dict.fromkeys(tokens(before, "C")) if n not in cut]
     for message in after["messages"]:
         for number in tokens(message, "R"):
@@ -104,9 +102,7 @@ def test_what_the_provider_takes_is_untouched(profile, model, traits, writer):
 def test_mistrals_own_validator_accepts(writer):
     after = repair(writer.damaged(), "mistral").request
     if after["messages"]:
-        parsed = ChatCompletionRequest.from_openai(
-            model="m", messages=after["messages"], tools=after.get("tools")
-        )
+        parsed = ChatCompletionRequest.from_openai(model="m", messages=after["messages"], tools=after.get("tools"))
         if after["messages"][-1].get("prefix"):
             parsed.messages[-1].prefix = True  # from_openai() does not read the mark
         assert get_validator(TokenizerVersion("v11"), ValidationMode.serving).validate_request(parsed)
@@ -135,13 +131,9 @@ WORDS = [
     "{",
     "\ud800",
 ]
-leaves = (
-    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(WORDS) | st.text(max_size=4)
-)
+leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(WORDS) | st.text(max_size=4)
 keys = st.sampled_from([*KEYS, "reasoning_content", "reasoning_details", "extra_content", "api_content"])
-values = st.recursive(
-    leaves, lambda v: st.lists(v, max_size=3) | st.dictionaries(keys, v, max_size=4), max_leaves=8
-)
+values = st.recursive(leaves, lambda v: st.lists(v, max_size=3) | st.dictionaries(keys, v, max_size=4), max_leaves=8)
 odd_messages = st.builds(
     lambda role, rest: {**rest, "role": role},
     st.sampled_from(WORDS[:5]),
@@ -153,9 +145,7 @@ odd_messages = st.builds(
 def test_arbitrary_json_never_raises_and_entries_that_are_no_objects_stay(messages, tools, target):
     profile, model, _ = target
     after = repair({"model": model, "messages": messages, "tools": tools}, profile).request
-    others = [
-        [entry for entry in listed if not isinstance(entry, dict)] for listed in (messages, after["messages"])
-    ]
+    others = [[entry for entry in listed if not isinstance(entry, dict)] for listed in (messages, after["messages"])]
     assert all(old is new for old, new in zip(*others, strict=True))
 
 

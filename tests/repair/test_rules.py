@@ -55,9 +55,7 @@ def test_sample(case):
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=lambda rule: rule.name)
 def test_each_example_shows_its_rule_which_can_be_switched_off(rule):
-    assert rule.name in {
-        r.rule for r in repair(rule.example, rules={rule.name: rule.example_settings}).repairs
-    }
+    assert rule.name in {r.rule for r in repair(rule.example, rules={rule.name: rule.example_settings}).repairs}
     assert rule.name not in {r.rule for r in repair(rule.example, rules={rule.name: False}).repairs}
 
 
@@ -204,10 +202,7 @@ def test_data_with_a_type_is_not_taken_for_parts():
 
 
 def test_renamed_ids_keep_kimis_form_and_geminis_signature():
-    assert (
-        ids_after("functions.read_file:0", "functions.read_file:0", profile="kimi")[1]
-        == "functions.read_file:1"
-    )
+    assert ids_after("functions.read_file:0", "functions.read_file:0", profile="kimi")[1] == "functions.read_file:1"
     signed = "call_" + "x" * 50 + "__thought__abc/+"
     first, second = ids_after(signed, signed, profile="openrouter", model="google/gemini-3")
     assert first == signed != second
@@ -233,9 +228,7 @@ def test_reasoning_comes_from_another_key_and_not_when_thinking_is_off():
 
 
 def test_groq_renames_reasoning():
-    assert mended(user(), assistant(reasoning_content="hm"), user(), profile="groq")[1] == assistant(
-        reasoning="hm"
-    )
+    assert mended(user(), assistant(reasoning_content="hm"), user(), profile="groq")[1] == assistant(reasoning="hm")
 
 
 def test_records_name_the_clients_index_call_and_function():

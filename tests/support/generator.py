@@ -54,15 +54,11 @@ class Writer:
 
     def damaged(self):
         request = self.healthy()
-        self.rng.choice([self.leave_ids, self.leave_ids, self.reuse_ids, self.foreign_ids, self.lose_ids])(
-            request
-        )
+        self.rng.choice([self.leave_ids, self.leave_ids, self.reuse_ids, self.foreign_ids, self.lose_ids])(request)
         # Moving a result past a reused or missing id would leave no way to tell whose it is.
         ids = [each.get("id") for each in self.all_calls(request)]
         self.traceable = (
-            len(set(ids)) == len(ids)
-            and all(ids)
-            and all(r.get("tool_call_id") for r in self.results(request))
+            len(set(ids)) == len(ids) and all(ids) and all(r.get("tool_call_id") for r in self.results(request))
         )
         kinds = [
             self.arguments,
@@ -93,9 +89,7 @@ class Writer:
     def insert(self, request, *new, anywhere=True):
         messages = request["messages"]
         places = [
-            p
-            for p in range(len(messages) + 1)
-            if anywhere or p == len(messages) or messages[p]["role"] == "user"
+            p for p in range(len(messages) + 1) if anywhere or p == len(messages) or messages[p]["role"] == "user"
         ]
         place = self.rng.choice(places)
         messages[place:place] = new
@@ -110,9 +104,7 @@ class Writer:
 
     def foreign_ids(self, request):
         shape = self.rng.choice(["functions.read_file:{}", "call_" + "x" * 50 + "{}", "a|b.{}"])
-        for number, (each, answer) in enumerate(
-            zip(self.all_calls(request), self.results(request), strict=True)
-        ):
+        for number, (each, answer) in enumerate(zip(self.all_calls(request), self.results(request), strict=True)):
             each["id"] = answer["tool_call_id"] = shape.format(number)
 
     def lose_ids(self, request):
@@ -133,9 +125,7 @@ class Writer:
                 each["function"]["arguments"] = self.rng.choice(MISENCODINGS)(good)
             else:
                 self.cut.add(re.search(r"\d+", good)[0])
-                each["function"]["arguments"] = self.rng.choice(
-                    [good[:5], good[:-1], "", None, "[1]", '{"a": NaN}']
-                )
+                each["function"]["arguments"] = self.rng.choice([good[:5], good[:-1], "", None, "[1]", '{"a": NaN}'])
 
     def shape(self, request):
         for each in self.some(self.all_calls(request)):
@@ -179,11 +169,7 @@ class Writer:
 
     def content(self, request):
         for message in self.some(
-            [
-                m
-                for m in request["messages"]
-                if isinstance(m.get("content"), str) and m["content"] != "orphaned"
-            ]
+            [m for m in request["messages"] if isinstance(m.get("content"), str) and m["content"] != "orphaned"]
         ):
             words = message["content"]
             options = [words + "\ud83d", [text(""), text(words)]] if words.strip() else [words]

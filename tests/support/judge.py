@@ -67,12 +67,7 @@ def _about_request(request, traits):
         yield "options without tools"
     if "copilot-claude" in traits and not request.get("tools") and any(m["role"] == "tool" for m in messages):
         yield "calls without tools"
-    if (
-        messages
-        and traits & NO_PREFILL
-        and messages[-1]["role"] == "assistant"
-        and not messages[-1].get("prefix")
-    ):
+    if messages and traits & NO_PREFILL and messages[-1]["role"] == "assistant" and not messages[-1].get("prefix"):
         yield "prefill"
     opener = next((m["role"] for m in messages if m["role"] not in ("system", "developer")), None)
     if messages and traits & {"gemini", "mistral"} and opener != "user":
@@ -106,9 +101,7 @@ def _about_call(each, traits):
         yield "bad arguments"
     if any(not re.fullmatch(ID_SHAPES[trait], each["id"]) for trait in traits & set(ID_SHAPES)):
         yield "id format"
-    if traits & {"openai", "mistral", "claude"} and not re.fullmatch(
-        r"[\w-]{1,64}", each["function"]["name"]
-    ):
+    if traits & {"openai", "mistral", "claude"} and not re.fullmatch(r"[\w-]{1,64}", each["function"]["name"]):
         yield "name format"
 
 
@@ -132,11 +125,7 @@ def _about_message(request, place, traits):
             yield "empty message"
     if role == "developer" and traits & {"deepseek", "kimi", "mistral"}:
         yield "developer"
-    if (
-        role == "tool"
-        and traits & {"openai", "mistral"}
-        and any(p["type"] == "image_url" for p in parts_of(message))
-    ):
+    if role == "tool" and traits & {"openai", "mistral"} and any(p["type"] == "image_url" for p in parts_of(message)):
         yield "image in a result"
     if "mistral" in traits:
         if set(message) - {"role", "content"} - MISTRAL_KEYS.get(role, set()):
@@ -175,9 +164,5 @@ def _about_assistant(request, place, traits):
         "prefix",
     }:
         yield "extra key"
-    if (
-        "signatures" in traits
-        and message.get("tool_calls")
-        and "extra_content" not in message["tool_calls"][0]
-    ):
+    if "signatures" in traits and message.get("tool_calls") and "extra_content" not in message["tool_calls"][0]:
         yield "no signature"

@@ -15,9 +15,7 @@ TOOLS = [
 ]
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 CUT = '{"path": "/sr'
-CASES = [
-    json.loads(line) for line in (Path(__file__).parents[1] / "cases/samples.jsonl").read_text().splitlines()
-]
+CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/samples.jsonl").read_text().splitlines()]
 
 
 def say(role, content, **keys):

@@ -16,8 +16,6 @@ SHAPES = {
     ),
     "one turn, no ids": lambda n: _flat([[calls(*(call(None, "{") for _ in range(n)))], [result(None)] * n]),
     "one call, many results": lambda n: _flat([[calls()], [result(content=f"r{i}") for i in range(n)]]),
-    "split calls": lambda n: _flat(
-        [[calls(call(f"c{i}")) for i in range(n)], [result(f"c{i}") for i in range(n)]]
-    ),
+    "split calls": lambda n: _flat([[calls(call(f"c{i}")) for i in range(n)], [result(f"c{i}") for i in range(n)]]),
     "system messages": lambda n: [system(f"s{i}") for i in range(n)] + [user("")] * n,
 }

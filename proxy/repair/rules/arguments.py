@@ -12,9 +12,7 @@ from ..turns import Call
 from .unicode import mended_escapes
 
 
-@rule(
-    "A call's arguments are missing or blank.", [user(), calling(call(arguments="")), result()], harmless=True
-)
+@rule("A call's arguments are missing or blank.", [user(), calling(call(arguments="")), result()], harmless=True)
 def empty_arguments(history: History, _: Settings) -> None:
     """Missing, `null`, blank or `"null"` arguments become `"{}"`. Models do this for tools without
     parameters, so there is no note and no warning."""
@@ -67,9 +65,7 @@ def invalid_arguments(history: History, settings: Settings) -> None:
 
 
 def _are_empty(arguments: Any) -> bool:
-    return arguments is None or (
-        isinstance(arguments, str) and (is_blank(arguments) or arguments.strip() == "null")
-    )
+    return arguments is None or (isinstance(arguments, str) and (is_blank(arguments) or arguments.strip() == "null"))
 
 
 def _damaged(history: History) -> list[Call]:

@@ -85,11 +85,7 @@ def call_id_format(history: History, settings: Settings) -> None:
         if each.id is None:
             continue
         if each.id not in given:
-            if (
-                fits(each.id)
-                and (kimi or len(each.id) <= settings["max_length"])
-                and each.id not in ids.taken
-            ):
+            if fits(each.id) and (kimi or len(each.id) <= settings["max_length"]) and each.id not in ids.taken:
                 ids.taken.add(each.id)
                 given[each.id] = each.id
             else:

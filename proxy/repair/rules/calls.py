@@ -35,9 +35,7 @@ def empty_tool_calls(history: History, _: Settings) -> None:
     [user(), calling({"id": "c1", "function": {"arguments": "{}"}}), {**result(), "name": "read"}],
     settings={
         "name": Setting("unknown_tool", "For a nameless call whose result has no name either."),
-        "null_keys": Setting(
-            ("name", "tool_call_id", "reasoning_content"), "Message keys to remove when null."
-        ),
+        "null_keys": Setting(("name", "tool_call_id", "reasoning_content"), "Message keys to remove when null."),
     },
 )
 def malformed_call(history: History, settings: Settings) -> None:
@@ -87,9 +85,7 @@ def _complete(each: Call, fallback_name: str) -> None:
             *(answer.message.get("name") for answer in each.results),
             fallback_name,
         ]
-        each.update_function(
-            name=next(name for name in names if isinstance(name, str) and not is_blank(name))
-        )
+        each.update_function(name=next(name for name in names if isinstance(name, str) and not is_blank(name)))
 
 
 @rule(
@@ -101,9 +97,7 @@ def tool_name_format(history: History, _: Settings) -> None:
     """Anything but letters, digits, `_` and `-` becomes `_`, and the name is cut to 64 characters, on calls
     and results. A name that `tools` declares stays, because the model has to go on using it."""
     tools = history.request.get("tools")
-    functions = (
-        [tool.get("function") for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
-    )
+    functions = [tool.get("function") for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
     declared = {f["name"] for f in functions if isinstance(f, dict) and isinstance(f.get("name"), str)}
 
     def mended(name: object) -> str | None:

@@ -13,11 +13,7 @@ _ASKING_ROLES = ("user", *SYSTEM_ROLES)
 @rule(
     "An assistant message is empty.",
     [user(), calling(), result(), assistant("", tool_calls=[]), assistant("", tool_calls=[])],
-    settings={
-        "keep_unknown": Setting(
-            True, "Keep one that has text or data under a key that chatmend does not know."
-        )
-    },
+    settings={"keep_unknown": Setting(True, "Keep one that has text or data under a key that chatmend does not know.")},
 )
 def empty_assistant(history: History, settings: Settings) -> None:
     """One with no text, calls, reasoning, refusal, audio or other payload is dropped, wherever it stands,
@@ -25,9 +21,7 @@ def empty_assistant(history: History, settings: Settings) -> None:
     padding. Servers that accept such turns show them to the model, which then stops calling tools."""
     keep_unknown = settings["keep_unknown"]
     silent = [turn for turn in history.turns if turn.role == "assistant" and not turn.calls]
-    drop_and_close_gaps(
-        history, [t for t in silent if t.is_empty(keep_unknown) and not history.is_prefill(t)]
-    )
+    drop_and_close_gaps(history, [t for t in silent if t.is_empty(keep_unknown) and not history.is_prefill(t)])
 
 
 @rule(

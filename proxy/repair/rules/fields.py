@@ -24,9 +24,7 @@ ESSENTIAL = {
             (), "Keys to remove: `KEY` on any message, or `ROLE.KEY`, `call.KEY` or `part.KEY` in that place."
         ),
         "rename": Setting({}, "Message keys to rename, unless the new key already holds something."),
-        "allow": Setting(
-            {}, "For a role or `call`, the optional keys that may stay. All others are removed."
-        ),
+        "allow": Setting({}, "For a role or `call`, the optional keys that may stay. All others are removed."),
     },
     example_settings={"remove": ["metadata"], "rename": {"reasoning_content": "reasoning"}},
     everywhere=False,
@@ -98,9 +96,7 @@ def empty_tools(history: History, _: Settings) -> None:
     request = history.request
     if request.get("tools") not in (None, []):
         return
-    needless = [
-        key for key in ("tools", "tool_choice", "parallel_tool_calls") if request.get(key) is not None
-    ]
+    needless = [key for key in ("tools", "tool_choice", "parallel_tool_calls") if request.get(key) is not None]
     if needless:
         history.request = {key: value for key, value in request.items() if key not in needless}
         history.report(None)

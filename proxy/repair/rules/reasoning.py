@@ -100,9 +100,7 @@ def _has_only_reasoning(turn: Turn) -> bool:
 @rule(
     "A turn's first call lacks Gemini's thought signature.",
     [user(), calling(), result()],
-    settings={
-        "value": Setting("skip_thought_signature_validator", "The value that Gemini documents for this.")
-    },
+    settings={"value": Setting("skip_thought_signature_validator", "The value that Gemini documents for this.")},
     everywhere=False,
 )
 def missing_signature(history: History, settings: Settings) -> None:
@@ -112,9 +110,7 @@ def missing_signature(history: History, settings: Settings) -> None:
         if not turn.calls:
             continue
         first = turn.calls[0]
-        if _dig(first.raw, ("extra_content", "google", "thought_signature")) or SIGNATURE_MARK in (
-            first.id or ""
-        ):
+        if _dig(first.raw, ("extra_content", "google", "thought_signature")) or SIGNATURE_MARK in (first.id or ""):
             continue
         extra = _as_object(first.raw.get("extra_content"))
         google = {**_as_object(extra.get("google")), "thought_signature": settings["value"]}

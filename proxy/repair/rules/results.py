@@ -129,9 +129,7 @@ def _in_call_order(head: Turn, recorded: list[Turn], supplied: list[Turn]) -> li
     "A tool result holds an image, which the provider takes only from the user.",
     [user(), calling(call(name="screenshot")), result(content=[_IMAGE])],
     settings={
-        "label": Setting(
-            "[Images from the tool results above]", "Opens the user turn that holds the images."
-        ),
+        "label": Setting("[Images from the tool results above]", "Opens the user turn that holds the images."),
         "text": Setting("(image follows)", "Stands for a result that held nothing else."),
     },
     everywhere=False,
@@ -144,9 +142,7 @@ def image_in_result(history: History, settings: Settings) -> None:
         for answer in results:
             if isinstance(answer.content, list) and (found := list(filter(is_image, answer.content))):
                 images += found
-                answer.set_content(
-                    [part for part in answer.content if not is_image(part)] or settings["text"]
-                )
+                answer.set_content([part for part in answer.content if not is_image(part)] or settings["text"])
                 history.report(answer)
         turns += [head, *results]
         if images:

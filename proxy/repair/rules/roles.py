@@ -43,9 +43,7 @@ def _traits(turn: Turn) -> set[str]:
     traits = {key for key in ("audio", "function_call") if message.get(key)}
     lists = [message.get(key) for key in ("reasoning_details", "thinking_blocks", "content")]
     blocks = [block for each in lists if isinstance(each, list) for block in each if isinstance(block, dict)]
-    if message.get("reasoning_opaque") or any(
-        block.get("signature") or block.get("data") for block in blocks
-    ):
+    if message.get("reasoning_opaque") or any(block.get("signature") or block.get("data") for block in blocks):
         traits.add("signed")
     if turn.calls:
         traits.add("answered" if any(each.results for each in turn.calls) else "calls")
@@ -57,9 +55,7 @@ def _traits(turn: Turn) -> set[str]:
     [user(), assistant("I will read it now."), assistant("")],
     settings={
         "text": Setting(CONTINUE, "The appended user turn."),
-        "refuses_prefill": Setting(
-            False, "Also append it when the client itself put an unmarked assistant last."
-        ),
+        "refuses_prefill": Setting(False, "Also append it when the client itself put an unmarked assistant last."),
         "trim": Setting(False, "Trim whitespace from the end of a prefill that stays."),
     },
 )
@@ -95,9 +91,7 @@ def developer_role(history: History, _: Settings) -> None:
 @rule(
     "A system message is not the first message.",
     [system(), user(), assistant("Done."), system("Now answer in French.")],
-    settings={
-        "label": Setting("[System message]", "Opens the user turn that a later system message becomes.")
-    },
+    settings={"label": Setting("[System message]", "Opens the user turn that a later system message becomes.")},
     everywhere=False,
 )
 def late_system(history: History, settings: Settings) -> None:

@@ -1,0 +1,17 @@
+"""The command line. Commands import the server only when they need it, so the others start quickly."""
+
+import click
+
+from proxy import __version__
+
+from .check import check
+from .demo import demo
+from .repair import repair
+from .rules import rules
+from .serve import serve
+
+
+@click.group(commands=[serve, demo, check, repair, rules], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="chatmend")
+def main() -> None:
+    """Repair damaged chat histories, on the wire or on disk."""

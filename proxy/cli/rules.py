@@ -1,0 +1,34 @@
+"""chatmend rules"""
+
+import click
+
+from proxy.learning.cures import CURES
+from proxy.learning.recognise import recognise
+from proxy.repair.order import RULES
+from proxy.repair.plan import unknown
+
+from . import manual
+from .terminal import fail
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--markdown", is_flag=True, help="Print the whole manual of rules.")
+def rules(name: str | None, markdown: bool) -> None:
+    """List the rules, or explain one. NAME may also be the text of a provider's error."""
+    if markdown:
+        click.echo(manual.whole())
+    elif name is None:
+        for rule in manual.in_listing_order():
+            click.echo(f"{rule.name:22}{' ' if rule.everywhere else '*'} {rule.defect}")
+        click.echo("\n* On where a profile asks for it, or a refusal teaches it. `chatmend rules NAME` explains one.")
+    else:
+        click.echo("\n\n".join(manual.section(RULES[each]) for each in _find(name)))
+
+
+def _find(text: str) -> list[str]:
+    if text in RULES:
+        return [text]
+    quoted = [cure.rule for cure in CURES if len(text) >= 12 and text.lower() in cure.error.lower()]
+    found = quoted or [rule for rule, switch in reversed(dict(recognise(text)).items()) if switch]
+    return list(dict.fromkeys(found)) or fail(unknown("rule", text, RULES))

@@ -1,0 +1,119 @@
+"""Reading settings from YAML, the environment and flags, and saying what is wrong with them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from proxy.repair.plan import unknown
+
+from .settings import ConfigError, ProfileSettings, Settings, UpstreamSettings
+
+PREFIX = "CHATMEND_"
+_MAPPINGS = ("rules", "headers", "upstreams", "profiles")  # written as YAML or JSON in a variable
+# What Kubernetes injects for a Service whose name starts with chatmend.
+_SERVICE_LINK = re.compile(r"CHATMEND_(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)")
+_SERVICE_ADDRESS = re.compile(r"(tcp|udp|sctp)://")
+
+
+def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
+    """`flags` holds None for a flag that was not given, and the file's path under `config`."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    path = given.pop("config", None) or environment.get(PREFIX + "CONFIG")
+    variables, strangers = _from_environment(environment)
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for layer, origin in (
+        (_from_file(Path(path)) if path else {}, lambda key: f"{path}: {key}"),
+        (variables, lambda key: PREFIX + key.upper()),
+        (given, lambda key: "--" + key.replace("_", "-")),
+    ):
+        for key, value in layer.items():
+            both_mappings = isinstance(value, dict) and isinstance(values.get(key), dict)
+            values[key] = {**values[key], **value} if both_mappings else value
+            origins[key] = origin(key)
+    if isinstance(named := values.get("upstreams"), dict):
+        values["upstreams"] = {name: {"url": v} if isinstance(v, str) else v for name, v in named.items()}
+    try:
+        settings = Settings.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError(_describe(error, origins)) from None
+    key_variables = {settings.api_key_env, *(each.api_key_env for each in settings.upstreams.values())}
+    for name in sorted(strangers - key_variables):
+        known = [PREFIX + key.upper() for key in ("config", *Settings.model_fields)]
+        raise ConfigError(unknown("variable", name, known))
+    return settings
+
+
+def _from_environment(environment: Mapping[str, str]) -> tuple[dict[str, Any], set[str]]:
+    values, strangers = {}, set()
+    for name, text in environment.items():
+        key = name.removeprefix(PREFIX).lower()
+        if not name.startswith(PREFIX) or not text or key == "config":
+            continue
+        if _SERVICE_LINK.fullmatch(name) or (name.endswith("_PORT") and _SERVICE_ADDRESS.match(text)):
+            continue
+        if key in Settings.model_fields:
+            values[key] = _parse_yaml(text, name) if key in _MAPPINGS else text
+        else:
+            strangers.add(name)
+    return values, strangers
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        values = _parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if values is not None and not isinstance(values, dict):
+        raise ConfigError(f"{path}: expected lines of the form 'key: value'")
+    # A heading whose entries are all commented out reads as null.
+    return {str(key): value for key, value in (values or {}).items() if value is not None or key not in _MAPPINGS}
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """PyYAML would keep the last of two equal keys without a word."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# API versions look like dates, and must stay text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def _parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{origin}{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{origin}: not text in UTF-8, or in UTF-16 with a byte order mark") from None
+
+
+def _describe(error: ValidationError, origins: Mapping[str, str]) -> str:
+    # A misspelt key also makes the right one "missing"; the misspelling is the news.
+    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    location = [str(part) for part in problem["loc"] if part != "[key]"]
+    if problem["type"] == "extra_forbidden":
+        model = {"upstreams": UpstreamSettings, "profiles": ProfileSettings}.get(location[0], Settings)
+        message = unknown("key", location[-1], model.model_fields)  # type: ignore[attr-defined]
+    elif problem["type"] == "literal_error":
+        message = unknown("value", problem["input"], re.findall(r"'(\w+)'", problem["ctx"]["expected"]))
+    else:
+        message = problem["msg"].removeprefix("Value error, ")
+        if (
+            location
+            and isinstance(problem["input"], str | int | float)
+            and not {"headers", "client_token"} & {*location}
+        ):
+            message += f" (got {problem['input']!r})"
+    return f"{'.'.join([origins[location[0]], *location[1:]])}: {message}" if location else message

@@ -1,0 +1,1 @@
+"""The demo: a strict mock upstream, and three conversations that it refuses."""

@@ -1,0 +1,94 @@
+"""Runs the mock and the real proxy on free loopback ports, and prints what happens."""
+
+import asyncio
+import os
+
+import click
+import httpx
+from aiohttp import web
+
+from proxy.cli.diff import diff
+from proxy.config import Settings
+from proxy.repair.builders import assistant, call, calling, result, system, user
+from proxy.repair.turns import Json
+from proxy.server.process import Server
+from proxy.telemetry import logs
+from proxy.transcripts.conversation import Conversation
+
+from .mock import make_app
+
+CONVERSATIONS = {
+    "Context compression cut a call's arguments off": [
+        system(),
+        user("Show me the notes"),
+        calling(call(arguments='{"path":"/srv/no')),
+        result(content="Buy milk"),
+        user("Go on"),
+    ],
+    "A merge left tool_calls: [], a stale api_content and a result without its id": [
+        system(),
+        user("Read a.txt"),
+        assistant("One moment.", tool_calls=[], api_content="One moment."),
+        calling(content="Reading it."),
+        {"role": "tool", "content": "hello"},
+    ],
+    "Each retry added one more empty turn": [
+        system(),
+        user("Read five files"),
+        calling(),
+        result(),
+        *[assistant("", tool_calls=[]) for _ in range(12)],
+    ],
+}
+
+
+async def show(keep_running: bool) -> bool:
+    """True if each conversation was refused directly and accepted through the proxy."""
+    os.environ["no_proxy"] = "127.0.0.1"
+    mock = web.AppRunner(make_app(), access_log=None)
+    await mock.setup()
+    await web.TCPSite(mock, "127.0.0.1", 0).start()
+    direct = f"http://127.0.0.1:{mock.addresses[0][1]}"
+    settings = Settings(upstream=direct, port=0, log_level="error")
+    logs.configure(settings)
+    server = Server(settings, {})
+    serving = asyncio.create_task(server.serve(server.sockets))
+    try:
+        click.echo(f"A strict mock upstream is at {direct}, and chatmend is in front of it at {server.url}")
+        async with httpx.AsyncClient(trust_env=False) as client:
+            cured = [
+                await _show_one(client, f"{number}. {title}", messages, direct, server.url)
+                for number, (title, messages) in enumerate(CONVERSATIONS.items(), 1)
+            ]
+            click.secho("\nFrom /metrics", bold=True)
+            for line in (await client.get(f"{server.url}/metrics")).text.splitlines():
+                if line.startswith(("chatmend_repairs_total", "chatmend_requests_total")) and not line.endswith(" 0.0"):
+                    click.echo(f"  {line}")
+        if keep_running:
+            click.echo(f"\nThe status page is at {server.url}/_chatmend/ until you press Ctrl-C.")
+            await serving
+    finally:
+        server.should_exit = True
+        await serving
+        await mock.cleanup()
+    return all(cured)
+
+
+async def _show_one(client: httpx.AsyncClient, title: str, messages: list[Json], direct: str, proxied: str) -> bool:
+    request = {"model": "mock", "messages": messages}
+    refused = await client.post(f"{direct}/v1/chat/completions", json=request)
+    accepted = await client.post(f"{proxied}/v1/chat/completions", json=request)
+    click.secho(f"\n{title}", bold=True)
+    click.echo(f"  directly:      {_status(refused)} {refused.json().get('error', {}).get('message', '')}")
+    click.echo(f"  with chatmend: {_status(accepted)} x-chatmend-repairs: {accepted.headers.get('x-chatmend-repairs')}")
+    conversation = Conversation(request)
+    conversation.repair(None, [])
+    lines = list(diff(conversation))
+    if len(lines) > 10:
+        lines[4:] = [f"… and {len(conversation.repairs) - 2} more"]
+    click.echo("\n".join(f"    {line}" for line in lines))
+    return refused.status_code == 400 and accepted.status_code == 200
+
+
+def _status(response: httpx.Response) -> str:
+    return click.style(str(response.status_code), "green" if response.is_success else "red", bold=True)

@@ -1,0 +1,39 @@
+"""The errors that chatmend itself answers with, in OpenAI's shape."""
+
+import orjson
+
+STATUS_BY_CODE = {
+    "bad_path": 400,
+    "too_deep": 400,
+    "runaway_loop": 400,
+    "bad_token": 401,
+    "foreign_origin": 403,
+    "not_found": 404,
+    "upload_timeout": 408,
+    "body_too_large": 413,
+    "internal_error": 500,
+    "upstream_unreachable": 502,
+    "upstream_failed": 502,
+    "too_many_requests": 503,
+    "buffers_full": 503,
+    "shutting_down": 503,
+    "upstream_timeout": 504,
+}
+
+
+class ProxyError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = STATUS_BY_CODE[code]
+        self.message = message
+
+    def body(self) -> bytes:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        error = {
+            "message": f"chatmend: {self.message}",
+            "type": kind,
+            "param": None,
+            "code": f"chatmend_{self.code}",
+        }
+        return orjson.dumps({"error": error})

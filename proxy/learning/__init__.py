@@ -1,0 +1,1 @@
+"""Finding out what an upstream needs from its refusals."""

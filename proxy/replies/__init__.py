@@ -1,0 +1,1 @@
+"""Reading and, on request, editing replies as they pass."""

@@ -1,0 +1,128 @@
+"""Real reasoning, kept in memory until the turn that it belongs to comes back without it."""
+
+import hashlib
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from time import monotonic
+from typing import Any
+
+import orjson
+
+from proxy.repair import codec
+from proxy.repair.content import is_blank, plain_text
+from proxy.repair.rules.reasoning import own_reasoning
+from proxy.repair.turns import Json, Turn
+
+_ENTRY_OVERHEAD = 256
+
+
+class ReasoningStore:
+    """Least recently used goes first. Large requests are repaired on a thread, hence the lock."""
+
+    def __init__(self, max_bytes: int, max_age: float) -> None:
+        self.max_bytes = max_bytes
+        self._max_age = max_age
+        self._entries: OrderedDict[bytes, tuple[str, float]] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: bytes) -> str | None:
+        with self._lock:
+            self._evict()
+            if key not in self._entries:
+                return None
+            text = self._entries.pop(key)[0]
+            self._entries[key] = text, monotonic()
+            return text
+
+    def put(self, key: bytes, text: str) -> None:
+        if _cost(text) > self.max_bytes:
+            return
+        with self._lock:
+            if key in self._entries:
+                self._size -= _cost(self._entries.pop(key)[0])
+            self._entries[key] = text, monotonic()
+            self._size += _cost(text)
+            self._evict()
+
+    def _evict(self) -> None:
+        oldest_allowed = monotonic() - self._max_age
+        while self._entries:
+            key = next(iter(self._entries))
+            text, used_at = self._entries[key]
+            if self._size <= self.max_bytes and used_at >= oldest_allowed:
+                return
+            del self._entries[key]
+            self._size -= _cost(text)
+
+
+class Recall:
+    """One caller's view of the store, in one conversation.
+
+    A turn is filed twice: under its content and its place, and under its content alone for when the agent
+    has compressed the history. If two turns with different reasoning share content, the second key is void.
+    """
+
+    def __init__(self, store: ReasoningStore, caller: Iterable[bytes], conversation: str) -> None:
+        self.store = store
+        self._caller = _digest(*caller)
+        self._conversation = conversation
+        self._next_place = 0
+        self.misses = 0
+
+    def look_up(self, messages: list[Any]) -> dict[int, str]:
+        """By message index, for the assistant turns that lack reasoning of their own."""
+        found = {}
+        self.misses = self._next_place = 0
+        for index, message in enumerate(messages):
+            if not (isinstance(message, dict) and message.get("role") == "assistant"):
+                continue
+            if not own_reasoning(message) and (keys := self._keys(message)):
+                exact, broad = map(self.store.get, keys)
+                if text := exact or broad:
+                    found[index] = text
+                    if not exact:
+                        self.store.put(keys[0], text)  # so that a later twin cannot take it away
+                else:
+                    self.misses += 1
+            self._next_place += 1
+        return found
+
+    def keep(self, message: Json, reasoning: str) -> None:
+        """File the reply to the request that was last looked up."""
+        if not is_blank(reasoning) and (keys := self._keys(message)):
+            exact, broad = keys
+            self.store.put(exact, reasoning)
+            self.store.put(broad, reasoning if self.store.get(broad) in (None, reasoning) else "")
+
+    def _keys(self, message: Json) -> tuple[bytes, bytes] | None:
+        text, calls = plain_text(message.get("content")).strip(), Turn(message).calls
+        if not text and not calls:
+            return None
+        said = [part for call in calls for part in (codec.encode(call.name), _canonical(call.arguments))]
+        broad = _digest(self._caller, codec.encode(text), *said)
+        place = [self._conversation, self._next_place, [call.id for call in calls]]
+        return _digest(broad, codec.encode(place)), broad
+
+
+def _canonical(arguments: Any) -> bytes:
+    """The same for any spelling of the same object."""
+    try:
+        value = orjson.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+        return orjson.dumps(value or {}, option=orjson.OPT_SORT_KEYS)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return codec.encode(arguments)
+
+
+def _digest(*parts: bytes) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(b"%d:" % len(part))
+        digest.update(part)
+    return digest.digest()
+
+
+def _cost(text: str) -> int:
+    return sys.getsizeof(text) + _ENTRY_OVERHEAD

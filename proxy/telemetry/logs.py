@@ -1,0 +1,134 @@
+"""Log events. None holds message text, a credential or a query string unless `log_previews` is on."""
+
+import logging
+import sys
+import traceback
+from pathlib import PurePath
+from typing import Any
+
+import structlog
+
+from proxy.config import Settings
+from proxy.repair import Repair
+
+from .identity import label
+from .outcome import Findings, Outcome, Refusal
+
+MAX_LISTED = 20
+_MAX_ERROR_PREVIEW = 500
+
+log = structlog.get_logger()
+
+
+def configure(settings: Settings) -> None:
+    readable = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
+    # repr() keeps a client's escape sequences from reaching the terminal.
+    console = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True, sort_keys=False)
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("%H:%M:%S" if readable else "iso", utc=not readable),
+            console if readable else structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
+
+
+class _LibraryHandler(logging.Handler):
+    """Gives libraries' records our format, without the text of their exceptions."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        fields = {"error": where_raised(error)} if error else {}
+        event = record.getMessage().strip().partition("\n")[0]
+        (log.error if record.levelno >= logging.ERROR else log.warning)(event, logger=record.name, **fields)
+
+
+def where_raised(error: BaseException) -> str:
+    """An exception's own text may quote the request, so only its type and place are given."""
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    return f"{type(error).__name__} at " + " > ".join(f"{PurePath(f.filename).name}:{f.lineno}" for f in frames)
+
+
+def write(outcome: Outcome, new: list[Repair], previews: bool) -> None:
+    findings = outcome.findings
+    if not (
+        outcome.error
+        or outcome.refusal
+        or (findings and (findings.repairs or findings.unparsed or findings.loop_action))
+    ):
+        return
+    about: dict[str, Any] = {"request_id": outcome.request_id, "upstream": outcome.upstream}
+    if findings and not findings.unparsed:
+        about |= {"conversation": findings.conversation, "model": findings.model}
+    if findings:
+        _write_findings(outcome, findings, new, about, previews)
+    if outcome.refusal:
+        _write_refusal(outcome, outcome.refusal, about, previews)
+    if error := outcome.error:
+        log.warning(
+            "request failed",
+            **about,
+            status=error.status,
+            code=f"chatmend_{error.code}",
+            reason=error.message,
+        )
+
+
+def _write_findings(
+    outcome: Outcome, findings: Findings, new: list[Repair], about: dict[str, Any], previews: bool
+) -> None:
+    if findings.failed_at:
+        log.error(
+            "repair raised; request forwarded unchanged",
+            **about,
+            rule=findings.failed_rule,
+            error=findings.failed_at,
+        )
+    elif findings.unparsed:
+        log.warning("request not understood; forwarded unchanged", **about, reason=findings.unparsed)
+    corrupt = [repair for repair in new if repair.corruption]
+    if corrupt or (findings.repairs and log.is_enabled_for(logging.DEBUG)):
+        # New corruption first, so that the bound never hides it.
+        listed = list({id(r): r for r in (*corrupt[:MAX_LISTED], *findings.repairs[:MAX_LISTED])}.values())
+        (log.warning if corrupt else log.debug)(
+            "defects observed" if outcome.observing else "request repaired",
+            **about,
+            profile=outcome.profile,
+            counts=findings.counts(),
+            new=len(new),
+            repairs=[describe(repair, previews) for repair in listed[:MAX_LISTED]],
+        )
+    if findings.loop_action:
+        log.warning(
+            "runaway loop: the agent keeps adding empty turns",
+            **about,
+            trailing_empties=findings.trailing_empties,
+            action=findings.loop_action,
+            hint="if the server reuses call ids, unique_call_ids is the likely cure",
+        )
+
+
+def _write_refusal(outcome: Outcome, refusal: Refusal, about: dict[str, Any], previews: bool) -> None:
+    fields = {**about, "status": refusal.status, "attempts": len(outcome.statuses)}
+    if previews:
+        fields["error"] = refusal.body[:_MAX_ERROR_PREVIEW]
+    if refusal.result == "cured":
+        log.info("refusal cured", **fields, learned=outcome.cures)
+    elif refusal.result == "uncured":
+        log.warning("refusal not cured", **fields, rules=list(refusal.rules))
+    else:
+        log.warning("refusal not recognised", **fields)
+
+
+def describe(repair: Repair, preview: bool = False) -> dict[str, Any]:
+    fields = {
+        "rule": repair.rule,
+        "index": repair.index,
+        "call_id": label(repair.call_id) or None,
+        "function": label(repair.function) or None,
+        "preview": label(repair.preview) or None if preview else None,
+    }
+    return {key: value for key, value in fields.items() if value is not None}

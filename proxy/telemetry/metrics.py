@@ -1,0 +1,121 @@
+"""Prometheus metrics. No label takes a value that a client chooses."""
+
+import itertools
+from collections import Counter as Tally
+from collections.abc import Iterable
+from typing import get_args
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from proxy.errors import STATUS_BY_CODE
+from proxy.repair import Repair
+from proxy.repair.order import RULES
+
+from .outcome import Findings, Kind, LoopAction, Outcome, RefusalResult
+
+
+class Metrics:
+    def __init__(self, upstreams: Iterable[str]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        names = list(upstreams)
+
+        def counter(name: str, meaning: str, **labels: Iterable[str]) -> Counter:
+            """Every series starts at 0, so that increase() sees the first event."""
+            made = Counter(f"chatmend_{name}", meaning, list(labels), registry=registry)
+            for values in itertools.product(*labels.values()):
+                made.labels(*values)
+            return made
+
+        def histogram(name: str, meaning: str, *buckets: float) -> dict[str, Histogram]:
+            made = Histogram(f"chatmend_{name}", meaning, ["upstream"], registry=registry, buckets=buckets)
+            return {upstream: made.labels(upstream) for upstream in names}
+
+        self.requests = counter("requests", "Requests, by outcome.", upstream=names, outcome=get_args(Kind))
+        self.repairs = counter("repairs", "Repairs, once for each client request.", rule=RULES, upstream=names)
+        self.new_defects = counter("new_defects", "Defects not seen before.", rule=RULES, upstream=names)
+        self.rule_errors = counter("rule_errors", "Rules that raised.", rule=RULES, upstream=names)
+        self.cures = counter("cures", "Rules learned from a refusal.", rule=RULES, upstream=names)
+        self.refusals = counter("refusals", "Refused chat requests.", upstream=names, result=get_args(RefusalResult))
+        self.responses = counter("upstream_responses", "Upstream replies, by status.", upstream=names, status=["200"])
+        codes = [f"chatmend_{code}" for code in STATUS_BY_CODE]
+        self.errors = counter("errors", "Errors that chatmend itself answered with.", upstream=names, code=codes)
+        self.cut_replies = counter("cut_replies", "Replies that the upstream cut or let stall.", upstream=names)
+        self.loops = counter(
+            "runaway_loops", "Requests past a loop threshold.", upstream=names, action=get_args(LoopAction)
+        )
+        self.lookups = counter(
+            "reasoning_lookups", "Turns whose reasoning was sought.", upstream=names, result=["hit", "miss"]
+        )
+        self.replaced_ids = counter("call_ids_replaced", "Calls in replies given a fresh id.", upstream=names)
+        self.captures = counter("captures", "Requests to capture.", result=["saved", "dropped"])
+        self.repair_time = histogram(
+            "repair_seconds",
+            "Time to decode, repair and encode.",
+            0.0005,
+            0.001,
+            0.0025,
+            0.005,
+            0.01,
+            0.05,
+            0.25,
+            1,
+        )
+        self.first_byte = histogram(
+            "time_to_first_byte_seconds",
+            "From sending to the reply's headers.",
+            0.05,
+            0.25,
+            1,
+            2.5,
+            5,
+            15,
+            60,
+            300,
+        )
+        self.empties = histogram(
+            "trailing_empty_assistants", "Empty assistant turns at a request's end.", 0, 1, 2, 5, 10, 24, 100
+        )
+        self.in_flight = Gauge("chatmend_requests_in_flight", "Requests being relayed.", registry=registry)
+        self.buffered = Gauge("chatmend_buffered_bytes", "Request bytes held in memory.", registry=registry)
+
+    def record(self, outcome: Outcome, new: list[Repair]) -> None:
+        upstream = outcome.upstream
+        self.requests.labels(upstream, outcome.kind).inc()
+        for status in outcome.statuses:
+            self.responses.labels(upstream, status).inc()
+        if outcome.first_byte_seconds is not None:
+            self.first_byte[upstream].observe(outcome.first_byte_seconds)
+        if outcome.error:
+            self.errors.labels(upstream, f"chatmend_{outcome.error.code}").inc()
+        if outcome.refusal:
+            self.refusals.labels(upstream, outcome.refusal.result).inc()
+        for rule in outcome.cures:
+            self.cures.labels(rule, upstream).inc()
+        if new:
+            for rule, count in Tally(repair.rule for repair in new).items():
+                self.new_defects.labels(rule, upstream).inc(count)
+        if outcome.findings:
+            self.repair_time[upstream].observe(outcome.repair_seconds)
+            self._record_findings(upstream, outcome.findings)
+
+    def _record_findings(self, upstream: str, findings: Findings) -> None:
+        self.empties[upstream].observe(findings.trailing_empties)
+        if findings.repairs:
+            for rule, count in findings.counts().items():
+                self.repairs.labels(rule, upstream).inc(count)
+        if findings.failed_rule:
+            self.rule_errors.labels(findings.failed_rule, upstream).inc()
+        if findings.loop_action:
+            self.loops.labels(upstream, findings.loop_action).inc()
+        if findings.reasoning_hits or findings.reasoning_misses:
+            self.lookups.labels(upstream, "hit").inc(findings.reasoning_hits)
+            self.lookups.labels(upstream, "miss").inc(findings.reasoning_misses)

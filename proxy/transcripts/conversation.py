@@ -1,0 +1,67 @@
+"""Repairing one stored conversation, whose entries need not all be messages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from proxy.repair import Repair
+from proxy.repair.engine import run
+from proxy.repair.plan import Switches, make_plan
+from proxy.repair.profiles import profile_layers
+from proxy.repair.turns import Json
+
+from .forms import is_message
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    value: Any
+    sources: tuple[int, ...]  # places among the stored entries; none if a rule supplied it
+
+
+@dataclass
+class Conversation:
+    request: Json  # its `messages` are the stored entries, metadata included
+    line: int | None = None  # where the whole conversation is one line
+    lines: list[int] = field(default_factory=list)  # where each entry is a line
+    captured: tuple[str, Switches] | None = None  # the profile and the cures of a captured request
+    repairs: tuple[Repair, ...] = ()
+    entries: list[Entry] = field(default_factory=list)
+    repaired: Json = field(default_factory=dict)
+
+    def repair(self, profile: str | None, rules: list[Switches]) -> None:
+        stored = self.request["messages"]
+        places = [place for place, entry in enumerate(stored) if self.captured or is_message(entry)]
+        base, learned = (self.captured if not profile else None) or (profile or "generic", {})
+        plan = dict(make_plan(*profile_layers(base, self.request.get("model")), learned, *rules))
+        if not self.captured:  # only a request has to end on something to answer
+            plan.pop("trailing-assistant", None)
+        result = run({**self.request, "messages": [stored[place] for place in places]}, plan)
+        if not result.repairs:
+            return
+        self.repairs = tuple(r if r.index is None else replace(r, index=places[r.index]) for r in result.repairs)
+        messages = [
+            Entry(message, tuple(places[index] for index in sources))
+            for message, sources in zip(result.request["messages"], result.sources, strict=True)
+        ]
+        others = sorted(set(range(len(stored))).difference(places))
+        self.entries = list(_interleave(messages, [Entry(stored[place], (place,)) for place in others]))
+        self.repaired = {**result.request, "messages": [entry.value for entry in self.entries]}
+
+    def line_of(self, index: int | None) -> int | None:
+        return self.lines[index] if self.lines and index is not None else self.line
+
+
+def _interleave(messages: list[Entry], others: list[Entry]) -> Iterator[Entry]:
+    """Metadata comes as soon as all the messages that stood before it have come, with what was supplied."""
+    earliest_left = [0.0] * len(messages)
+    earliest = float("inf")
+    for position in reversed(range(len(messages))):
+        if sources := messages[position].sources:
+            earliest_left[position] = earliest = min(earliest, sources[0])
+    waiting = others[::-1]
+    for message, earliest in zip(messages, earliest_left, strict=True):
+        while waiting and waiting[-1].sources[0] < earliest:
+            yield waiting.pop()
+        yield message
+    yield from reversed(waiting)

@@ -1,0 +1,138 @@
+"""A file of one or more conversations, read so that it can be written back in the same form."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy.repair import codec
+from proxy.repair.engine import is_chat_request
+from proxy.repair.plan import check_switches
+from proxy.repair.profiles import PROFILES
+
+from . import CAPTURE_KEY, CAPTURE_VERSION
+from .conversation import Conversation
+from .forms import Encoding, Unreadable, is_message, no_messages, refuse_other_formats, to_utf8
+from .splice import Splicer
+
+
+@dataclass
+class _Piece:
+    """A line, or the whole of a JSON document."""
+
+    text: bytes
+    value: Any = None
+    conversation: Conversation | None = None  # if it holds a whole one
+
+    def written(self) -> bytes:
+        held = self.conversation
+        if held is None or not held.repairs:
+            return self.text
+        new: Any = held.repaired
+        if held.captured:
+            new = {**self.value, "request": new}
+        elif isinstance(self.value, list):
+            new = new["messages"]
+        return Splicer(self.text, held.entries, held.request["messages"]).rewrite(self.value, new)
+
+
+@dataclass
+class Transcript:
+    conversations: list[Conversation]
+    broken_lines: list[int]
+    _encoding: Encoding
+    _pieces: list[_Piece] = field(repr=False)
+    _by_line: Conversation | None  # the conversation whose entries are the pieces
+
+    @classmethod
+    def read(cls, data: bytes) -> "Transcript":
+        text, encoding = to_utf8(data)
+        if not text.strip():
+            raise Unreadable("the file is empty")
+        pieces, broken = _split(text)
+        by_lines = len(pieces) > 1
+        refuse_other_formats([piece.value for piece in pieces])
+        for number, piece in enumerate(pieces, 1):
+            piece.conversation = _conversation_in(piece.value, number if by_lines else None)
+        conversations = [piece.conversation for piece in pieces if piece.conversation]
+        by_line = None
+        if any(is_message(piece.value) and not piece.conversation for piece in pieces):
+            entries = [None if piece.conversation else piece.value for piece in pieces]
+            by_line = Conversation({"messages": entries}, lines=list(range(1, len(pieces) + 1)))
+            conversations.append(by_line)
+        if not conversations:
+            raise no_messages()
+        return cls(conversations, broken, encoding, pieces, by_line)
+
+    def written(self) -> bytes:
+        """The file with whatever repairs its conversations have had."""
+        if self._by_line is None or not self._by_line.repairs:
+            return self._encoding.restore(b"".join([piece.written() for piece in self._pieces]))
+        newline = _line_end(self._pieces[0].text) or b"\n"
+        lines = []
+        for entry in self._by_line.entries:
+            piece = self._pieces[entry.sources[0]] if entry.sources else None
+            if piece is None:
+                line = codec.encode(entry.value)
+            elif piece.conversation or entry.value is piece.value:
+                line = piece.written()
+            else:
+                line = Splicer(piece.text, [], []).rewrite(piece.value, entry.value)
+            lines.append(line if _line_end(line) else line + newline)
+        text = b"".join(lines)
+        if not _line_end(self._pieces[-1].text):
+            text = text.removesuffix(_line_end(text))
+        return self._encoding.restore(text)
+
+
+def _split(text: bytes) -> tuple[list[_Piece], list[int]]:
+    """One piece if the text is one JSON document, or else a piece for each line."""
+    pieces = [_Piece(line) for line in text.splitlines(keepends=True)]
+    filled = [(number, piece) for number, piece in enumerate(pieces, 1) if not piece.text.isspace()]
+    error = None
+    if len(filled) == 1 or not _parses(filled[0][1]):
+        try:
+            return [_Piece(text, codec.load(text))], []
+        except ValueError as whole_file:
+            error = Unreadable(f"not JSON or JSON Lines: {whole_file}")
+    # A document that is cut or misspelt can have lines that look like JSON Lines.
+    if error and (filled[0][1].text.strip().endswith((b"[", b"{", b",")) or len(filled) == 1):
+        raise error
+    broken = [number for number, piece in filled if not _parses(piece)]
+    if error and 2 * len(broken) > len(filled):
+        raise error
+    return pieces, broken
+
+
+def _parses(piece: _Piece) -> bool:
+    try:
+        piece.value = codec.load(piece.text)
+    except ValueError:
+        return False
+    return True
+
+
+def _conversation_in(value: Any, line: int | None) -> Conversation | None:
+    if isinstance(value, dict) and CAPTURE_KEY in value:
+        return _captured(value, line)
+    request = {"messages": value} if isinstance(value, list) else value
+    if not is_chat_request(request):
+        return None
+    refuse_other_formats(request["messages"])
+    holds_messages = not request["messages"] or any(map(is_message, request["messages"]))
+    return Conversation(request, line) if holds_messages else None
+
+
+def _captured(capture: dict[str, Any], line: int | None) -> Conversation:
+    if capture[CAPTURE_KEY] != CAPTURE_VERSION:
+        raise Unreadable(f"this capture is not in format {CAPTURE_VERSION}; it needs a newer chatmend")
+    profile, learned = capture.get("profile"), capture.get("learned") or {}
+    try:
+        if not (is_chat_request(capture.get("request")) and isinstance(learned, dict) and profile in list(PROFILES)):
+            raise ValueError("it lacks its request or a known profile")
+        check_switches(learned)
+    except ValueError as error:
+        raise Unreadable(f"this capture is damaged: {error}") from None
+    return Conversation(capture["request"], line, captured=(str(profile), learned))
+
+
+def _line_end(line: bytes) -> bytes:
+    return b"\r\n" if line.endswith(b"\r\n") else line[-1:] if line.endswith((b"\n", b"\r")) else b""

@@ -1,0 +1,1 @@
+"""Talking to upstreams: addresses, headers, credentials and the HTTP client."""

@@ -1,0 +1,60 @@
+"""Where a client's path goes on the upstream."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
+
+import httpx
+
+
+@dataclass(frozen=True)
+class Address:
+    origin: httpx.URL
+    base: bytes  # the URL's path, without a final slash
+    query: bytes
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        """Raises ValueError with a message that quotes nothing, because a URL can hold a secret."""
+        try:
+            url = httpx.URL(text)
+        except httpx.InvalidURL:
+            raise ValueError("the URL cannot be read") from None
+        if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+            raise ValueError("the URL must be http:// or https://, a host and perhaps a port and path")
+        if url.userinfo:
+            raise ValueError("the URL holds a password; use api_key_env, api_key_file or headers")
+        path, _, query = url.raw_path.partition(b"?")
+        if path.rstrip(b"/").endswith(b"/chat/completions"):
+            raise ValueError("give the base URL, without /chat/completions")
+        return cls(url.copy_with(raw_path=b"", fragment=None), path.rstrip(b"/"), query)
+
+    def __str__(self) -> str:
+        return f"{self.origin.scheme}://{self.origin.netloc.decode()}{self.base.decode()}"
+
+    def target(self, path: bytes, query: bytes, *, strip_v1: bool = False) -> bytes:
+        """The client's /v1 stands for the URL's path. Other paths start where that path's own /v1 would."""
+        if not _is_under(path, b"/v1"):
+            path = self.base.removesuffix(b"/v1") + path
+        elif self.base or (strip_v1 and not _is_under(path, b"/v1/messages")):
+            path = self.base + path.removeprefix(b"/v1")
+        query = b"&".join(filter(None, (self.query, query)))
+        return (path or b"/") + (b"?" + query if query else b"")
+
+
+def has_dot_segment(path: bytes) -> bool:
+    """In any spelling that a server behind us might collapse."""
+    segments = re.split(rb"[/\\]", unquote_to_bytes(path)) if b"." in path or b"%" in path else []
+    return any(segment.partition(b";")[0] in (b".", b"..") for segment in segments)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _is_under(path: bytes, prefix: bytes) -> bool:
+    return path == prefix or path.startswith(prefix + b"/")

@@ -1,0 +1,46 @@
+"""Known providers: their usual URL, their profile, and the hosts that give them away. This file is data."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Provider:
+    url: str | None  # None where each customer has their own
+    profile: str
+    domains: tuple[str, ...] = ()  # none for a server that users run themselves
+
+
+PROVIDERS = {
+    "llama-server": Provider("http://127.0.0.1:8080/v1", "llama-server"),
+    "vllm": Provider("http://127.0.0.1:8000/v1", "vllm"),
+    "ollama": Provider("http://127.0.0.1:11434/v1", "ollama"),
+    "openai": Provider("https://api.openai.com/v1", "openai", ("api.openai.com",)),
+    "azure": Provider(None, "openai", ("openai.azure.com",)),
+    "copilot": Provider("https://api.githubcopilot.com", "copilot", ("githubcopilot.com",)),
+    "deepseek": Provider("https://api.deepseek.com/v1", "deepseek", ("deepseek.com",)),
+    "kimi": Provider("https://api.moonshot.ai/v1", "kimi", ("moonshot.ai", "moonshot.cn", "kimi.com")),
+    "mistral": Provider("https://api.mistral.ai/v1", "mistral", ("mistral.ai",)),
+    "claude": Provider("https://api.anthropic.com/v1", "claude", ("anthropic.com",)),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "gemini",
+        ("generativelanguage.googleapis.com",),
+    ),
+    "groq": Provider("https://api.groq.com/openai/v1", "groq", ("groq.com",)),
+    "cerebras": Provider("https://api.cerebras.ai/v1", "cerebras", ("cerebras.ai",)),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "openrouter", ("openrouter.ai",)),
+    "fireworks": Provider("https://api.fireworks.ai/inference/v1", "generic", ("fireworks.ai",)),
+    "xai": Provider("https://api.x.ai/v1", "generic", ("x.ai",)),
+    "zai": Provider("https://api.z.ai/api/paas/v4", "generic", ("z.ai",)),
+    "minimax": Provider("https://api.minimax.io/v1", "generic", ("minimax.io", "minimaxi.com")),
+    "dashscope": Provider(
+        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        "generic",
+        ("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"),
+    ),
+}
+
+
+def provider_at(host: str) -> Provider | None:
+    dotted = "." + host.lower().rstrip(".")
+    return next((each for each in PROVIDERS.values() if any(dotted.endswith("." + d) for d in each.domains)), None)

@@ -1,0 +1,103 @@
+"""Unmodified Hermes Agent 0.19.0 against a mock, directly and through the proxy."""
+
+import json
+import re
+import subprocess
+import time
+
+import pytest
+
+from tests.support.messages import call
+from tests.support.mock import completion, event
+
+FILES = [f"{letter}.txt" for letter in "abcde"]
+OFF = {"enabled": False}
+# Everything that would reach beyond loopback is off.
+CONFIG = {
+    **dict.fromkeys(("model_catalog", "curator", "lsp", "stt", "compression"), OFF),
+    "auxiliary": {"title_generation": OFF},
+    "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+    "agent": {"environment_probe": False},
+    "memory": {"memory_enabled": False, "user_profile_enabled": False},
+    "_config_version": 33,
+}
+
+
+@pytest.fixture
+def hermes(tool, tmp_path):
+    program = tool("hermes")
+    # The update check has no switch, and without context_length Hermes looks the model up outside.
+    (tmp_path / ".update_check").write_text(json.dumps({"ts": time.time(), "behind": 0, "rev": None, "ver": "0.19.0"}))
+    (tmp_path / "models_dev_cache.json").write_text('{"x": {"models": {}}}')
+    for name in FILES:
+        (tmp_path / name).write_text(f"inside {name}\n")
+
+    def run(url, *flags):
+        model = {
+            "default": "m",
+            "provider": "custom",
+            "base_url": f"{url}/v1",
+            "api_key": "x",
+            "context_length": 131072,
+        }
+        (tmp_path / "config.yaml").write_text(json.dumps({"model": model, **CONFIG}))
+        command = [program, "chat", "-Q", "--max-turns", "20", "-q", "Read the files", "-t", "file", *flags]
+        env = {"HOME": str(tmp_path), "HERMES_HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=180
+        )
+        return (done.stdout + done.stderr).decode()
+
+    return run
+
+
+def model(answer):
+    """`answer` gets the messages, and returns a message and a finish reason, or the text of a refusal."""
+
+    def handler(request):
+        if not request.target.endswith("/chat/completions"):
+            request.refuse("not found", 404)
+        elif isinstance(said := answer(request.json["messages"]), str):
+            request.refuse(said)
+        elif request.json.get("stream"):
+            request.stream(event({"role": "assistant", **said[0]}), event({}, said[1]), b"data: [DONE]\n\n")
+        else:
+            request.reply(completion(*said))
+
+    return handler
+
+
+def empties(messages):
+    return sum(m["role"] == "assistant" and not m.get("content") and not m.get("tool_calls") for m in messages)
+
+
+def test_a_reused_call_id(hermes, serve, mock):
+    def last_request(url):
+        seen = []
+
+        def read_each_file(messages):
+            seen.append(messages)
+            if len(seen) > len(FILES):
+                return {"content": "All read."}, "stop"
+            return {
+                "tool_calls": [{**call("call_0", json.dumps({"path": FILES[len(seen) - 1]})), "index": 0}]
+            }, "tool_calls"
+
+        mock.handler = model(read_each_file)
+        assert "All read." in hermes(url)
+        return empties(seen[-1]), re.findall(r"inside (\w\.txt)", json.dumps(seen[-1]))
+
+    assert last_request(mock.url) == (4, FILES[:1])
+    assert last_request(serve(unique_call_ids=True).url) == (0, FILES)
+
+
+def test_a_stored_empty_turn(hermes, serve, mock):
+    replies = iter([({"content": ""}, "length")])
+    mock.handler = model(lambda _: next(replies, ({"content": "First answer."}, "stop")))
+    session = re.search(r"session_id: (\S+)", hermes(mock.url))[1]
+
+    refusal = "the message at position 2 with role 'assistant' must not be empty"
+    mock.handler = model(lambda messages: refusal if empties(messages) else ({"content": "Carrying on."}, "stop"))
+    for _ in range(2):
+        assert "must not be empty" in hermes(mock.url, "--resume", session)
+    assert "Carrying on." in hermes(serve().url, "--resume", session)

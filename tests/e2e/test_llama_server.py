@@ -1,0 +1,86 @@
+"""Against the real llama-server. The model is a toy; the request parser and the templates are real."""
+
+import json
+
+import httpx
+import pytest
+
+from tests.support.llama import STOP_AT_ONCE, TEMPLATES, damaged_histories, llama_server
+from tests.support.messages import call, calls, chat, cut_off, looping, result, system, user
+from tests.support.running import CHAT, free_port
+
+QWEN = TEMPLATES / "qwen3_6.jinja"
+NEMO = TEMPLATES / "llama.cpp/mistralai-Mistral-Nemo-Instruct-2407.jinja"
+OTHERS = [
+    "mistralai-Ministral-3-14B-Reasoning-2512",
+    "meta-llama-Llama-3.1-8B-Instruct",
+    "openai-gpt-oss-120b",
+    "deepseek-ai-DeepSeek-V4",
+]
+
+
+@pytest.fixture(autouse=True)
+def _installed(tool):
+    tool("llama-server")
+
+
+def post(url, request):
+    return httpx.post(url, content=json.dumps(request), trust_env=False, timeout=60)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_refused_directly_and_accepted_through_the_proxy(serve, stream):
+    with llama_server(QWEN) as url:
+        proxy = serve(url)
+        requests = [make(stream=stream, **STOP_AT_ONCE) for make in (cut_off, looping)]
+        assert [post(url + CHAT, request).status_code for request in requests] == [500, 400]
+        assert [proxy.chat(request).status_code for request in requests * 10] == [200] * 20
+        assert proxy.client.get("/_chatmend/status.json").json()["upstreams"][0]["profile"] == "llama-server (auto)"
+
+
+def test_the_rendered_prompt_has_no_empty_turn(serve, mock):
+    serve().chat(looping())
+    with llama_server(QWEN, "--no-prefill-assistant") as url:
+        direct, repaired = (
+            post(url + "/apply-template", each).json()["prompt"] for each in (looping(), mock.last.json)
+        )
+    empty_turn = "<|im_start|>assistant\n<think>\n\n</think>\n\n<|im_end|>"
+    assert (direct.count(empty_turn), repaired.count(empty_turn)) == (12, 0)
+    assert "a.txt" in repaired
+
+
+@pytest.mark.parametrize(
+    "template", [QWEN, NEMO, *(TEMPLATES / f"llama.cpp/{name}.jinja" for name in OTHERS)], ids=lambda path: path.stem
+)
+def test_every_damaged_history_is_accepted_with_only_a_url(serve, template):
+    with llama_server(template) as url:
+        proxy = serve(url)
+        replies = {name: proxy.chat(request) for name, request in damaged_histories().items()}
+    assert {name: reply.text[:300] for name, reply in replies.items() if reply.status_code != 200} == {}
+
+
+def test_probes_cure_an_error_that_names_no_cause(serve, tmp_path):
+    coy = tmp_path / "coy.jinja"
+    coy.write_text(
+        "{% for m in messages %}{% if m.role == 'system' and not loop.first %}{{ raise_exception('No.') }}{% endif %}"
+        "<{{ m.role }}>{{ m.content }}{% endfor %}{% if add_generation_prompt %}<assistant>{% endif %}"
+    )
+    request = {"model": "m", "messages": [user(), system(), user()], **STOP_AT_ONCE}
+    with llama_server(coy, "--api-key", "k") as url:
+        proxy = serve(url)
+        replies = [proxy.chat(request, headers={"authorization": "Bearer k"}) for _ in range(2)]
+    assert [reply.headers["x-chatmend-repairs"] for reply in replies] == ["late-system=1"] * 2
+    assert (proxy.metric("upstream_responses_total", status="200"), proxy.metric("upstream_responses_total")) == (2, 3)
+
+
+def test_the_server_changes_its_model(serve):
+    port = free_port()
+    proxy = serve(f"http://127.0.0.1:{port}")
+    request = chat(user(), calls(call("a"), call("b")), result("a"), result("b"), **STOP_AT_ONCE)
+    last_repairs = []
+    for template in (NEMO, TEMPLATES / f"llama.cpp/{OTHERS[1]}.jinja", QWEN):
+        with llama_server(template, "--alias", template.stem, port=port):
+            replies = [proxy.chat(request) for _ in range(3)]
+        assert [reply.status_code for reply in replies] == [200] * 3
+        last_repairs.append(replies[-1].headers.get("x-chatmend-repairs"))
+    assert last_repairs == ["call-id-format=2", "parallel-calls=1", None]

@@ -1,0 +1,130 @@
+import gzip
+import json
+
+import httpx
+import pytest
+
+from proxy.replies import reasoning_store
+from tests.support.messages import assistant, call, calls, chat, looping, result, roles, user
+from tests.support.mock import completion, event
+
+THOUGHT = {"content": None, "reasoning_content": "real thought", "tool_calls": [call("c1", '{"path":"a","n":1}')]}
+ANSWERS = {
+    "plain": lambda request: request.reply(completion(THOUGHT)),
+    "compressed": lambda r: r.reply(
+        gzip.compress(json.dumps(completion(THOUGHT)).encode()), 200, [("Content-Encoding", "gzip")]
+    ),
+    "streamed": lambda request: request.stream(event(THOUGHT), event({}, "tool_calls"), b"data: [DONE]\n\n"),
+}
+
+
+@pytest.mark.parametrize("how", ANSWERS)
+def test_reasoning_comes_back_to_its_own_caller_alone(serve, mock, how):
+    proxy = serve(profile="deepseek", upstreams={"other": {"url": mock.url, "profile": "deepseek"}})
+    mock.handler = ANSWERS[how]
+    proxy.chat(chat(user()), headers={"authorization": "mine"})
+    mock.reset()
+
+    def sent_back(arguments, key="mine", path="/v1", ident="c1"):
+        request = chat(user(), calls(call(ident, arguments), content=""), result(ident))
+        proxy.chat(request, path + "/chat/completions", headers={"authorization": key})
+        return mock.last.json["messages"][1]["reasoning_content"]
+
+    respelled = '{"n": 1, "path": "\\u0061"}'
+    assert [sent_back(respelled), sent_back(respelled, ident=None)] == ["real thought"] * 2
+    assert [sent_back(respelled, key="theirs"), sent_back(respelled, path="/other/v1"), sent_back("{}")] == [" "] * 3
+    assert [proxy.metric("reasoning_lookups_total", result=name) for name in ("hit", "miss")] == [2, 3]
+
+
+def test_twin_turns_keep_their_own_reasoning_even_when_merged(serve, mock):
+    proxy = serve(profile="kimi")
+    history = [user()]
+    for thought in ("first", "second"):
+        mock.handler = lambda r, thought=thought: r.reply(
+            completion({"content": "Done.", "reasoning_content": thought})
+        )
+        proxy.chat(chat(*history))
+        history += [assistant("Done.", reasoning_content=" "), user()]
+    proxy.chat(chat(*history))
+    assert [m.get("reasoning_content") for m in mock.last.json["messages"][1::2]] == ["first", "second"]
+    proxy.chat(chat(*history[:2], *history[3:]))
+    assert mock.last.json["messages"][1]["reasoning_content"] == "first\n\nsecond"
+
+
+def test_recall_can_be_switched_off(serve, mock):
+    proxy = serve(profile="deepseek", recall_reasoning=False)
+    mock.handler = ANSWERS["plain"]
+    proxy.chat(chat(user()))
+    proxy.chat(chat(user(), calls(*THOUGHT["tool_calls"]), result()))
+    assert mock.last.json["messages"][1]["reasoning_content"] == " "
+
+
+def test_the_store_is_bounded_in_bytes_and_age(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(reasoning_store, "monotonic", lambda: now[0])
+    store = reasoning_store.ReasoningStore(max_bytes=35_000, max_age=60)
+    for key in (b"a", b"b", b"c", b"a", b"d"):
+        store.put(key, "x" * 10_000)
+    store.put(b"huge", "x" * 40_000)
+    assert [key for key in (b"a", b"b", b"c", b"d", b"huge") if store.get(key)] == [b"a", b"c", b"d"]
+    now[0] = 61
+    assert store.get(b"d") is None
+
+
+@pytest.mark.parametrize("how", ["plain", "streamed"])
+def test_unique_call_ids(serve, mock, how):
+    mock.handler = ANSWERS[how]
+    request = chat(user(), calls(), result())
+    theirs = serve().chat(request).content
+    assert b'"c1"' in theirs
+
+    proxy = serve(unique_call_ids=True)
+    assert proxy.chat(chat(user())).content == theirs
+    ours = proxy.chat(request).content
+    before, after = theirs.split(b"c1")
+    assert (ours[: len(before)], ours[len(before) + 9 :]) == (before, after)
+    assert ours[len(before) :][:9].isalnum()
+    assert (mock.last.header("accept-encoding"), proxy.metric("call_ids_replaced_total")) == ("identity", 1)
+
+
+def test_a_compressed_or_cut_reply_is_not_edited(serve, mock):
+    proxy, request = serve(unique_call_ids=True), chat(user(), calls(), result())
+    mock.handler = ANSWERS["compressed"]
+    assert proxy.chat(request).json() == completion(THOUGHT)
+
+    half = event(THOUGHT)[:-5]
+    for headers in ([("Content-Length", 999)], [("Content-Length", 999), ("Content-Type", "text/event-stream")]):
+        mock.handler = lambda r, headers=headers: (r.start(200, headers), r.send(half), r.close())
+        received = []
+        with (
+            pytest.raises(httpx.RemoteProtocolError),
+            proxy.client.stream("POST", "/v1/chat/completions", json=request) as reply,
+        ):
+            received.extend(reply.iter_raw())
+        assert b"".join(received) == half
+
+
+def test_a_runaway_loop_is_warned_of_then_rejected_until_the_user_speaks(serve, mock):
+    proxy = serve()
+    assert [proxy.chat(looping(count)).status_code for count in (2, 3, 24)] == [200] * 3
+    assert [roles(request.json) for request in mock.requests] == ["uat"] * 3
+    assert [entry["trailing_empties"] for entry in proxy.logs("runaway loop")] == [3, 24]
+    assert "unique_call_ids" in proxy.logs("runaway loop")[0]["hint"]
+
+    rejected = proxy.chat(looping(25))
+    assert (rejected.status_code, rejected.json()["error"]["code"], len(mock.requests)) == (
+        400,
+        "chatmend_runaway_loop",
+        3,
+    )
+    assert proxy.chat(chat(*looping(25)["messages"], user("try again"))).status_code == 200
+    assert proxy.metric("trailing_empty_assistants_sum") == 2 + 3 + 24 + 25
+    assert serve(mode="observe").chat(looping(25)).status_code == 200
+
+
+def test_the_nudge_comes_before_the_role_rules(serve, mock):
+    proxy = serve(loop_nudge=2, loop_reject="off", profile="mistral")
+    for request in (looping(1), looping(30), chat(user(), assistant(), assistant(""), assistant(""))):
+        proxy.chat(request)
+    assert [roles(request.json) for request in mock.requests] == ["uat", "uatau", "uau"]
+    assert "empty" in mock.last.json["messages"][-1]["content"]

@@ -1,0 +1,90 @@
+import contextlib
+
+import pytest
+
+from tests.support.messages import IMAGE, chat, user
+from tests.support.mock import Mock
+from tests.support.running import chatmend
+
+HELLO = chat(user())
+KEY = {"api_key_env": "THE_KEY", "env": {"THE_KEY": "sk-own"}}
+
+
+def test_each_upstream_has_its_path_and_only_its_own_credential(serve, mock):
+    with contextlib.closing(Mock()) as other:
+        proxy = serve(**KEY, headers={"x-team": "a"}, upstreams={"other": {"url": other.url + "/base"}})
+        theirs = {"authorization": "Bearer sk-client", "api-key": "sk-client"}
+        for path in ("/v1", "/default/v1", "/other/v1"):
+            proxy.chat(HELLO, path + "/chat/completions", headers=theirs)
+        misspelt = proxy.chat(HELLO, "/othre/v1/chat/completions", headers=theirs)
+    seen = [(r.target, *map(r.header, ("authorization", "api-key", "x-team"))) for r in mock.requests + other.requests]
+    assert seen == [
+        *[("/v1/chat/completions", "Bearer sk-own", None, "a")] * 2,
+        ("/base/chat/completions", "Bearer sk-client", "sk-client", None),
+    ]
+    assert misspelt.status_code == 404
+    assert "did you mean 'other'" in misspelt.text
+    assert proxy.metric("requests_total", upstream="other", outcome="clean") == 1
+
+
+def test_a_key_file_is_read_again_when_it_changes(serve, mock, tmp_path):
+    file = tmp_path / "key"
+    file.write_text("one\n")
+    proxy = serve(api_key_file=file, api_key_header="api-key")
+    for change in (lambda: None, lambda: file.write_text("two\r\n", "utf-16"), file.unlink):
+        change()
+        proxy.chat(HELLO)
+    assert [request.header("api-key") for request in mock.requests] == ["one", "two", "two"]
+    assert len(proxy.logs("api key not reloaded")) == 1
+
+
+def test_the_token_is_required_and_never_forwarded(serve, mock):
+    proxy = serve(**KEY, client_token="t0ken", upstreams={"plain": {"url": mock.url}})
+    bearer, header = {"authorization": "Bearer t0ken"}, {"x-chatmend-token": "t0ken"}
+    plain = "/plain/v1/chat/completions"
+    refused = [proxy.chat(HELLO), proxy.chat(HELLO, headers={"x-chatmend-token": "t0ke"})]
+    refused += [proxy.chat(HELLO, plain, headers=bearer), proxy.client.get("/_chatmend/status.json")]
+    assert ([reply.status_code for reply in refused], mock.requests) == ([401] * 4, [])
+
+    proxy.chat(HELLO, headers=bearer)
+    proxy.chat(HELLO, plain, headers={**header, "authorization": "Bearer sk-client"})
+    proxy.chat(HELLO, plain, headers={**header, **bearer})
+    assert [r.header("authorization") for r in mock.requests] == ["Bearer sk-own", "Bearer sk-client", None]
+    assert "t0ken" not in str([r.headers for r in mock.requests]) + proxy.log_text + proxy.banner
+    assert proxy.client.get("/_chatmend/", auth=("", "t0ken")).status_code == 200
+    assert [proxy.client.get(path).status_code for path in ("/healthz", "/readyz", "/metrics")] == [200] * 3
+
+
+def test_with_a_key_and_no_token_foreign_requests_are_refused(serve, mock):
+    proxy = serve(**KEY)
+    foreign = [
+        {"origin": "https://example.com"},
+        {"origin": "null"},
+        {"host": "example.com"},
+        {"host": "localhost.example.com"},
+    ]
+    assert [proxy.chat(HELLO, headers=headers).status_code for headers in foreign] == [403] * 4
+    assert mock.requests == []
+    local = [{"origin": "http://localhost:3000"}, {"host": "[::1]:8484"}]
+    assert [proxy.chat(HELLO, headers=headers).status_code for headers in local] == [200] * 2
+    assert serve().chat(HELLO, headers=foreign[0]).status_code == 200
+
+
+@pytest.mark.parametrize("env", [{"CHATMEND_API_KEY_ENV": "K", "K": "sk"}, {"CHATMEND_HEADERS": "{Authorization: sk}"}])
+def test_with_a_key_and_no_token_it_does_not_start_beyond_loopback(mock, env):
+    run = chatmend("serve", "--upstream", mock.url, "--host", "0.0.0.0", "--port", "0", env=env)
+    assert run.returncode == 2
+    assert b"client_token" in run.stderr
+
+
+def test_copilots_headers(serve, mock):
+    proxy = serve(profile="copilot")
+    proxy.chat(HELLO)
+    proxy.chat(chat(user([IMAGE])))
+    proxy.chat(chat(user([IMAGE])), headers={"editor-version": "vim/9", "copilot-vision-request": "false"})
+    names = ("editor-version", "copilot-vision-request", "x-initiator")
+    assert [[value.partition("/")[0] for name, value in r.headers if name in names] for r in mock.requests] == [
+        ["chatmend"],
+        ["chatmend", "true"],
+        ["vim", "false"],
+    ]

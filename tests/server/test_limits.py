@@ -1,0 +1,191 @@
+import gzip
+import json
+import signal
+import sys
+import threading
+import zlib
+
+import brotli
+import httpx
+import pytest
+
+from proxy.inflate import zstd
+from tests.support.messages import chat, cut_off, user
+from tests.support.running import CHAT, answers, eventually, free_port, memory_mb, raw_request, read_until
+
+MIB = 1 << 20
+HEALTHY = json.dumps(chat(user())).encode()
+COMPRESSORS = [
+    ("gzip", gzip.compress),
+    ("gzip", lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:])),
+    ("deflate", zlib.compress),
+    ("deflate", lambda data: zlib.compress(data, wbits=-15)),
+    ("zstd", zstd.compress),
+    ("br", lambda data: brotli.compress(data, quality=1)),
+]
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def assert_refused(reply, status, setting):
+    assert reply.status_code == status
+    assert f"({setting})" in reply.json()["error"]["message"]
+    assert reply.json()["error"]["code"].startswith("chatmend_")
+
+
+@pytest.mark.parametrize(("encoding", "compress"), COMPRESSORS)
+def test_compressed_requests(proxy, upstream, encoding, compress):
+    headers = {"content-encoding": encoding}
+    padding = "".join(map(str, range(200_000)))
+    proxy.chat(compress(json.dumps(cut_off(padding=padding)).encode()), headers=headers)
+    assert upstream.last.header("content-encoding") is None
+    assert upstream.last.json["messages"][1]["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert upstream.last.json["padding"] == padding
+    for body in (compress(HEALTHY), compress(HEALTHY)[:-3], b"not compressed"):
+        proxy.chat(body, headers=headers)
+        assert (upstream.last.body, upstream.last.header("content-encoding")) == (body, encoding)
+
+
+@on_linux
+def test_a_body_over_the_default_limit_is_refused_and_never_held(serve, mock):
+    proxy = serve()
+    with proxy.connect(raw_request(length=64 * MIB + 1)) as sock:
+        assert read_until(sock, b"max_body_bytes").startswith(b"HTTP/1.1 413")
+    before = memory_mb(proxy.process.pid)
+    for encoding, compress in COMPRESSORS:
+        assert_refused(
+            proxy.chat(compress(b" " * 70 * MIB), headers={"content-encoding": encoding}), 413, "max_body_bytes"
+        )
+    assert memory_mb(proxy.process.pid) < before + 30
+    assert_refused(proxy.chat(b" " * MIB for _ in range(200)), 413, "max_body_bytes")
+    assert memory_mb(proxy.process.pid) < before + 100
+    assert (mock.requests, proxy.metric("buffered_bytes")) == ([], 0)
+
+
+def test_the_size_limit_is_exact_and_holds_in_observe_mode(serve):
+    proxy = serve(max_body_bytes="1KiB", mode="observe")
+    assert proxy.chat(b" " * 1024).status_code == 200
+    assert_refused(proxy.chat(b" " * 1025), 413, "max_body_bytes")
+
+
+def test_nesting(proxy, upstream):
+    assert_refused(proxy.chat(b'{"messages":' + b"[" * 2000 + b"]" * 2000 + b"}"), 400, "max_depth")
+    assert upstream.requests == []
+
+
+@on_linux
+def test_other_paths_stream_in_constant_memory(serve, mock):
+    def count_and_flood(request):
+        size = sum(map(len, request.chunks()))
+        request.start(200, [("Content-Length", size)])
+        for _ in range(size // MIB):
+            request.send(b"y" * MIB)
+
+    mock.reads_body, mock.handler = False, count_and_flood
+    proxy = serve()
+    proxy.client.get("/v1/models")
+    before = memory_mb(proxy.process.pid)
+    with proxy.client.stream("POST", "/v1/files", content=(b"x" * MIB for _ in range(200))) as reply:
+        assert sum(map(len, reply.iter_raw())) == 200 * MIB
+    assert memory_mb(proxy.process.pid) < before + 20
+
+
+def test_a_slow_reader_slows_the_upstream_and_one_that_never_reads_is_dropped(serve, mock):
+    sent = []
+
+    def flood(request):
+        request.start()
+        for _ in range(500):
+            request.chunk(b"x" * MIB)
+            sent.append(1)
+
+    mock.handler = flood
+    proxy = serve(reader_timeout=2, read_timeout=0.5)
+    with proxy.connect(raw_request(HEALTHY)):
+        eventually(lambda: sent)
+        eventually(lambda: proxy.metric("requests_in_flight") == 0)
+    assert len(sent) < 60  # what the kernel's buffers hold
+    assert proxy.metric("cut_replies_total") == 0  # waiting for the reader is not the upstream's silence
+
+
+@pytest.mark.parametrize(("setting", "value"), [("max_in_flight", 1), ("max_buffered_bytes", len(HEALTHY) + 10)])
+def test_too_much_at_once(serve, mock, setting, value):
+    release = threading.Event()
+    mock.handler = lambda request: (release.wait(20), request.reply())
+    proxy = serve(**{setting: value})
+    with proxy.connect(raw_request(HEALTHY)) as sock:
+        eventually(lambda: mock.requests)
+        reply = proxy.chat(HEALTHY)
+        assert_refused(reply, 503, setting)
+        assert reply.headers["retry-after"] == "1"
+        assert proxy.client.get("/healthz").status_code == 200
+        assert proxy.metric("buffered_bytes") == len(HEALTHY)
+        release.set()
+        read_until(sock, b"stop")
+    assert proxy.chat(HEALTHY).status_code == 200
+
+
+def test_a_stalled_upload_times_out(serve):
+    proxy = serve(upload_timeout=0.3)
+    for target in (CHAT, "/v1/files"):
+        with proxy.connect(raw_request(b"{", target, length=100)) as sock:
+            reply = read_until(sock)
+        assert reply.startswith(b"HTTP/1.1 408")
+        assert b"(upload_timeout)" in reply
+    with proxy.connect(b"POST /v1/files HTTP/1.1\r\nHost") as sock:
+        assert read_until(sock) == b""
+
+
+@on_linux
+def test_a_body_is_released_once_its_reply_has_begun(serve, mock):
+    mock.handler = lambda request: (request.start(), request.chunk(b"first"), request.wait_for_hang_up())
+    proxy = serve()
+    body = json.dumps(cut_off(padding="x" * 16 * MIB)).encode()
+    sockets, sizes = [], []
+    for _ in range(12):
+        sockets.append(proxy.connect(raw_request(body)))
+        read_until(sockets[-1], b"first")
+        sizes.append(memory_mb(proxy.process.pid, "VmRSS"))
+    assert (proxy.metric("requests_in_flight"), proxy.metric("buffered_bytes")) == (12, 0)
+    assert sizes[-1] < sizes[1] + 64  # holding them would take 160 MB more
+    for sock in sockets:
+        sock.close()
+
+
+def test_sigterm_fails_readiness_and_lets_a_stream_finish(serve, mock):
+    release = threading.Event()
+    mock.handler = lambda request: (request.start(), release.wait(20), request.chunk(b"end"), request.chunk(b""))
+    proxy = serve()
+    with proxy.client.stream("POST", CHAT, content=HEALTHY) as reply:
+        proxy.process.send_signal(signal.SIGTERM)
+        eventually(lambda: proxy.logs("shutting down"))
+        assert [proxy.client.get(path).status_code for path in ("/readyz", "/healthz")] == [503, 200]
+        assert proxy.chat(HEALTHY).json()["error"]["code"] == "chatmend_shutting_down"
+        release.set()
+        assert reply.read() == b"end"
+    assert proxy.process.wait(10) == 0
+
+
+def test_shutdown_serves_through_its_delay_and_cuts_at_its_timeout(serve, mock):
+    mock.handler = lambda request: (request.start(), request.wait_for_hang_up())
+    proxy = serve(shutdown_delay=1.5, shutdown_timeout=0.3)
+    assert answers(proxy.url + "/readyz")
+    proxy.process.send_signal(signal.SIGTERM)
+    eventually(lambda: proxy.logs("shutting down"))
+    with pytest.raises(httpx.TransportError), proxy.client.stream("POST", CHAT, content=HEALTHY) as reply:
+        assert reply.status_code == 200
+        reply.read()
+    assert (proxy.process.wait(10), len(mock.requests)) == (0, 1)
+
+
+def test_the_admin_port_serves_health_and_metrics_alone(serve, mock):
+    port = free_port()
+    proxy = serve(admin_port=port)
+    paths = ["/metrics", "/healthz", "/readyz", "/v1/models", "/_chatmend/"]
+    assert [proxy.client.get(f"http://127.0.0.1:{port}{path}").status_code for path in paths] == [
+        200,
+        200,
+        200,
+        404,
+        404,
+    ]
+    assert mock.requests == []

@@ -1,0 +1,49 @@
+"""The real llama-server, with a tiny model and a real chat template."""
+
+import contextlib
+import json
+import random
+import subprocess
+
+from tests.support.generator import Writer
+from tests.support.messages import CASES, assistant, call, calls, chat, result, system, user
+from tests.support.running import ROOT, answers, eventually, free_port, stop
+
+TOOLS_FOLDER = ROOT / ".tools"
+SERVER = TOOLS_FOLDER / "conda/bin/llama-server"
+TEMPLATES = TOOLS_FOLDER / "templates"
+STOP_AT_ONCE = {"max_tokens": 1, "logit_bias": [[2, 100]]}
+HEALTHY_LOOP = chat(user(), calls(call("abcDEF123"), content=""), result("abcDEF123"))
+
+
+@contextlib.contextmanager
+def llama_server(template, *flags, port=None):
+    """Yields its URL, or None if this build cannot load the template."""
+    port = port or free_port()
+    options = f"--host 127.0.0.1 --port {port} -t 1 -np 1 -c 32768 -fa off --offline --no-webui --jinja".split()
+    command = [SERVER, "-m", TOOLS_FOLDER / "tiny.gguf", *options, "--chat-template-file", template, *flags]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    url = f"http://127.0.0.1:{port}"
+    try:
+        eventually(lambda: process.poll() is not None or answers(f"{url}/health"), 60)
+        yield url if process.poll() is None else None
+    finally:
+        stop(process)
+
+
+def damaged_histories(generated=30):
+    """The samples, shapes that templates dislike, and seeded mixtures of damage. The tiny model cannot see images."""
+    histories = {case["name"]: case["request"] for case in CASES}
+    histories |= {
+        "two system messages": chat(system(), system("and kind"), user()),
+        "late system message": chat(user(), assistant(), system(), user()),
+        "no user": chat(system(), calls(), result()),
+        "assistant first": chat(assistant(), user()),
+        "user straight after a result": chat(user(), calls(), result(), user()),
+        "null keys": chat(user(), assistant(name=None, reasoning_content=None, tool_call_id=None), user()),
+        "reasoning without content": chat(user(), {"role": "assistant", "reasoning_content": "hm"}, user()),
+        "reasoning and text beside a call": chat(user(), calls(content="a", reasoning_content="hm"), result()),
+    }
+    mixtures = ((f"mixture {seed}", Writer(random.Random(seed)).damaged()) for seed in range(1000))
+    histories |= [pair for pair in mixtures if "image_url" not in json.dumps(pair[1])][:generated]
+    return {name: {**request, "model": "m", "seed": 1, **STOP_AT_ONCE} for name, request in histories.items()}

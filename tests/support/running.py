@@ -1,0 +1,124 @@
+"""The real program in a process of its own, and ways to look at it."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).parents[2]
+CHAT = "/v1/chat/completions"
+
+
+def clean_environment(**extra):
+    kept = {k: v for k, v in os.environ.items() if not (k.startswith("CHATMEND_") or k.lower().endswith("_proxy"))}
+    return {**kept, **extra}
+
+
+def chatmend(*arguments, stdin=None, env=None):
+    command = [sys.executable, "-m", "proxy", *map(str, arguments)]
+    return subprocess.run(command, input=stdin, capture_output=True, env=clean_environment(**env or {}), timeout=120)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+def eventually(condition, seconds=15):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def answers(url):
+    try:
+        return httpx.get(url, trust_env=False).status_code == 200
+    except httpx.TransportError:
+        return False
+
+
+def stop(process):
+    process.kill()
+    process.communicate()
+
+
+def memory_mb(pid, field="VmHWM"):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+class Proxy:
+    """Settings are given as keywords, and reach the program as CHATMEND_* variables."""
+
+    def __init__(self, upstream=None, *, flags=(), env=None, **settings):
+        settings = {"upstream": upstream or "", "port": 0, **settings}
+        variables = {
+            f"CHATMEND_{k.upper()}": json.dumps(v) if isinstance(v, dict) else str(v) for k, v in settings.items()
+        }
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "proxy", "serve", *flags],
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=clean_environment(**{**variables, **(env or {})}),
+        )
+        self.banner = self.process.stdout.read1().decode()
+        assert self.banner, self.log_text
+        self.url, port = re.search(r"http://[\d.]+:(\d+)", self.banner).group(0, 1)
+        self.port = int(port)
+        self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        stop(self.process)
+        self._log.close()
+
+    def chat(self, request, path=CHAT, **options):
+        body = json.dumps(request).encode() if isinstance(request, dict) else request
+        return self.client.post(path, content=body, **options)
+
+    def connect(self, data=b""):
+        sock = socket.create_connection(("127.0.0.1", self.port), timeout=20)
+        sock.sendall(data)
+        return sock
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.client.get("/metrics").text)
+        samples = [s for f in families for s in f.samples if s.name == f"chatmend_{name}"]
+        values = [s.value for s in samples if labels.items() <= s.labels.items()]
+        assert values, f"no series {name} {labels}"
+        return sum(values)
+
+    @property
+    def log_text(self):
+        return Path(self._log.name).read_text()
+
+    def logs(self, event=""):
+        return [entry for entry in map(json.loads, self.log_text.splitlines()) if event in entry["event"]]
+
+
+def raw_request(body=b"", target=CHAT, method="POST", headers=b"", length=None):
+    size = len(body) if length is None else length
+    head = f"{method} {target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n"
+    return head.encode() + headers + b"\r\n" + body
+
+
+def read_until(sock, marker=None):
+    """Without a marker, until the connection closes."""
+    data = b""
+    while not (marker and marker in data) and (more := sock.recv(1 << 16)):
+        data += more
+    assert marker is None or marker in data, data
+    return data
