@@ -8,16 +8,23 @@ import codecs
 import json
 import re
 import sys
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
 MAX_DEPTH = 1024  # what orjson reads
 SURROGATE = re.compile("[\ud800-\udfff]")
 
-_DIGITS_AS_ZEROS = bytes(48 if chr(byte) in "0123456789." else 32 for byte in range(256))
+# Each byte becomes "0" if it can be in a number, ":" if it can stand before one, and "x" otherwise.
+_BYTE_CLASSES = bytes(
+    ord("0" if chr(byte) in "0123456789." else ":" if chr(byte) in "-:,[ \t\r\n" else "x") for byte in range(256)
+)
 _LONG_NUMBER = b"0" * 17  # anything shorter survives a trip through a double
+_RECURSION_LIMIT = threading.Lock()
+_T = TypeVar("_T")
 
 # A broken UTF-8 sequence is read as one lone surrogate, for invalid-unicode to find.
 codecs.register_error("chatmend-mark", lambda error: ("\udcff", error.end))
@@ -56,7 +63,8 @@ def decode(data: bytes, max_depth: int = MAX_DEPTH) -> Decoded:
 
 
 def may_round(data: bytes) -> bool:
-    return _LONG_NUMBER in data.translate(_DIGITS_AS_ZEROS)
+    classes = data.translate(_BYTE_CLASSES)
+    return b":" + _LONG_NUMBER in classes or classes.startswith(_LONG_NUMBER)
 
 
 def load(data: bytes) -> Any:
@@ -65,9 +73,8 @@ def load(data: bytes) -> Any:
 
 
 def decode_exactly(data: bytes) -> Any:
-    allow_deep_nesting()
     try:
-        value = _EXACT.decode(data.decode("utf-8-sig", "chatmend-mark"))
+        value = recursing(_EXACT.decode, data.decode("utf-8-sig", "chatmend-mark"))
     except json.JSONDecodeError as error:
         raise NotJSON(f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
@@ -90,9 +97,18 @@ def to_text(value: Any) -> str:
     return (_encode_slowly(value) if b"null" in data else data).decode()
 
 
-def allow_deep_nesting() -> None:
-    """Make room for recursing through MAX_DEPTH levels, at up to three frames a level."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * MAX_DEPTH))
+def recursing(function: Callable[[Any], _T], value: Any) -> _T:
+    """Call a function that recurses through `value`, with room for MAX_DEPTH levels if it needs that."""
+    try:
+        return function(value)
+    except RecursionError:
+        with _RECURSION_LIMIT:
+            limit = sys.getrecursionlimit()
+            sys.setrecursionlimit(limit + 4 * MAX_DEPTH)
+            try:
+                return function(value)
+            finally:
+                sys.setrecursionlimit(limit)
 
 
 def _integer(text: str) -> int | Number:
@@ -123,8 +139,7 @@ def _as_fragment(value: Any) -> orjson.Fragment:
 
 
 def _encode_slowly(value: Any) -> bytes:
-    allow_deep_nesting()
-    return _write(value).encode("utf-8", "backslashreplace")  # spells a lone surrogate as JSON does
+    return recursing(_write, value).encode("utf-8", "backslashreplace")  # spells a lone surrogate as JSON does
 
 
 def _write(value: Any) -> str:

@@ -61,6 +61,7 @@ def run(
         history.turns.append(Turn(user(nudge)))
         history.repairs.append(Repair("trailing-assistant", None))
     _apply(order.FINISH, history, plan)
+    history.unlink()
     if not history.repairs:
         return Repaired(request)
     return Repaired(

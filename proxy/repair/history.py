@@ -57,6 +57,11 @@ class History:
         if gone:
             self.turns = [turn for turn in self.turns if turn not in gone]
 
+    def unlink(self) -> None:
+        """Calls and turns point at each other, which would keep the messages alive until a collection."""
+        for call in self.calls:
+            del call.turn, call.results
+
     def reported(self) -> tuple[Repair, ...]:
         """In message order. A dropped message counts only under the rule that dropped it."""
         kept = [r for r in self.repairs if self.dropped.get(r.index, r.rule) == r.rule]

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from .codec import SURROGATE, allow_deep_nesting, to_text
+from .codec import SURROGATE, to_text
 from .turns import is_json_object
 
 _MAX_LAYERS = 6
@@ -94,7 +94,6 @@ def _from_python_string(token: str) -> str | None:
 
 
 def _first_of_repeats(text: str) -> str:
-    allow_deep_nesting()
     try:
         first = text[: _SCANNER.raw_decode(text)[1]]
     except (ValueError, RecursionError):

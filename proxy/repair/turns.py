@@ -36,39 +36,40 @@ def read_id(value: Any) -> str | None:
 
 
 class Call:
-    __slots__ = ("client_id", "function", "id", "index", "raw", "results", "sound", "turn")
+    __slots__ = ("client_id", "function", "id", "index", "name", "raw", "results", "sound", "turn")
 
     def __init__(self, raw: Json, turn: "Turn") -> None:
-        self.raw = raw
         self.turn = turn
         self.index = turn.index  # stays when the turn is merged into another
         self.id = self.client_id = read_id(raw.get("id"))
         self.results: list[Turn] = []
+        self._read(raw)
+
+    def _read(self, raw: Json) -> None:
+        self.raw = raw
         function = raw.get("function")
         self.function: Json | None = function if isinstance(function, dict) else None
         self.sound = self.function is None or is_json_object(self.function.get("arguments"))
-
-    @property
-    def name(self) -> str | None:
-        holder = self.function or self.raw.get("custom") or self.raw
+        holder = self.function or raw.get("custom") or raw
         name = holder.get("name") if isinstance(holder, dict) else None
-        return name if isinstance(name, str) and not is_blank(name) else None
+        self.name: str | None = name if isinstance(name, str) and name.strip() else None
 
     @property
     def arguments(self) -> Any:
         return self.function.get("arguments") if self.function else None
 
     def replace(self, raw: Json) -> None:
-        self.raw = raw
+        if raw.get("function") is self.function is not None:
+            self.raw = raw  # spares parsing the arguments again
+        else:
+            self._read(raw)
         self.turn.calls_changed = True
 
     def set(self, key: str, value: Any) -> None:
         self.replace({**self.raw, key: value})
 
     def update_function(self, **values: Any) -> None:
-        self.function = {**(self.function or {}), **values}
-        self.set("function", self.function)
-        self.sound = is_json_object(self.arguments)
+        self.set("function", {**(self.function or {}), **values})
 
     def set_id(self, new_id: str) -> None:
         """Always on the call and its results alike."""
@@ -98,7 +99,9 @@ class Turn:
         self.calls_changed = False
         if role == "assistant" and (listed := self.message.get("tool_calls")):
             entries = listed if isinstance(listed, list) else _as_entries(listed)
-            self.calls = [Call(raw, self) for raw in entries if _is_call(raw)]
+            for raw in entries:
+                if _is_call(raw):
+                    self.calls.append(Call(raw, self))
             if len(self.calls) < len(entries):
                 self.junk = tuple(raw for raw in entries if not _is_call(raw))
 

@@ -63,6 +63,11 @@ class ClientConnection(HttpToolsProtocol):
         self._head_bytes = None
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        if not self.cycle.body:
+            self.cycle.body = b""  # type: ignore[assignment]  # unlike a bytearray, this spares two copies
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
         super().on_message_complete()
         if not self.pipeline:

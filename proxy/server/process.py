@@ -1,11 +1,8 @@
 """Listening, and stopping without cutting anyone off."""
 
 import asyncio
-import contextlib
-import gc
 import signal
 import socket
-import sys
 from collections.abc import Mapping
 from time import monotonic
 from types import FrameType
@@ -14,11 +11,13 @@ import structlog
 import uvicorn
 
 from proxy.config import ConfigError, Settings
+from proxy.telemetry.status import STATUS_PATH
 from proxy.upstream.address import is_loopback
 
-from .app import STATUS_PATH, App
+from .app import App
 from .connection import ClientConnection
 from .services import Services
+from .tuning import tune_process
 
 _KEEP_ALIVE_SECONDS = 650  # longer than clients' pools, so that we never close a connection as it is reused
 _BACKLOG = 2048
@@ -74,8 +73,7 @@ class Server(uvicorn.Server):
         return "\n".join(lines)
 
     def serve_forever(self) -> None:
-        _allow_many_sockets()
-        gc.freeze()  # collections then skip the libraries' objects
+        tune_process()
         self.run(self.sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -140,13 +138,3 @@ def _refuse_to_forward_to_itself(settings: Settings, services: Services) -> None
 
 def _covers_loopback(host: str) -> bool:
     return host in ("0.0.0.0", "::") or is_loopback(host)
-
-
-def _allow_many_sockets() -> None:
-    """Each request needs two, and the usual soft limit is 1024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65536, hard)), hard))

@@ -20,7 +20,8 @@ class Reporter:
     def __init__(self, settings: Settings, upstreams: Iterable[str]) -> None:
         self.metrics = Metrics(upstreams)
         self.recent = Recent() if settings.status_page else None
-        self.capture = settings.capture and Capture(settings.capture, settings.capture_max_bytes, self.metrics.captures)
+        folder = settings.capture
+        self.capture = Capture(folder, settings.capture_max_bytes, self.metrics.captures) if folder else None
         self._previews = settings.log_previews
         self._seen = SeenDefects()
         self._warned_apis: set[bytes] = set()

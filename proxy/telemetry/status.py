@@ -15,6 +15,8 @@ from proxy.upstream.routing import Upstreams
 
 from .reporter import Reporter
 
+STATUS_PATH = "/_chatmend/"
+
 
 def page() -> tuple[str, str]:
     """The HTML, and a content security policy that lets only its own script and style run."""

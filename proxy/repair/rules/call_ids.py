@@ -13,14 +13,13 @@ def missing_call_id(history: History, _: Settings) -> None:
     """It takes its partner's id. If neither has one, both get one derived from the call."""
     ids = Ids()
     for number, each in enumerate(history.calls):
-        lacking = [answer for answer in each.results if answer.message.get("tool_call_id") != each.id]
         if each.id is None or each.raw["id"] != each.id:
             theirs = (read_id(answer.message.get("tool_call_id")) for answer in each.results)
             each.set_id(each.id or next(filter(None, theirs), None) or ids.derive(f"{number} {each.name}"))
             history.report(each)
-        elif lacking:
-            each.set_id(each.id)
-            for answer in lacking:
+        for answer in each.results:
+            if answer.message.get("tool_call_id") != each.id:
+                answer.set("tool_call_id", each.id)
                 history.report(answer)
 
 

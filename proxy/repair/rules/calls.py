@@ -41,28 +41,23 @@ def empty_tool_calls(history: History, _: Settings) -> None:
 def malformed_call(history: History, settings: Settings) -> None:
     """The `type` is supplied, a nameless call takes its result's `name`, and entries that are no call are
     removed, as are null keys that llama-server refuses. `custom` calls stay as they are."""
-    null_keys = settings["null_keys"]
     for turn in history.turns:
-        message = turn.message
-        if turn.junk or (turn.calls and isinstance(message["tool_calls"], str)):
+        if turn.junk or (turn.calls and isinstance(turn.message["tool_calls"], str)):
             turn.junk = ()
             turn.set_calls(turn.calls)
             history.report(turn)
-        if None in message.values() and (nulls := _null_keys(turn, null_keys)):
-            turn.remove(*nulls)
-            history.report(turn, harmless=True)
+    for key in settings["null_keys"]:
+        for turn in history.turns:
+            # A result's null id is for missing-call-id or orphan-result to count.
+            if turn.message.get(key, "") is None and (turn.role, key) != ("tool", "tool_call_id"):
+                turn.remove(key)
+                history.report(turn, harmless=True)
     for each in history.calls:
         if not (each.raw.get("type") == "function" and each.function and each.name):
             before = each.raw
             _complete(each, settings["name"])
             if each.raw is not before:
                 history.report(each)
-
-
-def _null_keys(turn: Turn, keys: tuple[str, ...]) -> list[str]:
-    # A result's null id is for missing-call-id or orphan-result to count.
-    nulls = [key for key in keys if turn.message.get(key, "") is None]
-    return [key for key in nulls if key != "tool_call_id" or turn.role != "tool"]
 
 
 def _complete(each: Call, fallback_name: str) -> None:

@@ -40,7 +40,7 @@ def empty_content(history: History, settings: Settings) -> None:
     empty: list[Turn] = []
     for turn in history.turns:
         content = turn.message.get("content")
-        if isinstance(content, str) and content and not content.isspace():
+        if (isinstance(content, str) and content and not content.isspace()) or (content is None and turn.calls):
             continue
         if turn.role in _ASKING_ROLES and turn.is_empty():
             empty.append(turn)

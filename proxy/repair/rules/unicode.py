@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from ..builders import user
-from ..codec import SURROGATE, allow_deep_nesting
+from ..codec import SURROGATE, recursing
 from ..history import History
 from ..recovery import without_lone_surrogates
 from ..rule import Settings, rule
@@ -40,15 +40,14 @@ def _is_plainly_valid(value: Any) -> bool:
 
 
 def _mend_request(history: History) -> None:
-    allow_deep_nesting()
     for position, turn in enumerate(history.turns):
-        if (message := _mend(turn.message)) is not turn.message:
+        if (message := recursing(_mend, turn.message)) is not turn.message:
             if message.get("content") is not turn.content:
                 message.pop("api_content", None)
             history.turns[position] = Turn(message, turn.index)
             history.report(history.turns[position])
     rest = {**history.request, "messages": None}
-    if (mended := _mend(rest)) is not rest:
+    if (mended := recursing(_mend, rest)) is not rest:
         history.request = mended
         history.report(None)
 

@@ -1,0 +1,1 @@
+"""Commands that measure chatmend. All load goes to loopback, and is bounded in count and time."""

@@ -1,0 +1,111 @@
+"""Fuzz one of our parsers with atheris: python -m benchmarks.fuzz TARGET -max_total_time=180
+
+Install atheris first. Other arguments go to libFuzzer.
+"""
+
+import json
+import re
+import sys
+import tempfile
+from decimal import Decimal
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["proxy"]):
+    from proxy.repair import codec, repair
+    from proxy.repair.recovery import recover
+    from proxy.replies.reasoning_reader import ReasoningReader
+    from proxy.replies.sse import EventReader
+    from proxy.replies.unique_ids import IdEditor
+    from proxy.transcripts.forms import Unreadable
+    from proxy.transcripts.transcript import Transcript
+
+from tests.support.generator import MISENCODINGS
+from tests.support.judge import strict_object
+from tests.support.messages import CASES, call
+from tests.support.mock import completion, event
+
+
+def exactly(data):
+    return json.loads(data.decode("utf-8-sig"), parse_float=Decimal, parse_int=Decimal, parse_constant=str)
+
+
+def fuzz_codec(data):
+    try:
+        value = codec.load(data)
+    except (codec.NotJSON, codec.TooDeep):
+        return
+    written = codec.encode(value)
+    try:
+        expected = exactly(data)
+    except (UnicodeDecodeError, RecursionError, ArithmeticError):
+        return
+    assert exactly(written) == expected
+    for profile in ("generic", "mistral", "kimi"):
+        once = codec.encode(repair(value, profile).request)
+        assert repair(codec.load(once), profile).repairs == ()
+
+
+def fuzz_arguments(data):
+    text = recover(data.decode("utf-8", "replace"))
+    assert text is None or len(text) > 900 or strict_object(text) is not None  # the judge cannot nest as deeply
+
+
+def fuzz_sse(data):
+    def outcome(chunks, streamed):
+        events, kept = EventReader(), []
+        assert b"".join([*(piece for chunk in chunks for piece in events.feed(chunk)), events.flush()]) == data
+        reader = ReasoningReader(lambda *found: kept.append(found), b"", streamed)
+        editor = IdEditor({"c1"}, True, streamed, lambda: None)
+        for chunk in chunks:
+            reader.feed(chunk)
+        reader.finish()
+        return kept, b"".join([*map(editor.feed, chunks), editor.finish(True)])
+
+    for streamed in (True, False):
+        assert outcome([data], streamed) == outcome(re.findall(b"(?s).{1,3}", data), streamed)
+
+
+def fuzz_transcript(data):
+    def mended(text):
+        transcript = Transcript.read(text)
+        for conversation in transcript.conversations:
+            conversation.repair(None, [])
+        return transcript.written(), any(each.repairs for each in transcript.conversations)
+
+    try:
+        written, changed = mended(data)
+    except Unreadable:
+        return
+    assert changed or written == data
+    assert mended(written) == (written, False)
+
+
+REQUESTS = [case["request"] for case in CASES]
+TARGETS = {
+    "codec": (fuzz_codec, [*map(json.dumps, REQUESTS), "[1e400, 0.12345678901234567890, 123456789012345678901, NaN]"]),
+    "arguments": (fuzz_arguments, [str(damage('{"a": [true, null, "b"]}')) for damage in MISENCODINGS]),
+    "sse": (
+        fuzz_sse,
+        [
+            (event({"reasoning_content": "a", "tool_calls": [call()]}) + b": ping\r\n" + event({}, "stop")).decode(),
+            json.dumps(completion({"reasoning_content": "a", "tool_calls": [call(), call(None)]})),
+        ],
+    ),
+    "transcript": (
+        fuzz_transcript,
+        [text for r in REQUESTS for text in (json.dumps(r, indent=1), "\n".join(map(json.dumps, r["messages"])))],
+    ),
+}
+
+if __name__ == "__main__":
+    target, seeds = TARGETS[sys.argv[1]]
+    corpus = Path(tempfile.mkdtemp(prefix="chatmend-fuzz-"))
+    for number, seed in enumerate(seeds):
+        (corpus / str(number)).write_text(seed)
+    atheris.Setup(
+        [sys.argv[0], str(corpus), "-max_total_time=180", "-timeout=10", f"-artifact_prefix={corpus}/", *sys.argv[2:]],
+        target,
+    )
+    atheris.Fuzz()

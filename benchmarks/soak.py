@@ -1,0 +1,155 @@
+"""Mixed requests while clients hang up and the upstream resets, stalls, restarts and closes idle connections."""
+
+import argparse
+import asyncio
+import gzip
+import json
+import os
+import random
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.client import Client, start_upstream
+from benchmarks.upstream import soak_pieces
+from tests.support.messages import chat, cut_off, looping, user
+from tests.support.running import CHAT, Proxy, free_port, memory_mb, raw_request, stop
+
+CLIENTS = 32
+RESTARTS = 3
+FAULTS = {
+    "plain": 400,
+    "stream": 400,
+    "close-when-idle": 50,
+    "refuse": 50,
+    "reset": 40,
+    "reset-mid-stream": 50,
+    "stall": 5,
+    "stall-mid-stream": 5,
+}
+NEVER_WHOLE = ("reset", "reset-mid-stream", "stall", "stall-mid-stream")
+HEALTHY, LARGE, CUT, LOOP = (
+    json.dumps(r).encode() for r in (chat(user()), cut_off(pad="x" * 300_000), cut_off(), looping())
+)
+# The path, the body, more headers, and the weight.
+REQUESTS = [
+    (CHAT, HEALTHY, b"", 40),
+    (CHAT, CUT, b"", 20),
+    (CHAT, LOOP, b"", 10),
+    (CHAT, LARGE, b"", 3),
+    (CHAT, gzip.compress(CUT), b"Content-Encoding: gzip\r\n", 7),
+    (CHAT, b"{not json", b"", 5),
+    ("/v1/embeddings", HEALTHY, b"", 12),
+    ("/v1/files", LARGE, b"", 3),
+]
+
+
+class Soak:
+    def __init__(self, proxy, total, seconds):
+        self.proxy, self.total, self.sent = proxy, total, 0
+        self.deadline = time.monotonic() + seconds
+        self.seen, self.wrong, self.memory = Counter(), [], []
+
+    async def client(self, rng):
+        client = None
+        while self.sent < self.total and time.monotonic() < self.deadline:
+            self.sent += 1
+            request_id = b"r%d" % self.sent
+            if self.sent % (self.total // 10) == 0:
+                self.memory.append(round(memory_mb(self.proxy.process.pid, "VmRSS"), 1))
+            if client is None or client.transport.is_closing():
+                client = await Client.connect(self.proxy.port)
+            await self.request(client, rng, request_id)
+        if client:
+            client.transport.close()
+
+    async def request(self, client, rng, request_id):
+        path, body, headers, _ = rng.choices(REQUESTS, [each[3] for each in REQUESTS])[0]
+        fault = rng.choices(list(FAULTS), FAULTS.values())[0]
+        headers += b"X-Id: %s\r\nX-Fault: %s\r\nX-Session-Id: s%d\r\n" % (
+            request_id,
+            fault.encode(),
+            rng.randrange(500),
+        )
+        data = raw_request(body, path, headers=headers)
+        hangs_up = rng.random() < 0.15
+        in_mid_upload = hangs_up and rng.random() < 0.3
+        done = client.send(data[: rng.randrange(1, len(data))] if in_mid_upload else data)
+        await asyncio.wait([done], timeout=rng.random() * 0.03 if hangs_up else 30)
+        expected, whole = b"".join(soak_pieces(request_id)), done.done() and done.result()
+        if not done.done():
+            what = "hung up " + (
+                "in mid-upload" if in_mid_upload else "mid-reply" if client.status else "while waiting"
+            )
+            right = hangs_up and (client.status in (502, 504) or expected.startswith(client.body))
+            client.transport.abort()
+        elif client.status in (502, 504):
+            what, right = f"chatmend's {client.status}", whole and b"chatmend_upstream_" in client.body
+        elif whole:
+            status = 400 if fault == "refuse" else 200
+            what, right = "whole", (client.status, client.body) == (status, expected) and fault not in NEVER_WHOLE
+        else:
+            what, right = "cut", client.status is not None and expected.startswith(client.body)
+        self.seen[what] += 1
+        if not right:
+            self.wrong.append((request_id, fault, what, client.status, bytes(client.body[:200])))
+        if in_mid_upload:
+            client.transport.abort()
+
+    async def restart_upstream(self, upstream, start):
+        for number in range(1, RESTARTS + 1):
+            while self.sent < self.total * number / (RESTARTS + 1) and time.monotonic() < self.deadline:
+                await asyncio.sleep(0.05)
+            stop(upstream[0])
+            upstream[0] = await asyncio.to_thread(start)
+
+    async def run(self, upstream, start):
+        clients = (self.client(random.Random(seed)) for seed in range(CLIENTS))
+        await asyncio.gather(*clients, self.restart_upstream(upstream, start))
+
+
+def soak(total, seconds):
+    with tempfile.TemporaryDirectory() as folder:
+        port, journal = free_port(), Path(folder, "journal")
+        upstream = [start_upstream(port, journal)]
+        try:
+            with Proxy(f"http://127.0.0.1:{port}", read_timeout=1) as proxy:
+                proxy.metric("requests_in_flight")
+                descriptors = len(os.listdir(f"/proc/{proxy.process.pid}/fd"))
+                run = Soak(proxy, total, seconds)
+                uvloop.run(run.run(upstream, lambda: start_upstream(port, journal)))
+                time.sleep(9)  # pooled connections close after 4 s, at a sweep every 4 s
+                arrivals = Counter(journal.read_bytes().split())
+                return {
+                    "sent": run.sent,
+                    "ended": dict(run.seen),
+                    "memory in MB, by tenths of the run": run.memory,
+                    "faults": {
+                        "wrong replies": run.wrong[:5],
+                        "sent twice": sum(count > 1 for count in arrivals.values()),
+                        "in flight": proxy.metric("requests_in_flight"),
+                        "buffered bytes": proxy.metric("buffered_bytes"),
+                        "descriptors left open": max(0, len(os.listdir(f"/proc/{proxy.process.pid}/fd")) - descriptors),
+                        "errors logged": [entry for entry in proxy.logs() if entry["level"] == "error"][:5],
+                    },
+                }
+        finally:
+            stop(upstream[0])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=100_000)
+    parser.add_argument("--max-seconds", type=int, default=900)
+    options = parser.parse_args()
+    found = soak(options.requests, options.max_seconds)
+    print(json.dumps(found, indent=2, default=repr))
+    memory = found["memory in MB, by tenths of the run"]
+    raise SystemExit(found["sent"] < options.requests or any(found["faults"].values()) or memory[-1] > 1.1 * memory[4])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""The few routes that chatmend keeps for itself."""
+
+from typing import Any
+
+import orjson
+from fastapi import FastAPI, Response
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
+from prometheus_client import generate_latest
+
+from proxy.errors import ProxyError
+from proxy.telemetry import status
+from proxy.telemetry.status import STATUS_PATH
+
+from .services import Services
+
+
+def own_routes(services: Services) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+
+    @app.exception_handler(404)
+    async def not_found(*_: Any) -> Response:
+        hint = f"see {STATUS_PATH}" if services.settings.status_page else "the status page is off (status_page)"
+        return Response(ProxyError("not_found", hint).body(), 404, media_type="application/json")
+
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
+    async def healthz() -> Response:
+        return JSONResponse({"status": "ok"})
+
+    @app.api_route("/readyz", methods=["GET", "HEAD"])
+    async def readyz() -> Response:
+        ready = services.load.ready
+        return JSONResponse({"status": "ok" if ready else "shutting down"}, 200 if ready else 503)
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        text = generate_latest(services.reporter.metrics.registry)
+        return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+
+    if services.settings.status_page:
+        _add_status_routes(app, services)
+    return app
+
+
+def _add_status_routes(app: FastAPI, services: Services) -> None:
+    html, policy = status.page()
+    private = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+
+    @app.get(STATUS_PATH.rstrip("/"))
+    async def add_slash() -> Response:
+        return RedirectResponse(STATUS_PATH.lstrip("/"))
+
+    @app.get(STATUS_PATH)
+    async def page() -> Response:
+        return HTMLResponse(html, headers={**private, "content-security-policy": policy})
+
+    @app.get(STATUS_PATH + "status.json")
+    async def data() -> Response:
+        body = orjson.dumps(status.data(services.upstreams, services.reporter))
+        return Response(body, headers=private, media_type="application/json")

@@ -1,0 +1,13 @@
+import sys
+
+import pytest
+
+from benchmarks.soak import soak
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_short_soak():
+    found = soak(total=6000, seconds=120)
+    assert {name: value for name, value in found["faults"].items() if value} == {}
+    assert found["sent"] == 6000
+    assert {"whole", "cut", "chatmend's 502", "hung up while waiting", "hung up in mid-upload"} <= set(found["ended"])
