@@ -37,6 +37,8 @@ _SCANNER = json.JSONDecoder(parse_int=str, parse_float=str)  # used only to find
 def recover(arguments: Any) -> str | None:
     """The object's JSON text, or None."""
     text = arguments if isinstance(arguments, str) else to_text(arguments)
+    if not text.rstrip().endswith(("}", "]", '"', "`")):
+        return None  # cut off, which is the usual damage
     for _ in range(_MAX_LAYERS):
         text = without_lone_surrogates(text.strip().removeprefix("\ufeff"))
         if is_json_object(text):
