@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["proxy"]):
     from proxy.replies.reasoning_reader import ReasoningReader
     from proxy.replies.sse import EventReader
     from proxy.replies.unique_ids import IdEditor
-    from proxy.transcripts.forms import Unreadable
+    from proxy.transcripts.forms import Unreadable, is_message
     from proxy.transcripts.transcript import Transcript
 
 from tests.support.generator import MISENCODINGS
@@ -72,7 +72,10 @@ def fuzz_transcript(data):
         transcript = Transcript.read(text)
         for conversation in transcript.conversations:
             conversation.repair(None, [])
-        return transcript.written(), any(each.repairs for each in transcript.conversations)
+        changed = [each for each in transcript.conversations if each.repairs]
+        if any(not any(is_message(entry.value) for entry in each.entries) for each in changed):
+            raise Unreadable("no message is left to tell the form by")
+        return transcript.written(), bool(changed)
 
     try:
         written, changed = mended(data)

@@ -30,6 +30,7 @@ STRUCTURE = (
     reasoning.reasoning_only,  # after the merge, which may give the reasoning a home
     fields.unsupported_field,
     roles.late_system,
+    roles.missing_user,
 )
 
 # Add what is still lacking. Nothing here undoes the stages above.
@@ -38,7 +39,6 @@ FINISH = (
     calls.parallel_calls,
     results.image_in_result,
     roles.trailing_assistant,
-    roles.missing_user,
     roles.role_alternation,  # after all that adds a user turn
     calls.tool_name_format,
     call_ids.call_id_format,  # after the names, which Kimi's ids contain

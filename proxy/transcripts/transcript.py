@@ -97,7 +97,7 @@ def _split(text: bytes) -> tuple[list[_Piece], list[int]]:
     if error and (filled[0][1].text.strip().endswith((b"[", b"{", b",")) or len(filled) == 1):
         raise error
     broken = [number for number, piece in filled if not _parses(piece)]
-    if error and 2 * len(broken) > len(filled):
+    if error and not any(isinstance(piece.value, dict) for piece in pieces):
         raise error
     return pieces, broken
 

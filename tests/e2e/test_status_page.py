@@ -32,7 +32,7 @@ def test_the_page_starts_empty_refreshes_itself_and_keeps_markup_as_text(serve, 
     expect(page.locator(".request")).to_have_count(2)
     expect(page.locator("#empty")).to_be_hidden()
     expect(page.locator(".request").last.locator(".turn.damaged")).to_have_count(12)
-    expect(page.locator(".request").first).to_contain_text(f"In {MARKUP}.")
+    expect(page.locator(".request").first).to_contain_text(f"Tool: {MARKUP}")
     expect(page.locator("#upstreams")).to_contain_text(f"Learned for {MARKUP}")
     expect(page.locator("#rules")).to_contain_text("An assistant message is empty.")
     assert (page.locator("img, b").count(), page.title(), problems) == (0, "chatmend", [])

@@ -191,6 +191,11 @@ def test_what_survives(messages, profile):
     assert repair(request, profile).request is request
 
 
+@pytest.mark.parametrize("only", [system(""), empty(), result()])
+def test_a_request_is_never_left_without_a_turn(only):
+    assert mended(only, profile="mistral") == [user("Continue.")]
+
+
 def test_nothing_follows_a_continued_message():
     after = mended(user(), assistant("a"), assistant("b"), profile="claude", continue_final_message=True)
     assert after == [user(), assistant("a\n\nb")]

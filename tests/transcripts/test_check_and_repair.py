@@ -72,6 +72,10 @@ def test_metadata_and_unchanged_lines_keep_their_place_and_bytes():
     assert run("check", "-", data=data).stdout == "-:5: empty-assistant: An assistant message is empty.\n"
 
 
+def test_mostly_broken_lines_do_not_hide_the_form():
+    assert run("repair", "-", data="oops\n" + lines(user(), empty()) + "{\n").stdout == "oops\n" + lines(user()) + "{\n"
+
+
 def test_a_line_cut_by_a_crash_is_kept_and_named():
     data = lines(user(), calls()) + '{"role": "tool", "con'
     checked, repaired = run("check", "-", data=data), run("repair", "-", data=data)

@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: chatmend
+    type: file
+    options: {path: /etc/grafana/dashboards}

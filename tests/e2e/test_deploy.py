@@ -1,0 +1,107 @@
+"""The files in deploy/, judged by the real Prometheus, kustomize and Compose."""
+
+import json
+import re
+import subprocess
+import sys
+
+import httpx
+import pytest
+import yaml
+from pydantic import ByteSize, TypeAdapter
+
+from proxy.config import load_settings
+from proxy.server.services import Services
+from tests.support.messages import looping
+from tests.support.running import ROOT, answers, clean_environment, eventually, free_port, stop
+
+DEPLOY = ROOT / "deploy"
+ALERTS = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
+
+
+def output(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, env=clean_environment(), **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def loaded(variables):
+    return Services(load_settings({}, variables), variables).settings  # it does not listen or connect
+
+
+def test_promtool(tool, serve):
+    promtool = tool("promtool")
+    output(promtool, "check", "metrics", input=serve().client.get("/metrics").text)
+    output(promtool, "check", "config", DEPLOY / "prometheus/prometheus.yml")
+    assert "SUCCESS" in output(promtool, "test", "rules", DEPLOY / "prometheus/alerts.test.yml")
+    tests = yaml.safe_load((DEPLOY / "prometheus/alerts.test.yml").read_text())["tests"]
+    tested = {(each["alertname"], bool(each["exp_alerts"])) for test in tests for each in test["alert_rule_test"]}
+    assert tested == {(alert["alert"], firing) for alert in ALERTS for firing in (True, False)}
+
+
+def test_every_query_runs_on_series_that_exist(tool, serve, tmp_path):
+    proxy, url = serve(), f"http://127.0.0.1:{free_port()}"
+    config = (DEPLOY / "prometheus/prometheus.yml").read_text().replace("chatmend:8484", f"127.0.0.1:{proxy.port}")
+    config = config.replace("15s", "500ms").replace("alerts.yml", str(DEPLOY / "prometheus/alerts.yml"))
+    (tmp_path / "config.yml").write_text(config)
+    flags = ["--config.file=config.yml", "--storage.tsdb.path=data", f"--web.listen-address={url[7:]}"]
+    process = subprocess.Popen([tool("prometheus"), *flags], cwd=tmp_path, stderr=subprocess.DEVNULL)
+
+    def query(expression):
+        expression = expression.replace("$upstream", ".*").replace("$__rate_interval", "1m")
+        return httpx.get(f"{url}/api/v1/query", params={"query": expression}, trust_env=False).json()["data"]["result"]
+
+    try:
+        eventually(lambda: answers(f"{url}/-/ready") and query("chatmend_repairs_total"), 60)
+        proxy.chat(looping())
+        eventually(lambda: query(next(alert["expr"] for alert in ALERTS if "Loop" in alert["alert"])))
+        panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
+        for expression in [each["expr"] for each in ALERTS + [t for panel in panels for t in panel["targets"]]]:
+            query(expression)
+            selectors = re.findall(r"\b(?:chatmend|process)_\w+(?:\{[^}]*\})?", expression)
+            assert selectors and all(query(selector) for selector in selectors), expression
+            assert query(re.sub(r" > \d+$", "", expression)), expression
+    finally:
+        stop(process)
+
+
+@pytest.mark.parametrize(("folder", "host"), [("sidecar", "127.0.0.1"), ("shared", "0.0.0.0")])
+def test_kubernetes(tool, folder, host):
+    built = {
+        each["kind"]: each
+        for each in yaml.safe_load_all(output(tool("kustomize"), "build", DEPLOY / "kubernetes" / folder))
+    }
+    settings, pod = loaded(built["ConfigMap"]["data"]), built["Deployment"]["spec"]["template"]["spec"]
+    container = pod.get("initContainers", pod["containers"])[0]
+    assert container["envFrom"][0]["configMapRef"]["name"] == built["ConfigMap"]["metadata"]["name"]
+    assert (settings.host, settings.admin_host or settings.host) == (host, "0.0.0.0")
+
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    probed = {ports[container[f"{kind}Probe"]["httpGet"]["port"]] for kind in ("startup", "readiness", "liveness")}
+    monitor = yaml.safe_load(output(tool("kustomize"), "build", DEPLOY / "kubernetes/monitoring"))
+    assert probed == {settings.admin_port} == {ports[monitor["spec"]["podMetricsEndpoints"][0]["port"]]}
+    assert pod["terminationGracePeriodSeconds"] > settings.shutdown_delay + settings.shutdown_timeout
+    limit = TypeAdapter(ByteSize).validate_python(container["resources"]["limits"]["memory"] + "B")
+    assert limit > settings.max_buffered_bytes + settings.recall_max_bytes + 6 * settings.max_body_bytes
+
+
+def test_compose(tool):
+    command = [tool("docker-compose"), "-f", DEPLOY / "compose/compose.yaml", "--profile", "llama"]
+    services = json.loads(output(*command, "config", "--format", "json"))["services"]
+    assert loaded(services["chatmend"]["environment"]).upstream == "http://llama-server:8080/v1"
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
+    mounts = [volume for name in ("prometheus", "grafana") for volume in services[name]["volumes"]]
+    assert [(ROOT / mount["source"]).exists() for mount in mounts if mount["type"] == "bind"] == [True] * 3
+
+
+def test_the_workflow(tool):
+    assert output(tool("actionlint"), ROOT / ".github/workflows/ci.yml") == ""
+
+
+def test_the_images_health_check(serve):
+    ports = [serve().port, free_port()]
+    runs = [
+        subprocess.run([sys.executable, "-m", "proxy.healthcheck"], env=clean_environment(CHATMEND_PORT=str(p)))
+        for p in ports
+    ]
+    assert [run.returncode for run in runs] == [0, 1]
