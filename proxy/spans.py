@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from proxy.repair import codec
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_SPACE = re.compile(rb"[\s,:]*+")
+_SPACE = re.compile(rb"(?:\xef\xbb\xbf)?[\s,:]*+")
 _SCALAR = re.compile(_STRING + rb"|[^\s,\]}]++", re.DOTALL)
 _NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+(.)", re.DOTALL)
 

@@ -5,8 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT
-export BUILDAH_ISOLATION=chroot STORAGE_DRIVER=vfs
-buildah=(buildah --root "$work/storage" --runroot "$work/run")
+export BUILDAH_ISOLATION=chroot
+buildah=(buildah --storage-driver vfs --root "$work/storage" --runroot "$work/run")
 
 debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates \
   bookworm "$work/root" ${MIRROR:+"$MIRROR"} >"$work/debootstrap.log" || { tail "$work/debootstrap.log"; exit 1; }

@@ -23,11 +23,18 @@ _BYTE_CLASSES = bytes(
     ord("0" if chr(byte) in "0123456789." else ":" if chr(byte) in "-:,[ \t\r\n" else "x") for byte in range(256)
 )
 _LONG_NUMBER = b"0" * 17  # anything shorter survives a trip through a double
+_ENCODED_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 _RECURSION_LIMIT = threading.Lock()
 _T = TypeVar("_T")
 
-# A broken UTF-8 sequence is read as one lone surrogate, for invalid-unicode to find.
-codecs.register_error("chatmend-mark", lambda error: ("\udcff", error.end))
+
+def _mark_broken(error: UnicodeError) -> tuple[str, int]:
+    """A broken UTF-8 sequence is read as one lone surrogate, for invalid-unicode to find."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "\udcff", error.start + 3 if _ENCODED_SURROGATE.match(error.object, error.start) else error.end
+
+
+codecs.register_error("chatmend-mark", _mark_broken)
 
 
 class NotJSON(ValueError):

@@ -6,8 +6,20 @@ from typing import Any
 from .codec import to_text
 
 IMAGE_PARTS = ("image_url", "image", "input_image")
-# Most parts keep their payload under a key named like their type. These do not.
-_OTHER_PARTS = ("text", "image", "input_image", "input_text", "output_text", "document", "search_result")
+# Most parts keep an object under a key named like their type. These keep their payload in one of these keys.
+_PAYLOAD_KEYS = {
+    "image_url": ("image_url",),
+    "video_url": ("video_url",),
+    "audio_url": ("audio_url",),
+    "image": ("source", "data", "image"),
+    "input_image": ("image_url", "file_id"),
+    "input_text": ("text",),
+    "output_text": ("text",),
+    "document": ("source",),
+    "search_result": ("content",),
+    "refusal": ("refusal",),
+    "thinking": ("thinking",),
+}
 
 
 def is_blank(value: Any) -> bool:
@@ -20,7 +32,8 @@ def is_blank(value: Any) -> bool:
 
 def is_blank_part(part: Any) -> bool:
     if isinstance(part, dict) and part.get("type") == "text":
-        part = part.get("text")
+        misplaced = (value for key, value in part.items() if key != "type" and isinstance(value, str))
+        return is_blank(part.get("text")) and all(map(is_blank, misplaced))
     return part is None or (isinstance(part, str) and is_blank(part))
 
 
@@ -29,7 +42,9 @@ def is_part(value: Any) -> bool:
     kind = value.get("type") if isinstance(value, dict) else None
     if kind == "text":
         return isinstance(value.get("text"), str) or value.keys() <= {"type", "text"}
-    return isinstance(kind, str) and (kind in value or kind in _OTHER_PARTS)
+    return isinstance(kind, str) and (
+        isinstance(value.get(kind), dict) or any(key in value for key in _PAYLOAD_KEYS.get(kind, ()))
+    )
 
 
 def is_image(part: Any) -> bool:

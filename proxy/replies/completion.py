@@ -1,11 +1,11 @@
 """The parts of a chat completion, or of one chunk of it, read without trusting its shape."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.repair import codec
-from proxy.repair.turns import Json
+from proxy.repair.turns import Json, is_json_object
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024  # a larger reply that is not streamed passes unread
 
@@ -46,25 +46,49 @@ def choices(text: bytes) -> Iterator[Choice]:
             )
 
 
+@dataclass(slots=True)
+class _OpenCall:
+    number: int
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def is_followed_by(self, call_id: str, name: str, arguments: str, indexed: bool) -> bool:
+        """Some servers leave the index out, give every call the same index and id, or repeat the name."""
+        if call_id and self.id and call_id != self.id:
+            return True
+        if not (name and self.name) or (indexed and not call_id):
+            return False
+        return name != self.name or (bool(arguments or not indexed) and self._has_all_arguments())
+
+    def _has_all_arguments(self) -> bool:
+        ends = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
+        return ends and is_json_object("".join(self.arguments))
+
+
 class CallTracker:
     """Tells a fragment that opens a call from one that continues it, within one choice."""
 
     def __init__(self) -> None:
-        self._open: dict[int | None, tuple[int, str]] = {}
+        self._open: dict[int | None, _OpenCall] = {}
         self._count = 0
 
     def number(self, choice: Choice, call: Json, function: Json) -> int:
         """Calls are numbered from 0 in the order that they open."""
         index = call["index"] if isinstance(call.get("index"), int) else None
-        call_id = text_of(call.get("id"))
-        number, known_id = self._open.get(index, (None, ""))
-        # Some servers leave the index out, or give every call the same one.
-        another = bool(call_id and known_id and call_id != known_id) or (index is None and function.get("name"))
-        if number is None or choice.key == "message" or another:
-            number, known_id = self._count, ""
+        call_id, name, arguments = map(text_of, (call.get("id"), function.get("name"), function.get("arguments")))
+        current = self._open.get(index)
+        if (
+            not current
+            or choice.key == "message"
+            or current.is_followed_by(call_id, name, arguments, index is not None)
+        ):
+            current = self._open[index] = _OpenCall(self._count)
             self._count += 1
-        self._open[index] = number, known_id or call_id
-        return number
+        current.id, current.name = current.id or call_id, current.name or name
+        if arguments:
+            current.arguments.append(arguments)
+        return current.number
 
 
 def text_of(value: Any) -> str:

@@ -80,11 +80,12 @@ class Recall:
             if not (isinstance(message, dict) and message.get("role") == "assistant"):
                 continue
             if not own_reasoning(message) and (keys := self._keys(message)):
-                exact, broad = map(self.store.get, keys)
-                if text := exact or broad:
+                text = self.store.get(keys[0])
+                if text is None:  # settle it now, hit or miss, so that a later twin cannot change this turn
+                    text = self.store.get(keys[1]) or ""
+                    self.store.put(keys[0], text)
+                if text:
                     found[index] = text
-                    if not exact:
-                        self.store.put(keys[0], text)  # so that a later twin cannot take it away
                 else:
                     self.misses += 1
             self._next_place += 1

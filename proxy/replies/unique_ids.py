@@ -55,7 +55,6 @@ class IdEditor:
         return spans.apply(event, self._edits(data_in_place(event))) if b"tool_calls" in event else event
 
     def _edits(self, text: bytes) -> Iterator[spans.Edit]:
-        text = b"   " + text[3:] if text.startswith(b"\xef\xbb\xbf") else text
         for choice in choices(text):
             found: list[spans.Span] = []
             for position, call, function in choice.calls():

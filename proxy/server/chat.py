@@ -15,7 +15,7 @@ from proxy.repair.plan import Switches
 from proxy.repair.turns import Json
 from proxy.replies.reasoning_store import Recall
 from proxy.telemetry.outcome import Outcome, Refusal
-from proxy.upstream.headers import CREDENTIALS, TOKEN_HEADER, Headers, replaced, without
+from proxy.upstream.headers import Headers, first, names_a_secret, replaced, without
 from proxy.upstream.reply import Reply
 
 from .attempt import Attempt, Preparer
@@ -169,8 +169,11 @@ class Chat:
 
 
 def _recall_for(services: Services, incoming: Incoming, conversation: str) -> Recall:
-    secrets = [b"%s:%s" % pair for pair in incoming.headers if pair[0] in (*CREDENTIALS, TOKEN_HEADER)]
-    return Recall(services.reasoning, [incoming.upstream.name.encode(), incoming.query, *sorted(secrets)], conversation)
+    headers, key_header = incoming.headers, incoming.upstream.settings.api_key_header.encode()
+    secrets = sorted(b"%s:%s" % pair for pair in headers if pair[0] == key_header or names_a_secret(pair[0]))
+    # Cookies come and go within a conversation, so they count only where nothing else names the caller.
+    caller = [incoming.upstream.name.encode(), incoming.query, *(secrets or [first(headers, b"cookie")])]
+    return Recall(services.reasoning, caller, conversation)
 
 
 def _sized(headers: Headers, body: bytes) -> Headers:

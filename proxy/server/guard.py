@@ -14,7 +14,7 @@ from proxy.upstream.routing import Upstreams
 class Guard:
     def __init__(self, settings: Settings, upstreams: Upstreams) -> None:
         self._token = (settings.client_token or "").encode()
-        self._local_only = not self._token and any(each.holds_key for each in upstreams.by_name.values())
+        self._local_only = not self._token and any(each.holds_secret for each in upstreams.by_name.values())
         if self._local_only and not is_loopback(settings.host):
             raise ConfigError(f"client_token: it must be set to hold an API key and listen on {settings.host}")
 

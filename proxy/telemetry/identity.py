@@ -1,5 +1,6 @@
 """Telling conversations apart, and new defects from old ones."""
 
+import functools
 import hashlib
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
@@ -37,16 +38,18 @@ def role_letters(messages: list[Any]) -> str:
 
 def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, ...]:
     """From what stands around a defect and not from its index, which shifts when history is compressed."""
+
+    @functools.cache
+    def anchor(index: int | None) -> int:
+        before = messages[index - 1] if index else None
+        if not isinstance(before, dict):
+            return 0
+        return hash((plain_text(before.get("content"))[:200], label(before.get("tool_call_id"))))
+
     seen: Counter[int] = Counter()
     found = []
     for repair in repairs:
-        before = messages[repair.index - 1] if repair.index and not repair.call_id else None
-        anchor = (
-            (plain_text(before.get("content"))[:200], label(before.get("tool_call_id")))
-            if isinstance(before, dict)
-            else None
-        )
-        kind = hash((repair.rule, repair.call_id, repair.preview, anchor))
+        kind = hash((repair.rule, repair.call_id or anchor(repair.index), repair.preview))
         seen[kind] += 1
         found.append(hash((kind, seen[kind])))
     return tuple(found)

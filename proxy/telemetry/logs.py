@@ -1,5 +1,6 @@
 """Log events. None holds message text, a credential or a query string unless `log_previews` is on."""
 
+import contextlib
 import logging
 import sys
 import traceback
@@ -31,9 +32,20 @@ def configure(settings: Settings) -> None:
             console if readable else structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Stderr(),
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
+
+
+class _Stderr:
+    """A full disk or a closed pipe loses the log line, not the request."""
+
+    def _write(self, line: str) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(line + "\n")
+            sys.stderr.flush()
+
+    debug = info = warning = error = _write
 
 
 class _LibraryHandler(logging.Handler):

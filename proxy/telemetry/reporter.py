@@ -27,6 +27,13 @@ class Reporter:
         self._warned_apis: set[bytes] = set()
 
     def record(self, outcome: Outcome) -> None:
+        """Never raises: a bug in a view must not fail the request."""
+        try:
+            self._record(outcome)
+        except Exception as error:
+            log.error("reporting raised", request_id=outcome.request_id, error=logs.where_raised(error))
+
+    def _record(self, outcome: Outcome) -> None:
         findings, new = outcome.findings, []
         if findings:
             pairs = zip(findings.repairs, findings.fingerprints, strict=True)

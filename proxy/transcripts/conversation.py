@@ -10,7 +10,7 @@ from proxy.repair.plan import Switches, make_plan
 from proxy.repair.profiles import profile_layers
 from proxy.repair.turns import Json
 
-from .forms import is_message
+from .forms import is_turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Conversation:
 
     def repair(self, profile: str | None, rules: list[Switches]) -> None:
         stored = self.request["messages"]
-        places = [place for place, entry in enumerate(stored) if self.captured or is_message(entry)]
+        places = [place for place, entry in enumerate(stored) if self.captured or is_turn(entry)]
         base, learned = (self.captured if not profile else None) or (profile or "generic", {})
         plan = dict(make_plan(*profile_layers(base, self.request.get("model")), learned, *rules))
         if not self.captured:  # only a request has to end on something to answer

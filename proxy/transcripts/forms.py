@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+BROKEN = object()  # stands for a line that is not JSON
 CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _USE_CAPTURE = "chatmend reads OpenAI chat messages; to get those, run the agent through `chatmend serve --capture DIR`"
 _BYTE_ORDER_MARKS = (
@@ -62,6 +63,11 @@ def is_message(entry: Any) -> bool:
     return isinstance(entry, dict) and entry.get("role") in CHAT_ROLES
 
 
+def is_turn(entry: Any) -> bool:
+    """Anything that may have been said, so that no rule merges across it. The rest is metadata."""
+    return entry is BROKEN or is_message(entry) or (isinstance(entry, dict) and {"role", "content"} <= entry.keys())
+
+
 def refuse_other_formats(entries: list[Any]) -> None:
     """Repairing one of these as chat messages would destroy it."""
     for entry in entries:
@@ -76,10 +82,8 @@ def no_messages() -> Unreadable:
 def _other_format(entry: dict[str, Any]) -> str | None:
     if "messages" in entry:
         return "Anthropic's Messages" if "system" in entry and "max_tokens" in entry else None
-    if (
-        entry.get("type") in ("function_call", "function_call_output", "response_item")
-        or {"model", "input"} <= entry.keys()
-    ):
+    is_request = "model" in entry and isinstance(entry.get("input"), str | list)
+    if is_request or entry.get("type") in ("function_call", "function_call_output", "response_item"):
         return "OpenAI's Responses"
     if "contents" in entry or ("parts" in entry and "role" in entry and not entry.get("content")):
         return "Gemini's or another SDK's"

@@ -10,7 +10,7 @@ from proxy.repair.profiles import PROFILES
 
 from . import CAPTURE_KEY, CAPTURE_VERSION
 from .conversation import Conversation
-from .forms import Encoding, Unreadable, is_message, no_messages, refuse_other_formats, to_utf8
+from .forms import BROKEN, Encoding, Unreadable, is_message, no_messages, refuse_other_formats, to_utf8
 from .splice import Splicer
 
 
@@ -93,11 +93,12 @@ def _split(text: bytes) -> tuple[list[_Piece], list[int]]:
             return [_Piece(text, codec.load(text))], []
         except ValueError as whole_file:
             error = Unreadable(f"not JSON or JSON Lines: {whole_file}")
-    # A document that is cut or misspelt can have lines that look like JSON Lines.
-    if error and (filled[0][1].text.strip().endswith((b"[", b"{", b",")) or len(filled) == 1):
-        raise error
     broken = [number for number, piece in filled if not _parses(piece)]
-    if error and not any(isinstance(piece.value, dict) for piece in pieces):
+    # A document that is cut or misspelt can have a few lines that look like JSON Lines.
+    opening = filled[0][1].text.strip()
+    opens_document = opening.startswith(b"[") or opening.endswith((b"[", b"{", b","))
+    objects = sum(isinstance(piece.value, dict) for piece in pieces)
+    if error and objects <= (len(broken) if opens_document else 0):
         raise error
     return pieces, broken
 
@@ -106,6 +107,7 @@ def _parses(piece: _Piece) -> bool:
     try:
         piece.value = codec.load(piece.text)
     except ValueError:
+        piece.value = BROKEN
         return False
     return True
 

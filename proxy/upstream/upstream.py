@@ -13,7 +13,7 @@ from proxy.repair.profiles import profile_layers
 
 from .address import Address
 from .credentials import ApiKey
-from .headers import CREDENTIALS, Headers, first, without
+from .headers import CREDENTIALS, Headers, first, names_a_secret, without
 from .providers import PROVIDERS, provider_at
 from .reply import Reply
 from .transport import Transport
@@ -38,7 +38,10 @@ class Upstream:
         self._plans: dict[tuple[str, str, str], Plan] = {}
         self._fixed = {name.encode(): value.encode() for name, value in own.headers.items()}
         self._key = ApiKey(own, environment) if own.api_key_env or own.api_key_file else None
-        self.holds_key = self._key is not None or any(name in self._fixed for name in CREDENTIALS)
+        key_headers = (*CREDENTIALS, own.api_key_header.encode())
+        self.holds_key = self._key is not None or any(name in self._fixed for name in key_headers)
+        parameters = [pair.partition(b"=")[0] for pair in self.address.query.split(b"&")]
+        self.holds_secret = self.holds_key or any(map(names_a_secret, [*self._fixed, *parameters]))
         self._replaced = {b"host", *self._fixed, *(CREDENTIALS if self.holds_key else ())}
         self.read_timeout = own.read_timeout or (600 if self._hosted else 1800)
         self.transport = Transport(self.address.origin, own.connect_timeout, self.read_timeout, own.ca_file)

@@ -26,9 +26,16 @@ class Wire(ResponseHandler):
     def data_received(self, data: bytes) -> None:
         self.active_at = monotonic()
         self._unread += len(data)
-        if self._unread > _UNREAD_LIMIT and self.transport:
-            self.transport.pause_reading()
         super().data_received(data)
+        if self._unread > _UNREAD_LIMIT and self.transport:
+            if self._payload is None:
+                self.fail(httpx.RemoteProtocolError("its reply's headers are too large"))
+            else:
+                self.transport.pause_reading()
+
+    def begin_request(self) -> None:
+        self.active_at = monotonic()
+        self._payload = None
 
     def connection_lost(self, exc: BaseException | None) -> None:
         body, self._payload = self._payload, None
@@ -62,7 +69,7 @@ class Lease(httpx.AsyncByteStream):
     def __init__(self, connection: Connection, silence: float) -> None:
         assert isinstance(connection.protocol, Wire)
         self.wire = connection.protocol
-        self.wire.active_at = monotonic()
+        self.wire.begin_request()
         self.upload: asyncio.Task[None] | None = None
         self._connection = connection
         self._silence = silence

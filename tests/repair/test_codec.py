@@ -26,6 +26,7 @@ def test_what_orjson_would_refuse_or_change_comes_back_the_same(data):
 
 def test_a_byte_order_mark_is_skipped_and_a_broken_character_is_one_mark():
     assert codec.load(b'\xef\xbb\xbf["a\xf0\x9f\x98b"]') == ["a\udcffb"]
+    assert codec.load(b'["\xed\xa0\xbd"]') == ["\udcff"]
 
 
 @pytest.mark.parametrize(("depth", "limit"), [(1025, 1024), (100_000, 1024), (11, 10)])

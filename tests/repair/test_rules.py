@@ -182,6 +182,7 @@ def test_users_with_different_names_stay_apart_unless_roles_must_alternate():
         [user(), calls(), result(content="")],
         [user(), assistant("", partial=True)],
         [system(), user("")],
+        [user([{"type": "text", "content": "under the wrong key"}]), assistant(), user()],
         [],
     ],
 )
@@ -201,8 +202,25 @@ def test_nothing_follows_a_continued_message():
     assert after == [user(), assistant("a\n\nb")]
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"function": {"name": "read_file"}, "arguments": '{"path": "a"}'},
+        {"name": "read_file", "arguments": '{"path": "a"}'},
+        {"function": "read_file", "arguments": '{"path": "a"}'},
+        {"function": json.dumps(call()["function"])},
+    ],
+)
+def test_a_name_and_arguments_in_the_wrong_place_are_moved(odd):
+    assert mended(user(), calls({"id": "c1", "type": "function", **odd}), result()) == [user(), calls(), result()]
+
+
+def test_an_empty_call_list_stored_as_text():
+    assert mended(user(), assistant(tool_calls="[]"), user()) == [user(), assistant(), user()]
+
+
 def test_data_with_a_type_is_not_taken_for_parts():
-    data = [{"type": "file", "name": "a"}]
+    data = [{"type": "file", "file": "a"}, {"type": "image", "name": "a.png"}, {"type": "document", "title": "a"}]
     assert json.loads(mended(user(), calls(), result(content=data))[2]["content"]) == data
 
 

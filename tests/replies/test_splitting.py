@@ -130,6 +130,8 @@ def test_an_endless_event_is_let_through(monkeypatch):
         ([{"index": 0, "id": "old"}, {"index": 0, "id": "old"}], 1),
         ([{"index": 0, "id": "old"}, {"index": 0, "id": "b"}], 2),
         ([call("old"), call("old")], 2),
+        ([{**call("old"), "index": 0}, {**call("old"), "index": 0}], 2),
+        ([call("old", '{"a": {}'), call("old", "}")], 1),
         ([{"index": 0, "function": {"name": "f"}}, {"index": 0, "id": "late"}], 1),
     ],
 )

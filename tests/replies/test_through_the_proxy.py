@@ -51,6 +51,25 @@ def test_twin_turns_keep_their_own_reasoning_even_when_merged(serve, mock):
     assert mock.last.json["messages"][1]["reasoning_content"] == "first\n\nsecond"
 
 
+@pytest.mark.parametrize("header", ["ocp-apim-subscription-key", "cookie"])
+def test_callers_with_other_kinds_of_credential_are_kept_apart(serve, mock, header):
+    proxy = serve(profile="deepseek")
+    mock.handler = ANSWERS["plain"]
+    proxy.chat(chat(user()), headers={header: "a=1"})
+    mock.reset()
+    for value in ("a=2", "a=1"):
+        proxy.chat(chat(user(), calls(*THOUGHT["tool_calls"]), result()), headers={header: value})
+    assert [request.json["messages"][1]["reasoning_content"] for request in mock.requests] == [" ", "real thought"]
+
+
+def test_a_turn_that_missed_does_not_get_a_later_twins_reasoning(serve, mock):
+    proxy, turn = serve(profile="deepseek"), [calls(*THOUGHT["tool_calls"]), result()]
+    mock.handler = ANSWERS["plain"]
+    proxy.chat(chat(user(), *turn))
+    proxy.chat(chat(user(), *turn, *turn))
+    assert [message["reasoning_content"] for message in mock.last.json["messages"][1::2]] == [" ", "real thought"]
+
+
 def test_recall_can_be_switched_off(serve, mock):
     proxy = serve(profile="deepseek", recall_reasoning=False)
     mock.handler = ANSWERS["plain"]

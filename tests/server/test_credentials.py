@@ -70,6 +70,11 @@ def test_with_a_key_and_no_token_foreign_requests_are_refused(serve, mock):
     assert serve().chat(HELLO, headers=foreign[0]).status_code == 200
 
 
+@pytest.mark.parametrize(("query", "headers"), [("?key=sk", {}), ("", {"x-my-token": "sk"})])
+def test_a_secret_in_the_url_or_a_header_counts_as_a_key(serve, mock, query, headers):
+    assert serve(mock.url + query, headers=headers).chat(HELLO, headers={"origin": "null"}).status_code == 403
+
+
 @pytest.mark.parametrize("env", [{"CHATMEND_API_KEY_ENV": "K", "K": "sk"}, {"CHATMEND_HEADERS": "{Authorization: sk}"}])
 def test_with_a_key_and_no_token_it_does_not_start_beyond_loopback(mock, env):
     run = chatmend("serve", "--upstream", mock.url, "--host", "0.0.0.0", "--port", "0", env=env)

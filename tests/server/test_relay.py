@@ -226,8 +226,13 @@ def test_a_request_that_may_have_begun_is_never_sent_again(proxy, upstream, meth
 
 @pytest.mark.parametrize(
     "garbage",
-    [b"SSH-2.0-x\r\n\r\n", b"HTTP/1.1 200 OK\r\nX: " + b"x" * 200_000 + b"\r\n\r\n", b"HTTP/1.1 999 X\r\n\r\n"],
-    ids=["not HTTP", "oversized header", "no such status"],
+    [
+        b"SSH-2.0-x\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nX: " + b"x" * 200_000 + b"\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\n" + (b"X: " + b"x" * 60_000 + b"\r\n") * 12 + b"\r\n",
+        b"HTTP/1.1 999 X\r\n\r\n",
+    ],
+    ids=["not HTTP", "oversized header", "too many large headers", "no such status"],
 )
 def test_a_reply_that_is_not_http_gives_502_without_the_query(proxy, upstream, garbage):
     upstream.handler = lambda request: request.send(garbage)

@@ -3,6 +3,8 @@ import stat
 
 import pytest
 
+from proxy.repair import Repair
+from proxy.telemetry import identity
 from tests.support.messages import CUT, call, calls, chat, cut_off, looping, result, system, user
 from tests.support.running import chatmend, eventually
 
@@ -88,6 +90,20 @@ def test_a_rule_that_raises_lets_the_original_through(serve, mock, tmp_path):
     assert proxy.metric("rule_errors_total", rule="misencoded-arguments") == 1
     assert proxy.logs("raised")[0]["error"].startswith("ValueError at ")
     assert "/sr" not in proxy.log_text
+
+
+def test_a_log_that_cannot_be_written_fails_no_request(serve, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\nreader, writer = os.pipe()\nos.close(reader)\nos.dup2(writer, 2)\n"
+    )
+    assert serve(env={"PYTHONPATH": str(tmp_path)}).chat(cut_off()).status_code == 200
+
+
+def test_many_repairs_in_one_message_read_its_neighbour_once(monkeypatch):
+    reads = []
+    monkeypatch.setattr(identity, "plain_text", lambda content: reads.append(content) or "")
+    assert len(set(identity.fingerprints([user(), calls()], [Repair("empty-arguments", 1)] * 50))) == 50
+    assert len(reads) == 1
 
 
 def captures(proxy, folder, count):

@@ -76,6 +76,18 @@ def test_mostly_broken_lines_do_not_hide_the_form():
     assert run("repair", "-", data="oops\n" + lines(user(), empty()) + "{\n").stdout == "oops\n" + lines(user()) + "{\n"
 
 
+@pytest.mark.parametrize("between", [lines({"role": "ipython", "content": "x"}), '{"role": "user", "con\n'])
+def test_nothing_is_merged_across_what_may_have_been_said(between):
+    data = lines(user(), assistant("one")) + between + lines(assistant("two"))
+    assert run("repair", "-", data=data).stdout == data
+
+
+@pytest.mark.parametrize("first", ['{"role": "user",\n', lines({"type": "usage", "model": "m", "input": 12})])
+def test_an_odd_first_line_and_a_later_byte_order_mark(first):
+    kept = first + lines(user()) + "\ufeff"
+    assert run("repair", "-", data=kept + lines(assistant(tool_calls=[]))).stdout == kept + lines(assistant())
+
+
 def test_a_line_cut_by_a_crash_is_kept_and_named():
     data = lines(user(), calls()) + '{"role": "tool", "con'
     checked, repaired = run("check", "-", data=data), run("repair", "-", data=data)

@@ -2,11 +2,12 @@
 
 import re
 
+from .. import codec
 from ..builders import assistant, call, calling, result, user
 from ..content import is_blank
 from ..history import History
 from ..rule import Setting, Settings, rule
-from ..turns import Call, Turn
+from ..turns import Call, Json, Turn, is_json_object
 
 _GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
@@ -22,7 +23,7 @@ def empty_tool_calls(history: History, _: Settings) -> None:
         if "tool_calls" not in turn.message:
             continue
         listed = turn.message["tool_calls"]
-        if not listed:
+        if not listed or (turn.role == "assistant" and not turn.calls and not turn.junk):
             turn.remove("tool_calls")
             history.report(turn, harmless=listed is None)  # SDKs write null on every plain reply
         elif isinstance(listed, dict) and turn.calls:
@@ -53,7 +54,7 @@ def malformed_call(history: History, settings: Settings) -> None:
                 turn.remove(key)
                 history.report(turn, harmless=True)
     for each in history.calls:
-        if not (each.raw.get("type") == "function" and each.function and each.name):
+        if not (each.raw.get("type") == "function" and each.function and each.name) or "arguments" in each.raw:
             before = each.raw
             _complete(each, settings["name"])
             if each.raw is not before:
@@ -68,12 +69,12 @@ def _complete(each: Call, fallback_name: str) -> None:
     if each.function is None:
         if kind != "function":
             return
-        # The name and arguments may stand on the call itself, or the name in place of the function.
-        flat = {key: each.raw[key] for key in ("name", "arguments") if key in each.raw}
-        if isinstance(each.raw.get("function"), str):
-            flat.setdefault("name", each.raw["function"])
-        each.replace({key: value for key, value in each.raw.items() if key not in flat})
-        each.update_function(**flat)
+        each.set("function", _function_from(each.raw.get("function")))
+    # The name and arguments may stand on the call itself.
+    function = each.function or {}
+    if strays := {key: each.raw[key] for key in ("name", "arguments") if key in each.raw and not function.get(key)}:
+        each.replace({key: value for key, value in each.raw.items() if key not in strays})
+        each.update_function(**strays)
     if not (each.function and each.name):
         names = [
             each.raw.get("name"),
@@ -81,6 +82,15 @@ def _complete(each: Call, fallback_name: str) -> None:
             fallback_name,
         ]
         each.update_function(name=next(name for name in names if isinstance(name, str) and not is_blank(name)))
+
+
+def _function_from(value: object) -> Json:
+    """The function may have been stored as its JSON text, or as its name alone."""
+    if not isinstance(value, str):
+        return {}
+    if is_json_object(value):
+        return dict(codec.load(value.encode()))
+    return {"arguments": value} if value.lstrip().startswith("{") else {"name": value}
 
 
 @rule(

@@ -60,9 +60,9 @@ def _traits(turn: Turn) -> set[str]:
     },
 )
 def trailing_assistant(history: History, settings: Settings) -> None:
-    """If other repairs leave an assistant message last, or no message, a short user turn is appended. One that the client
-    put last stays, unless the provider refuses prefill. Nothing is put after a prefill marked with `prefix`,
-    `partial` or `continue_final_message`."""
+    """If other repairs leave an assistant message last, or no message, a short user turn is appended. One that
+    the client put last stays, unless the provider refuses prefill. Nothing is put after a prefill marked with
+    `prefix`, `partial` or `continue_final_message`."""
     if history.dropped and not history.turns:  # no server takes an empty list
         history.turns.append(Turn(user(settings["text"])))
         history.report(None)
