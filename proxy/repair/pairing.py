@@ -76,6 +76,9 @@ def _link(call: Call, result: Turn) -> None:
 def _place_loose_results(block: _Block) -> None:
     """By name, then by position."""
     calls = [call for turn in block.turns for call in turn.calls if not call.results]
+    if len(calls) > len(block.loose):
+        spare = {*[call for call in calls if call.is_hollow][: len(calls) - len(block.loose)]}
+        calls = [call for call in calls if call not in spare]
     first_with_id: dict[str, Turn] = {}
     results = [r for r in block.loose if not (key := _id_of(r)) or first_with_id.setdefault(key, r) is r]
     if len(calls) >= len(block.loose):

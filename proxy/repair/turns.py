@@ -58,6 +58,11 @@ class Call:
     def arguments(self) -> Any:
         return self.function.get("arguments") if self.function else None
 
+    @property
+    def is_hollow(self) -> bool:
+        """Usually left by a stream that was put together wrongly. Only a result shows that it was a call."""
+        return self.function is not None and not (self.id or self.name) and is_blank(self.arguments)
+
     def replace(self, raw: Json) -> None:
         if raw.get("function") is self.function is not None:
             self.raw = raw  # spares parsing the arguments again
@@ -167,12 +172,7 @@ def _may_be_payload(key: str, value: Any) -> bool:
 
 
 def _is_call(raw: Any) -> bool:
-    return isinstance(raw, dict) and bool(raw.get("id") or raw.get("custom") or raw.get("name") or _has_function(raw))
-
-
-def _has_function(raw: Json) -> bool:
-    function = raw.get("function")
-    return not (all(map(is_blank, function.values())) if isinstance(function, dict) else is_blank(function))
+    return isinstance(raw, dict) and bool(raw.get("id") or raw.get("function") or raw.get("custom") or raw.get("name"))
 
 
 def _as_entries(value: Any) -> list[Any]:

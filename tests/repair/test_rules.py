@@ -215,6 +215,12 @@ def test_a_name_and_arguments_in_the_wrong_place_are_moved(odd):
     assert mended(user(), calls({"id": "c1", "type": "function", **odd}), result()) == [user(), calls(), result()]
 
 
+def test_a_hollow_call_counts_only_if_it_has_a_result():
+    hollow = call("", "", "")
+    assert mended(user(), calls(hollow), result()) == [user(), calls(call("c1", "{}", "unknown_tool")), result()]
+    assert mended(user(), calls(hollow, call()), result(None)) == [user(), calls(), result()]
+
+
 def test_an_empty_call_list_stored_as_text():
     assert mended(user(), assistant(tool_calls="[]"), user()) == [user(), assistant(), user()]
 

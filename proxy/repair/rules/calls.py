@@ -42,10 +42,14 @@ def empty_tool_calls(history: History, _: Settings) -> None:
 def malformed_call(history: History, settings: Settings) -> None:
     """The `type` is supplied, a nameless call takes its result's `name`, and entries that are no call are
     removed, as are null keys that llama-server refuses. `custom` calls stay as they are."""
+    hollow = {each for each in history.calls if not each.results and each.is_hollow}
+    holders = {each.turn for each in hollow}
+    if hollow:
+        history.calls = [each for each in history.calls if each not in hollow]
     for turn in history.turns:
-        if turn.junk or (turn.calls and isinstance(turn.message["tool_calls"], str)):
+        if turn.junk or turn in holders or (turn.calls and isinstance(turn.message["tool_calls"], str)):
             turn.junk = ()
-            turn.set_calls(turn.calls)
+            turn.set_calls([each for each in turn.calls if each not in hollow])
             history.report(turn)
     for key in settings["null_keys"]:
         for turn in history.turns:
@@ -76,11 +80,7 @@ def _complete(each: Call, fallback_name: str) -> None:
         each.replace({key: value for key, value in each.raw.items() if key not in strays})
         each.update_function(**strays)
     if not (each.function and each.name):
-        names = [
-            each.raw.get("name"),
-            *(answer.message.get("name") for answer in each.results),
-            fallback_name,
-        ]
+        names = [*(answer.message.get("name") for answer in each.results), fallback_name]
         each.update_function(name=next(name for name in names if isinstance(name, str) and not is_blank(name)))
 
 
