@@ -88,7 +88,7 @@ class Preparer:
             attempt.repaired = codec.encode(result.request)
         findings.repairs = result.repairs
         findings.fingerprints = identity.fingerprints(messages, result.repairs)
-        if repairing and self.upstream.profile == "copilot":
+        if self.upstream.profile == "copilot":
             attempt.has_image = _has_image(result.request)
         if repairing and self.upstream.settings.unique_call_ids:
             attempt.call_ids = _call_ids(request) | _call_ids(result.request)

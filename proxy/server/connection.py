@@ -24,8 +24,9 @@ class ClientConnection(HttpToolsProtocol):
 
     def cut(self) -> None:
         """Close after what has been written, without ending the reply."""
-        self.cycle.disconnected = True
-        self.transport.close()
+        if not self.lost:
+            self.cycle.disconnected = True
+            self.transport.close()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -36,6 +37,8 @@ class ClientConnection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         self._stop_reader_timer()
         self.lost = True
+        # Both point back at us, which would keep an unread body alive until a collection.
+        self.scope = self.cycle = None  # type: ignore[assignment]
         for task in self.exchanges:
             task.cancel()
 

@@ -101,6 +101,7 @@ class Lease(httpx.AsyncByteStream):
         else:
             self.wire.abort()  # close() would wait for an upstream that has stopped reading
             self._connection.close()
+            self.wire.failure = None  # its traceback leads back here, and to the request's body
 
     def note_unsent(self) -> int:
         self._unsent = self.wire.transport.get_write_buffer_size() if self.wire.transport else 0
