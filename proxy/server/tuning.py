@@ -6,7 +6,7 @@ import gc
 import sys
 
 _MIB = 1024 * 1024
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -2, -3, -8
 
 
 def tune_process() -> None:
@@ -30,5 +30,5 @@ def _reuse_freed_memory() -> None:
     """glibc hands each large body's pages back to the kernel, and the next request pays to fault them in."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 8 * _MIB)
-        mallopt(_M_TRIM_THRESHOLD, 32 * _MIB)
+        mallopt(_M_TOP_PAD, 80 * _MIB)  # address space: orjson reserves 12 times a body, and touches little of it
         mallopt(_M_ARENA_MAX, 1)
