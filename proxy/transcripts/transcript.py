@@ -96,7 +96,8 @@ def _split(text: bytes) -> tuple[list[_Piece], list[int]]:
     broken = [number for number, piece in filled if not _parses(piece)]
     # A document that is cut or misspelt can have a few lines that look like JSON Lines.
     opening = filled[0][1].text.strip()
-    opens_document = opening.startswith(b"[") or opening.endswith((b"[", b"{", b","))
+    is_open = opening.endswith((b"[", b"{", b",")) and not opening.startswith(b'{"role"')
+    opens_document = is_open or opening.startswith(b"[")
     objects = sum(isinstance(piece.value, dict) for piece in pieces)
     if error and objects <= (len(broken) if opens_document else 0):
         raise error

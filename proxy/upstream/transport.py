@@ -50,6 +50,8 @@ class Transport(httpx.AsyncBaseTransport):
         except BaseException:
             await lease.aclose()
             raise
+        if head.chunked and head.headers.get("server") == "llama.cpp":
+            lease.wire.force_close()  # it closes after a stream without saying so, and the next request would race that
         return httpx.Response(head.code, headers=head.raw_headers, stream=lease)
 
     async def aclose(self) -> None:

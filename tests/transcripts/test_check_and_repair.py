@@ -72,8 +72,9 @@ def test_metadata_and_unchanged_lines_keep_their_place_and_bytes():
     assert run("check", "-", data=data).stdout == "-:5: empty-assistant: An assistant message is empty.\n"
 
 
-def test_mostly_broken_lines_do_not_hide_the_form():
-    assert run("repair", "-", data="oops\n" + lines(user(), empty()) + "{\n").stdout == "oops\n" + lines(user()) + "{\n"
+@pytest.mark.parametrize("first", ["oops\n", '{"role": "user"}{\n'])
+def test_mostly_broken_lines_do_not_hide_the_form(first):
+    assert run("repair", "-", data=first + lines(user(), empty()) + "{\n").stdout == first + lines(user()) + "{\n"
 
 
 @pytest.mark.parametrize("between", [lines({"role": "ipython", "content": "x"}), '{"role": "user", "con\n'])
