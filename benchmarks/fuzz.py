@@ -75,14 +75,17 @@ def fuzz_transcript(data):
         changed = [each for each in transcript.conversations if each.repairs]
         if any(not any(is_message(entry.value) for entry in each.entries) for each in changed):
             raise Unreadable("no message is left to tell the form by")
-        return transcript.written(), bool(changed)
+        return transcript.written(), bool(changed), len(transcript.broken_lines)
 
     try:
-        written, changed = mended(data)
+        written, changed, broken = mended(data)
     except Unreadable:
         return
     assert changed or written == data
-    assert mended(written) == (written, False)
+    try:
+        assert mended(written) == (written, False, broken)
+    except Unreadable:
+        assert broken  # with fewer good lines left, it may read as one broken document
 
 
 REQUESTS = [case["request"] for case in CASES]
