@@ -1,6 +1,7 @@
 """Making one message of several."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from .content import is_blank, join
@@ -65,7 +66,7 @@ def drop_and_close_gaps(history: History, gone: list[Turn]) -> None:
     if not gone:
         return
     dropped = set(gone)
-    behind_gap = {after for before, after in zip(history.turns, history.turns[1:], strict=False) if before in dropped}
+    behind_gap = {after for before, after in pairwise(history.turns) if before in dropped}
     history.drop(gone)
     merge_runs(
         history,

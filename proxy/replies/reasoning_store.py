@@ -22,7 +22,7 @@ class ReasoningStore:
     """Least recently used goes first. Large requests are repaired on a thread, hence the lock."""
 
     def __init__(self, max_bytes: int, max_age: float) -> None:
-        self.max_bytes = max_bytes
+        self._max_bytes = max_bytes
         self._max_age = max_age
         self._entries: OrderedDict[bytes, tuple[str, float]] = OrderedDict()
         self._size = 0
@@ -38,7 +38,7 @@ class ReasoningStore:
             return text
 
     def put(self, key: bytes, text: str) -> None:
-        if _cost(text) > self.max_bytes:
+        if _cost(text) > self._max_bytes:
             return
         with self._lock:
             if key in self._entries:
@@ -52,7 +52,7 @@ class ReasoningStore:
         while self._entries:
             key = next(iter(self._entries))
             text, used_at = self._entries[key]
-            if self._size <= self.max_bytes and used_at >= oldest_allowed:
+            if self._size <= self._max_bytes and used_at >= oldest_allowed:
                 return
             del self._entries[key]
             self._size -= _cost(text)
@@ -66,7 +66,7 @@ class Recall:
     """
 
     def __init__(self, store: ReasoningStore, caller: Iterable[bytes], conversation: str) -> None:
-        self.store = store
+        self._store = store
         self._caller = _digest(*caller)
         self._conversation = conversation
         self._next_place = 0
@@ -80,10 +80,10 @@ class Recall:
             if not (isinstance(message, dict) and message.get("role") == "assistant"):
                 continue
             if not own_reasoning(message) and (keys := self._keys(message)):
-                text = self.store.get(keys[0])
+                text = self._store.get(keys[0])
                 if text is None:  # settle it now, hit or miss, so that a later twin cannot change this turn
-                    text = self.store.get(keys[1]) or ""
-                    self.store.put(keys[0], text)
+                    text = self._store.get(keys[1]) or ""
+                    self._store.put(keys[0], text)
                 if text:
                     found[index] = text
                 else:
@@ -95,8 +95,8 @@ class Recall:
         """File the reply to the request that was last looked up."""
         if not is_blank(reasoning) and (keys := self._keys(message)):
             exact, broad = keys
-            self.store.put(exact, reasoning)
-            self.store.put(broad, reasoning if self.store.get(broad) in (None, reasoning) else "")
+            self._store.put(exact, reasoning)
+            self._store.put(broad, reasoning if self._store.get(broad) in (None, reasoning) else "")
 
     def _keys(self, message: Json) -> tuple[bytes, bytes] | None:
         text, calls = plain_text(message.get("content")).strip(), Turn(message).calls

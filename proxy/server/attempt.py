@@ -91,7 +91,9 @@ class Preparer:
         if self.upstream.profile == "copilot":
             attempt.has_image = _has_image(result.request)
         if repairing and self.upstream.settings.unique_call_ids:
-            attempt.call_ids = _call_ids(request) | _call_ids(result.request)
+            attempt.call_ids = _call_ids(request)
+            if result.repairs:  # the upstream also sees the ids that a repair made
+                attempt.call_ids |= _call_ids(result.request)
         return attempt
 
     def _loop_action(self, empties: int, repairing: bool) -> LoopAction | None:

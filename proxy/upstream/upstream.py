@@ -42,7 +42,6 @@ class Upstream:
         self.holds_key = self._key is not None or any(name in self._fixed for name in key_headers)
         parameters = [pair.partition(b"=")[0] for pair in self.address.query.split(b"&")]
         self.holds_secret = self.holds_key or any(map(names_a_secret, [*self._fixed, *parameters]))
-        self._replaced = {b"host", *self._fixed, *(CREDENTIALS if self.holds_key else ())}
         self.read_timeout = own.read_timeout or (600 if self._hosted else 1800)
         self.transport = Transport(self.address.origin, own.connect_timeout, self.read_timeout, own.ca_file)
 
@@ -104,7 +103,8 @@ class Upstream:
         own = {b"host": self.address.origin.netloc, **self._fixed}
         if self._key:
             own.update([self._key.header()])
-        headers = [*own.items(), *without(clients, self._replaced.union(own))]
+        replaced = {*own, *(CREDENTIALS if self.holds_key else ())}
+        headers = [*own.items(), *without(clients, replaced)]
         if self._base == "copilot":  # agents send these only to Copilot's own host
             if not first(headers, b"editor-version"):
                 headers.append((b"editor-version", b"chatmend/" + __version__.encode()))
