@@ -1,17 +1,21 @@
 PYTHON ?= python3
+COVERAGE_FLOOR ?= 0
 BIN := .venv/bin
 READY := .venv/.runtime
 DEV := .venv/.dev
 
-.PHONY: install demo test check format docs judges benchmark soak pins
+.PHONY: install demo test check format docs judges benchmark soak pins newest
 
 install: $(READY)  ## Put chatmend in .venv/bin
 
 demo: $(READY)  ## Three damaged conversations, sent directly and through the proxy
 	$(BIN)/chatmend demo
 
-test: $(DEV)
-	$(BIN)/pytest $(ARGS)
+test: $(DEV)  ## With coverage, which must reach COVERAGE_FLOOR percent
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest $(ARGS)
+	$(BIN)/coverage combine -q
+	$(BIN)/coverage report --fail-under=$(COVERAGE_FLOOR)
 
 check: $(DEV)  ## Lint, format and types
 	$(BIN)/ruff check .
@@ -38,6 +42,9 @@ pins:  ## Needs uv
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
 		-c requirements.txt -o requirements-dev.txt
+
+newest: $(DEV)  ## Replace the pinned versions in .venv with the newest that pyproject.toml allows
+	$(BIN)/pip install -q --upgrade --upgrade-strategy eager -e '.[dev]'
 
 $(READY): pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv

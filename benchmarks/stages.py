@@ -15,15 +15,16 @@ from benchmarks.peers import Peer
 from benchmarks.report import duration, table
 from benchmarks.speed import WORK, one_by_one, wire
 from proxy.repair import codec
+from proxy.repair.chat import CHAT
 from proxy.repair.engine import run
-from proxy.repair.history import History
+from proxy.repair.history import Hints
 from proxy.repair.pairing import pair
 from proxy.repair.plan import make_plan
 from tests.support.running import Proxy, free_port, stop
 
 
 def stage_seconds(body, count):
-    spent, plan = Counter(), make_plan()
+    spent, plan, hints = Counter(), make_plan(), Hints(valid_unicode=True)
 
     def timed(stage, work, *arguments):
         started = time.process_time()
@@ -33,8 +34,8 @@ def stage_seconds(body, count):
 
     for _ in range(count):
         request = timed("Parse the body", codec.decode, body).value
-        timed("Parse arguments and pair results", lambda r: pair(History(r, {}, True).turns), request)
-        repaired = timed("The rules", lambda r: run(r, plan, valid_unicode=True), request)
+        timed("Parse arguments and pair results", lambda r: pair(CHAT.read(r, hints).steps()), request)
+        repaired = timed("The rules", lambda r: run(r, plan, CHAT, hints), request)
         if repaired.repairs:
             timed("Look for long numbers", codec.may_round, body)
             timed("Write the body", codec.encode, repaired.request)

@@ -1,5 +1,8 @@
 """The errors that chatmend itself answers with, in OpenAI's shape."""
 
+import traceback
+from pathlib import PurePath
+
 import orjson
 
 STATUS_BY_CODE = {
@@ -37,3 +40,9 @@ class ProxyError(Exception):
             "code": f"chatmend_{self.code}",
         }
         return orjson.dumps({"error": error})
+
+
+def where_raised(error: BaseException) -> str:
+    """An exception's own text may quote the request, so only its type and place are given."""
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    return f"{type(error).__name__} at " + " > ".join(f"{PurePath(f.filename).name}:{f.lineno}" for f in frames)

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
+from proxy.display.terminal import complain, printable
 from proxy.repair.order import RULES
 from proxy.transcripts.forms import Unreadable
 from proxy.transcripts.transcript import Transcript
 
 from .stored import choose_rules, profile_options, read_and_repair
-from .terminal import complain, printable
 
 
 @click.command()

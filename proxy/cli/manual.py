@@ -4,10 +4,10 @@ import json
 
 from proxy.learning.cures import CURES
 from proxy.repair import codec, repair
+from proxy.repair.handles import Json
 from proxy.repair.order import RULES
 from proxy.repair.profiles import PROFILES
 from proxy.repair.rule import Rule
-from proxy.repair.turns import Json
 
 _INTRODUCTION = """\
 # Rules

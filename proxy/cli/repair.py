@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
+from proxy.display.diff import diff
+from proxy.display.terminal import complain, fail, printable
 from proxy.transcripts.files import ChangedMeanwhile, replace_with_backup
 from proxy.transcripts.forms import Unreadable
 
-from .diff import diff
 from .stored import choose_rules, profile_options, read_and_repair
-from .terminal import complain, fail, printable
 
 
 @click.command()

@@ -2,13 +2,13 @@
 
 import click
 
+from proxy.display.terminal import fail
 from proxy.learning.cures import CURES
 from proxy.learning.recognise import recognise
 from proxy.repair.order import RULES
 from proxy.repair.plan import unknown
 
 from . import manual
-from .terminal import fail
 
 
 @click.command()

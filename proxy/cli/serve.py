@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .terminal import fail
+from proxy.display.terminal import fail
 
 
 @click.command()
@@ -28,7 +28,8 @@ def serve(**flags: Any) -> None:
 
     try:
         settings = load_settings(flags, os.environ)
-        logs.configure(settings)
+        logs.configure(settings.log_level, settings.log_format)
+        logs.adopt_library_logs()
         server = Server(settings, os.environ)
     except ConfigError as error:
         fail(str(error))

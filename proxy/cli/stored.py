@@ -8,12 +8,11 @@ from typing import Any
 
 import click
 
+from proxy.display.terminal import fail
 from proxy.repair.plan import Switches, unknown
 from proxy.repair.profiles import PROFILES
 from proxy.transcripts.forms import Unreadable
 from proxy.transcripts.transcript import Transcript
-
-from .terminal import fail
 
 Choice = tuple[str | None, list[Switches]]  # a built-in profile, and the user's rules over it
 

@@ -35,17 +35,22 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
             both_mappings = isinstance(value, dict) and isinstance(values.get(key), dict)
             values[key] = {**values[key], **value} if both_mappings else value
             origins[key] = origin(key)
-    if isinstance(named := values.get("upstreams"), dict):
-        values["upstreams"] = {name: {"url": v} if isinstance(v, str) else v for name, v in named.items()}
-    try:
-        settings = Settings.model_validate(values)
-    except ValidationError as error:
-        raise ConfigError(_describe(error, origins)) from None
+    settings = settings_from(values, origins)
     key_variables = {settings.api_key_env, *(each.api_key_env for each in settings.upstreams.values())}
     for name in sorted(strangers - key_variables):
         known = [PREFIX + key.upper() for key in ("config", *Settings.model_fields)]
         raise ConfigError(unknown("variable", name, known))
     return settings
+
+
+def settings_from(values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Settings:
+    """`origins` says where each key was given, for the error."""
+    if isinstance(named := values.get("upstreams"), dict):
+        values = {**values, "upstreams": {name: {"url": v} if isinstance(v, str) else v for name, v in named.items()}}
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError(_describe(error, origins or {})) from None
 
 
 def _from_environment(environment: Mapping[str, str]) -> tuple[dict[str, Any], set[str]]:
@@ -116,4 +121,4 @@ def _describe(error: ValidationError, origins: Mapping[str, str]) -> str:
             and not {"headers", "client_token"} & {*location}
         ):
             message += f" (got {problem['input']!r})"
-    return f"{'.'.join([origins[location[0]], *location[1:]])}: {message}" if location else message
+    return f"{'.'.join([origins.get(location[0], location[0]), *location[1:]])}: {message}" if location else message

@@ -3,28 +3,26 @@
 import json
 from typing import Any
 
-from aiohttp import web
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+
+app = FastAPI(openapi_url=None)
 
 
-def make_app() -> web.Application:
-    app = web.Application()
-    app.router.add_post("/v1/chat/completions", _complete)
-    return app
-
-
-async def _complete(request: web.Request) -> web.Response:
+@app.post("/v1/chat/completions")
+async def _complete(request: Request) -> JSONResponse:
     try:
         problem = _first_problem((await request.json())["messages"])
     except (ValueError, LookupError, TypeError, AttributeError):
         problem = "The body is not a chat request"
     if problem:
-        return web.json_response({"error": {"message": problem, "type": "invalid_request_error"}}, status=400)
+        return JSONResponse({"error": {"message": problem, "type": "invalid_request_error"}}, status_code=400)
     choice = {
         "index": 0,
         "message": {"role": "assistant", "content": "Carrying on."},
         "finish_reason": "stop",
     }
-    return web.json_response({"object": "chat.completion", "model": "mock", "choices": [choice]})
+    return JSONResponse({"object": "chat.completion", "model": "mock", "choices": [choice]})
 
 
 def _first_problem(messages: list[dict[str, Any]]) -> str | None:

@@ -2,20 +2,23 @@
 
 import asyncio
 import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 import httpx
-from aiohttp import web
+import uvicorn
 
-from proxy.cli.diff import diff
 from proxy.config import Settings
+from proxy.display.diff import diff
 from proxy.repair.builders import assistant, call, calling, result, system, user
-from proxy.repair.turns import Json
+from proxy.repair.handles import Json
 from proxy.server.process import Server
 from proxy.telemetry import logs
 from proxy.transcripts.conversation import Conversation
 
-from .mock import make_app
+from .mock import app
 
 CONVERSATIONS = {
     "Context compression cut a call's arguments off": [
@@ -42,15 +45,21 @@ CONVERSATIONS = {
 }
 
 
+class _Mock(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Ctrl-C is for the proxy, and the mock stops after it
+
+
 async def show(keep_running: bool) -> bool:
     """True if each conversation was refused directly and accepted through the proxy."""
     os.environ["no_proxy"] = "127.0.0.1"
-    mock = web.AppRunner(make_app(), access_log=None)
-    await mock.setup()
-    await web.TCPSite(mock, "127.0.0.1", 0).start()
-    direct = f"http://127.0.0.1:{mock.addresses[0][1]}"
-    settings = Settings(upstream=direct, port=0, log_level="error")
-    logs.configure(settings)
+    listener = socket.create_server(("127.0.0.1", 0))
+    mock = _Mock(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
+    mocking = asyncio.create_task(mock.serve([listener]))
+    direct = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    settings = Settings(upstream=direct, port=0)
+    logs.configure("error", "auto")
     server = Server(settings, {})
     serving = asyncio.create_task(server.serve(server.sockets))
     try:
@@ -70,7 +79,8 @@ async def show(keep_running: bool) -> bool:
     finally:
         server.should_exit = True
         await serving
-        await mock.cleanup()
+        mock.should_exit = True
+        await mocking
     return all(cured)
 
 

@@ -1,16 +1,22 @@
 """Finding out what a llama-server template takes, by having small histories rendered."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
+from proxy.errors import ProxyError
+from proxy.repair import codec
 from proxy.repair.builders import assistant, call, calling, result, system, tool, user
+from proxy.repair.chat import CHAT
 from proxy.repair.engine import run
+from proxy.repair.handles import Json
 from proxy.repair.plan import Switches, make_plan
-from proxy.repair.turns import Json
 
 from .recognise import combine
 
 Accepts = Callable[[Json], Awaitable[bool]]
+Render = Callable[[bytes], Awaitable[int]]  # the status that the server gives this body
 
+_MAX_SECONDS = 20
 _A, _B = "probe0001", "probe0002"  # ids that every known template takes
 _CALL, _RESULT = calling(call(_A), content=""), result(_A)
 _HEALTHY = [user(), _CALL, _RESULT]
@@ -44,11 +50,32 @@ class ProbeFailed(Exception):
     """The server answered with something other than a verdict on the history."""
 
 
+async def probe_after_refusal(body: bytes, render: Render) -> Switches | None:
+    """What the template needs. None if that cannot be told, or if the template takes this request."""
+    request = codec.decode(body).value
+    context = {key: request[key] for key in ("model", "chat_template_kwargs", "reasoning_effort") if key in request}
+    del request
+
+    async def renders(data: bytes) -> bool:
+        if (status := await render(data)) not in (200, 400, 500):
+            raise ProbeFailed
+        return status == 200
+
+    try:
+        async with asyncio.timeout(_MAX_SECONDS):
+            # If the history renders, it was not the cause, and inference may have begun.
+            if await renders(body):
+                return None
+            return await probe(lambda history: renders(codec.encode({**context, **history})))
+    except (ProbeFailed, ProxyError, TimeoutError):
+        return None
+
+
 async def probe(accepts: Accepts) -> Switches:
     """The cures that this template needs. One counts only if it turns a refusal into an acceptance."""
 
     async def takes(messages: list[Json], switches: Switches) -> bool:
-        return await accepts(run({"messages": messages, "tools": _TOOLS}, make_plan(switches)).request)
+        return await accepts(run({"messages": messages, "tools": _TOOLS}, make_plan(switches), CHAT).request)
 
     if not await takes([user()], {}):
         raise ProbeFailed

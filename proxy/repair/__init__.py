@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .chat import CHAT
 from .engine import Repaired, RuleError, run
 from .history import Repair
 from .plan import Switches, check_switches, make_plan
@@ -18,4 +19,5 @@ def repair(request: dict[str, Any], profile: str = "generic", *, rules: Switches
     """
     check_switches(rules or {})
     model = request.get("model") if isinstance(request, dict) else None
-    return run(request, make_plan(*profile_layers("generic" if profile == "auto" else profile, model), rules or {}))
+    layers = profile_layers("generic" if profile == "auto" else profile, model)
+    return run(request, make_plan(*layers, rules or {}), CHAT)

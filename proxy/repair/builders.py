@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .turns import Json
+from .handles import Json
 
 
 def system(content: Any = "Be brief.") -> Json:

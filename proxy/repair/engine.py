@@ -1,16 +1,13 @@
 """Runs a plan over a request."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from . import order
-from .builders import user
-from .history import History, Repair
+from .handles import Json
+from .history import Hints, History, Repair
 from .pairing import pair
-from .plan import Plan
-from .rule import Rule
-from .turns import Json, Turn, is_marked_prefill
+from .rule import Plan, Rule
 
 _MAX_ROUNDS = 8  # three is the most seen; this only guards against settings that fight each other
 
@@ -33,53 +30,41 @@ class RuleError(Exception):
         self.rule = rule
 
 
-def is_chat_request(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("messages"), list)
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """One API as the engine sees it: how to read a request, and its rules in four stages."""
+
+    read: Callable[[Any, Hints], History | None]
+    before_pairing: tuple[Rule, ...]
+    in_place: tuple[Rule, ...]
+    structure: tuple[Rule, ...]  # each can expose work for another, so they repeat until nothing changes
+    finish: tuple[Rule, ...]
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return (*self.before_pairing, *self.in_place, *self.structure, *self.finish)
 
 
-def run(
-    request: Json,
-    plan: Plan,
-    *,
-    recalled: Mapping[int, str] | None = None,
-    nudge: str | None = None,
-    valid_unicode: bool = False,
-) -> Repaired:
-    """`recalled` is real reasoning by message index, and `nudge` a user turn to put at the end."""
-    if not is_chat_request(request):
+def run(request: Json, plan: Plan, dialect: Dialect, hints: Hints | None = None) -> Repaired:
+    history = dialect.read(request, hints or Hints())
+    if history is None:
         return Repaired(request)
-    history = History(request, recalled or {}, valid_unicode)
-    _apply(order.BEFORE_PAIRING, history, plan)
-    history.calls = pair(history.turns)
-    _apply(order.IN_PLACE, history, plan)
+    _apply(dialect.before_pairing, history, plan)
+    pair(history.steps())
+    _apply(dialect.in_place, history, plan)
     for _ in range(_MAX_ROUNDS):
         before = len(history.repairs)
-        _apply(order.STRUCTURE, history, plan)
+        _apply(dialect.structure, history, plan)
         if len(history.repairs) == before:
             break
-    if nudge and not history.marked:
-        history.turns.append(Turn(user(nudge)))
-        history.repairs.append(Repair("trailing-assistant", None))
-    _apply(order.FINISH, history, plan)
+    if history.hints.nudge:
+        history.add_nudge(history.hints.nudge)
+    _apply(dialect.finish, history, plan)
     history.unlink()
     if not history.repairs:
         return Repaired(request)
-    return Repaired(
-        {**history.request, "messages": [turn.finished() for turn in history.turns]},
-        history.reported(),
-        tuple(turn.sources for turn in history.turns),
-    )
-
-
-def trailing_empties(request: Json) -> int:
-    """How many empty assistant messages the request ends on."""
-    count = 0
-    for entry in reversed(request["messages"]):
-        turn = Turn(entry)
-        if turn.role != "assistant" or not turn.is_empty() or (count == 0 and is_marked_prefill(turn, request)):
-            break
-        count += 1
-    return count
+    repaired, sources = history.finished()
+    return Repaired(repaired, history.reported(), sources)
 
 
 def _apply(rules: Iterable[Rule], history: History, plan: Plan) -> None:

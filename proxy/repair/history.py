@@ -1,10 +1,11 @@
 """The state that rules work on, and the records that they leave."""
 
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .turns import Call, Json, Turn, is_marked_prefill
+from .handles import Call, Json, Result, Step
 
 PREVIEW_LENGTH = 120
 
@@ -21,41 +22,82 @@ class Repair:
     preview: str | None = field(default=None, repr=False)  # message text: never show it unasked
 
 
-class History:
-    def __init__(self, request: Json, recalled: Mapping[int, str], valid_unicode: bool) -> None:
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What the proxy knows beyond the request."""
+
+    recalled: Mapping[int, str] = field(default_factory=dict)  # real reasoning, by the client's index
+    nudge: str | None = None  # a user turn to put at the end
+    valid_unicode: bool = False  # the parser has vouched for it
+
+
+class History(ABC):
+    """One request in one API. The abstract methods are all that the shared rules need of that API."""
+
+    def __init__(self, request: Json, hints: Hints) -> None:
         self.request = request
-        self.recalled = recalled  # real reasoning, by the client's index
-        self.valid_unicode = valid_unicode  # the parser has vouched for it
-        self.turns = [Turn(entry, index) for index, entry in enumerate(request["messages"])]
-        self.last_index = len(self.turns) - 1
-        self.marked = bool(self.turns) and is_marked_prefill(self.turns[-1], request)
-        self.calls: list[Call] = []  # in order; filled by pairing
+        self.hints = hints
+        self.calls: Sequence[Call] = []  # in order
         self.repairs: list[Repair] = []
         self.dropped: dict[int | None, str] = {}
         self.rule = ""  # the engine sets these two for the rule that is running
         self.corruption = True
 
-    def with_role(self, role: str) -> list[Turn]:
-        return [turn for turn in self.turns if turn.role == role]
+    @abstractmethod
+    def steps(self) -> Sequence[Step]: ...
 
-    def is_prefill(self, turn: Turn) -> bool:
-        """A marked prefill is never dropped, and nothing is put after it."""
-        return self.marked and turn is self.turns[-1]
+    @abstractmethod
+    def results(self) -> Sequence[Result]: ...
+
+    @abstractmethod
+    def tools(self) -> list[Any]:
+        """Those that the request declares."""
+
+    @abstractmethod
+    def tool_names(self) -> set[str]: ...
+
+    @abstractmethod
+    def declare_tool(self, name: str, description: str) -> None: ...
+
+    @abstractmethod
+    def mend_all_text(self, mend: Callable[[Any], Any]) -> None:
+        """Pass each message, and the rest of the request, through `mend`, and report what it changes."""
+
+    @abstractmethod
+    def remove(self, steps: Iterable[Step]) -> None: ...
+
+    @abstractmethod
+    def remove_calls(self, calls: Iterable[Call]) -> None: ...
+
+    @abstractmethod
+    def join_results(self, results: Sequence[Result]) -> None:
+        """Give the first the content of all. The others are left to be removed."""
+
+    @abstractmethod
+    def supply_results(self, calls: Iterable[Call], text: str) -> None:
+        """Answer these calls, and report each one that is answered."""
+
+    @abstractmethod
+    def add_nudge(self, text: str) -> None: ...
+
+    @abstractmethod
+    def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
+        """The request to send, and for each of its messages the indexes of the client's that it came from."""
 
     def set(self, key: str, value: Any) -> None:
         self.request = {**self.request, key: value}
 
-    def report(self, where: Turn | Call | None, *, harmless: bool = False, preview: Any = None) -> None:
+    def report(self, where: Step | Call | None, *, harmless: bool = False, preview: Any = None) -> None:
         self._record(where.index if where else None, where, harmless, preview)
 
-    def drop(self, turns: Iterable[Turn]) -> None:
-        gone = dict.fromkeys(turns)
-        for turn in gone:
-            for index in turn.sources or (None,):
-                self._record(index, turn, False, turn.content)
-            self.dropped.update(dict.fromkeys(turn.sources, self.rule))
+    def drop(self, steps: Iterable[Step]) -> None:
+        gone = list(dict.fromkeys(steps))
+        for step in gone:
+            for index in step.sources or (None,):
+                self._record(index, step, False, step.content)
+            self.dropped.update(dict.fromkeys(step.sources, self.rule))
         if gone:
-            self.turns = [turn for turn in self.turns if turn not in gone]
+            self.remove(gone)
 
     def unlink(self) -> None:
         """Calls and turns point at each other, which would keep the messages alive until a collection."""
@@ -65,14 +107,11 @@ class History:
     def reported(self) -> tuple[Repair, ...]:
         """In message order. A dropped message counts only under the rule that dropped it."""
         kept = [r for r in self.repairs if self.dropped.get(r.index, r.rule) == r.rule]
-        return tuple(sorted(kept, key=lambda r: self.last_index + 1 if r.index is None else r.index))
+        return tuple(sorted(kept, key=lambda r: (r.index is None, r.index or 0)))
 
-    def _record(self, index: int | None, where: Turn | Call | None, harmless: bool, preview: Any) -> None:
-        call = where.owner if isinstance(where, Turn) else where
-        if call:
-            call_id = call.client_id or call.id
-        else:
-            call_id = where.message.get("tool_call_id") if isinstance(where, Turn) else None
+    def _record(self, index: int | None, where: Step | Call | None, harmless: bool, preview: Any) -> None:
+        call = where if isinstance(where, Call) else where.owner if isinstance(where, Result) else None
+        call_id = (call.client_id or call.id) if call else where.call_id if isinstance(where, Result) else None
         self.repairs.append(
             Repair(
                 self.rule,

@@ -4,37 +4,36 @@ There is no global set of ids, because some servers give every call the same one
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .content import is_blank
-from .turns import Call, Turn, read_id
+from .handles import Call, Result, Step, read_id
 
 
 @dataclass(slots=True)
 class _Block:
     """Neighbouring assistant turns, and the results behind them that no id could place."""
 
-    turns: list[Turn] = field(default_factory=list)
-    loose: list[Turn] = field(default_factory=list)
+    turns: list[Step] = field(default_factory=list)
+    loose: list[Result] = field(default_factory=list)
     has_idless_call: bool = False
 
 
-def pair(turns: list[Turn]) -> list[Call]:
-    """Link results and calls, and return the calls in order."""
-    calls: list[Call] = []
+def pair(turns: Sequence[Step]) -> None:
     nearest: dict[str, list[Call]] = {}  # an id's calls in the latest turn that has it; next to answer last
-    fallbacks: dict[Turn, Call] = {}
+    fallbacks: dict[Result, Call] = {}
     unresolved: list[_Block] = []
     block = _Block()
     results_began = False
     for turn in turns:
-        if turn.role == "tool":
+        if turn.role == "tool" and isinstance(turn, Result):
             results_began = True
-            waiting = nearest.get(read_id(turn.message.get("tool_call_id")) or "")
+            waiting = nearest.get(read_id(turn.call_id) or "")
             if waiting:
                 call = waiting.pop() if len(waiting) > 1 else waiting[0]
                 if not (call.results and block.has_idless_call and _is_older(call, block)):
-                    _link(call, turn)
+                    call.link(turn)
                     continue
                 # A reused id on a result whose own call lost it is likelier than a late repeat.
                 fallbacks[turn] = call
@@ -45,7 +44,6 @@ def pair(turns: list[Turn]) -> list[Call]:
             if results_began:
                 block, results_began = _Block(), False
             block.turns.append(turn)
-            calls += turn.calls
             for call in reversed(turn.calls):
                 if call.id is None:
                     block.has_idless_call = True
@@ -60,17 +58,11 @@ def pair(turns: list[Turn]) -> list[Call]:
         _place_loose_results(block)
     for turn, call in fallbacks.items():
         if turn.owner is None:
-            _link(call, turn)
-    return calls
+            call.link(turn)
 
 
 def _is_older(call: Call, block: _Block) -> bool:
     return call.turn.sources < block.turns[0].sources
-
-
-def _link(call: Call, result: Turn) -> None:
-    result.owner = call
-    call.results.append(result)
 
 
 def _place_loose_results(block: _Block) -> None:
@@ -79,16 +71,16 @@ def _place_loose_results(block: _Block) -> None:
     if len(calls) > len(block.loose):
         spare = {*[call for call in calls if call.is_hollow][: len(calls) - len(block.loose)]}
         calls = [call for call in calls if call not in spare]
-    first_with_id: dict[str, Turn] = {}
+    first_with_id: dict[str, Result] = {}
     results = [r for r in block.loose if not (key := _id_of(r)) or first_with_id.setdefault(key, r) is r]
     if len(calls) >= len(block.loose):
         results = block.loose  # there are calls for all, so a shared id is no repeat
 
-    by_name: dict[str | None, tuple[list[Call], list[Turn]]] = {}
+    by_name: dict[str | None, tuple[list[Call], list[Result]]] = {}
     for call in calls:
         by_name.setdefault(call.name, ([], []))[0].append(call)
     for result in results:
-        name = result.message.get("name")
+        name = result.tool_name
         if isinstance(name, str) and name in by_name:
             by_name[name][1].append(result)
     for named_calls, named_results in by_name.values():
@@ -98,10 +90,10 @@ def _place_loose_results(block: _Block) -> None:
     for result in block.loose:
         first = first_with_id.get(_id_of(result) or "")
         if result.owner is None and first and first.owner:
-            _link(first.owner, result)
+            first.owner.link(result)
 
 
-def _by_position(calls: list[Call], results: list[Turn]) -> None:
+def _by_position(calls: list[Call], results: list[Result]) -> None:
     """A result with an unknown id can answer only a call without one, so enough of those are saved."""
     if not calls or not results:
         return
@@ -120,8 +112,8 @@ def _by_position(calls: list[Call], results: list[Turn]) -> None:
         else:
             queue = with_id
         if queue:
-            _link(queue.popleft()[1], result)
+            queue.popleft()[1].link(result)
 
 
-def _id_of(result: Turn) -> str | None:
-    return read_id(result.message.get("tool_call_id"))
+def _id_of(result: Result) -> str | None:
+    return read_id(result.call_id)

@@ -7,11 +7,10 @@ from typing import Any
 
 from .content import is_blank
 from .order import RULES
-from .rule import Setting, Settings
+from .rule import Plan, Setting, Settings
 
 # By rule name: off, on, or on with these settings.
 Switches = Mapping[str, bool | Settings]
-Plan = Mapping[str, Settings]
 
 
 def make_plan(*layers: Switches) -> Plan:

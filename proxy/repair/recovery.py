@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from .codec import SURROGATE, to_text
-from .turns import is_json_object
+from .handles import is_json_object
 
 _MAX_LAYERS = 6
 _FENCE = re.compile(r"```[\w+-]*+(.*)```", re.DOTALL)

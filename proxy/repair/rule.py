@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .history import History
-from .turns import Json
+from .handles import Json
 
 Settings = Mapping[str, Any]
-Apply = Callable[[History, Settings], None]
+Plan = Mapping[str, Settings]  # by name, the rules that run
+Apply = Callable[[Any, Settings], None]  # takes a History: any for a shared rule, or else its own API's
 
 
 @dataclass(frozen=True)

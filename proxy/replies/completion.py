@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.repair import codec
-from proxy.repair.turns import Json, is_json_object
+from proxy.repair.handles import Json, is_json_object
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024  # a larger reply that is not streamed passes unread
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from proxy.inflate import Inflater
-from proxy.repair.turns import REASONING_TEXT, Json
+from proxy.repair.chat.turns import REASONING_TEXT
+from proxy.repair.handles import Json
 
 from .completion import MAX_REPLY_BYTES, CallTracker, Choice, choices, text_of
 from .sse import EventReader, data_in_place
@@ -52,6 +53,8 @@ class _Draft:
 class ReasoningReader:
     """Calls `keep` with each finished message and its reasoning. What it cannot read, it ignores."""
 
+    edits = False
+
     def __init__(self, keep: Callable[[Json, str], None], encoding: bytes, streamed: bool) -> None:
         self._keep = keep
         self._inflater = Inflater(encoding)
@@ -60,9 +63,9 @@ class ReasoningReader:
         self._drafts: dict[int, _Draft] = defaultdict(_Draft)
         self._room = MAX_REPLY_BYTES
 
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes) -> bytes:
         if self._room < 0:
-            return
+            return chunk
         try:
             for piece in self._inflater.feed(chunk):
                 self._read(piece)
@@ -72,10 +75,12 @@ class ReasoningReader:
             self._room = -1
             self._body.clear()
             self._drafts.clear()
+        return chunk
 
-    def finish(self) -> None:
-        if self._room >= 0:
+    def finish(self, whole: bool = True) -> bytes:
+        if whole and self._room >= 0:
             self._take(data_in_place(self._events.flush()) if self._events else b"".join(self._body))
+        return b""
 
     def _read(self, piece: bytes) -> None:
         if self._events is None:

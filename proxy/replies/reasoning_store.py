@@ -2,60 +2,25 @@
 
 import hashlib
 import sys
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
 import orjson
 
+from proxy.lru import Lru
 from proxy.repair import codec
+from proxy.repair.chat.rules.reasoning import own_reasoning
+from proxy.repair.chat.turns import Turn
 from proxy.repair.content import is_blank, plain_text
-from proxy.repair.rules.reasoning import own_reasoning
-from proxy.repair.turns import Json, Turn
+from proxy.repair.handles import Json
 
 _ENTRY_OVERHEAD = 256
 
 
-class ReasoningStore:
-    """Least recently used goes first. Large requests are repaired on a thread, hence the lock."""
-
+class ReasoningStore(Lru[bytes, str]):
     def __init__(self, max_bytes: int, max_age: float) -> None:
-        self._max_bytes = max_bytes
-        self._max_age = max_age
-        self._entries: OrderedDict[bytes, tuple[str, float]] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def get(self, key: bytes) -> str | None:
-        with self._lock:
-            self._evict()
-            if key not in self._entries:
-                return None
-            text = self._entries.pop(key)[0]
-            self._entries[key] = text, monotonic()
-            return text
-
-    def put(self, key: bytes, text: str) -> None:
-        if _cost(text) > self._max_bytes:
-            return
-        with self._lock:
-            if key in self._entries:
-                self._size -= _cost(self._entries.pop(key)[0])
-            self._entries[key] = text, monotonic()
-            self._size += _cost(text)
-            self._evict()
-
-    def _evict(self) -> None:
-        oldest_allowed = monotonic() - self._max_age
-        while self._entries:
-            key = next(iter(self._entries))
-            text, used_at = self._entries[key]
-            if self._size <= self._max_bytes and used_at >= oldest_allowed:
-                return
-            del self._entries[key]
-            self._size -= _cost(text)
+        super().__init__(max_bytes, cost=_cost, max_idle=max_age, clock=monotonic)
 
 
 class Recall:

@@ -2,12 +2,12 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 
 from proxy import spans
 from proxy.repair import codec
+from proxy.repair.handles import Json, read_id
 from proxy.repair.ids import Ids
-from proxy.repair.turns import Json, read_id
 
 from .completion import MAX_REPLY_BYTES, CallTracker, Choice, choices, text_of
 from .sse import EventReader, data_in_place
@@ -16,7 +16,9 @@ from .sse import EventReader, data_in_place
 class IdEditor:
     """Feed it the reply's chunks, and send on what it returns. No byte but the ids changes."""
 
-    def __init__(self, taken: set[str], kimi_form: bool, streamed: bool, on_replace: Callable[[], None]) -> None:
+    edits = True
+
+    def __init__(self, taken: Set[str], kimi_form: bool, streamed: bool, on_replace: Callable[[], None]) -> None:
         self._ids: dict[int, Ids] = defaultdict(lambda: Ids(set(taken)))  # choices are alternatives
         self._trackers: dict[int, CallTracker] = defaultdict(CallTracker)
         self._given: dict[tuple[int, int], tuple[str | None, str | None]] = {}  # a call's old and new id
@@ -39,10 +41,10 @@ class IdEditor:
         self._body += chunk[blank:]
         return chunk[:blank] + (self._give_up() if len(self._body) > MAX_REPLY_BYTES else b"")
 
-    def finish(self, complete: bool) -> bytes:
+    def finish(self, whole: bool) -> bytes:
         """What is still held. A cut reply is given back as it came."""
         rest = self._give_up()
-        if not complete:
+        if not whole:
             return rest
         return self._edit_event(rest) if self._events else spans.apply(rest, self._edits(rest))
 

@@ -1,12 +1,14 @@
 """The ASGI application: a few routes of our own on FastAPI, and the relay for everything else."""
 
 import asyncio
+from urllib.parse import quote, unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.errors import ProxyError
 from proxy.telemetry.status import STATUS_PATH
 
+from .client import client_of
 from .exchange import Exchange, send_error
 from .services import Services
 
@@ -14,26 +16,46 @@ ADMIN_PATHS = ("/metrics", "/healthz", "/readyz")
 
 
 class App:
-    def __init__(self, services: Services, admin_port: int | None) -> None:
+    def __init__(self, services: Services, admin_port: int | None = None) -> None:
         self._services = services
         self._admin_port = admin_port
         self._routes: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._answer(_from_own_root(scope), receive, send)
+        elif scope["type"] == "lifespan":
+            await self._live(receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    async def aclose(self) -> None:
+        """Close connections and finish writing captures. A server does this itself, unless the app is mounted."""
+        await self._services.close()
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
         if path in ADMIN_PATHS:
             await self._answer_own(scope, receive, send)
-        elif scope["server"][1] == self._admin_port:
+        elif self._admin_port and scope["server"][1] == self._admin_port:
             await send_error(ProxyError("not_found", f"this port serves only {', '.join(ADMIN_PATHS)}"), scope, send)
         elif (path + "/").startswith(STATUS_PATH):
             try:
-                self._services.guard.check(scope["headers"], authorization_is_ours=True)
+                self._services.guard.check(scope, authorization_is_ours=True)
             except ProxyError as error:
                 await send_error(error, scope, send, [(b"www-authenticate", b'Basic realm="chatmend"')])
             else:
                 await self._answer_own(scope, receive, send)
         else:
-            await Exchange(self._services, scope, receive, send).run()
+            client = client_of(scope, receive, send)
+            await client.attend(Exchange(self._services, scope, client).run())
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        await self.aclose()
+        await send({"type": "lifespan.shutdown.complete"})
 
     async def _answer_own(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._routes = self._routes or await asyncio.to_thread(self._load_routes)
@@ -44,3 +66,15 @@ class App:
         from .routes import own_routes
 
         return own_routes(self._services)
+
+
+def _from_own_root(scope: Scope) -> Scope:
+    """Without the path that the app is mounted at, and with the raw path, which ASGI makes optional."""
+    root = scope.get("root_path", "").rstrip("/")
+    if not root and scope.get("raw_path"):
+        return scope
+    raw = scope.get("raw_path") or quote(scope["path"]).encode()
+    segments, depth = raw.split(b"/"), root.count("/") + 1
+    if unquote(b"/".join(segments[:depth])) == root:  # some servers have taken it off already
+        raw = b"/" + b"/".join(segments[depth:])
+    return {**scope, "root_path": "", "path": unquote(raw), "raw_path": raw}

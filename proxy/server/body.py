@@ -1,4 +1,4 @@
-"""Reading a client's body: streamed on other paths, and whole, within the limits, for a chat request."""
+"""Reading a client's body: streamed on other paths, and whole, within the limits, where it is repaired."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,12 +7,18 @@ from dataclasses import dataclass
 import httpx
 from starlette.types import Receive
 
-from proxy.config import Settings
 from proxy.errors import ProxyError
+from proxy.headers import Headers, first
 from proxy.inflate import Inflater, Unreadable, is_identity
-from proxy.upstream.headers import Headers, first
+from proxy.pipeline.prepare import Body
 
 from .limits import Allowance
+
+
+@dataclass(frozen=True, slots=True)
+class BodyLimits:
+    max_bytes: int
+    silence: float
 
 
 class Upload(httpx.AsyncByteStream):
@@ -32,47 +38,60 @@ class Upload(httpx.AsyncByteStream):
                 ) from None
             if message["type"] != "http.request":
                 raise asyncio.CancelledError  # the client is gone; half a body must not pass for a whole one
-            more = message["more_body"]
-            if message["body"]:
-                yield message["body"]
+            more = message.get("more_body", False)
+            if chunk := message.get("body"):
+                yield chunk
 
 
-@dataclass(frozen=True, slots=True)
-class ChatBody:
-    sent: bytes  # as it came
-    plain: bytes  # inflated
-    unreadable: str | None = None
+class _Resumed(httpx.AsyncByteStream):
+    def __init__(self, start: bytes, rest: AsyncIterator[bytes]) -> None:
+        self._start = start
+        self._rest = rest
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._start
+        async for chunk in self._rest:
+            yield chunk
 
 
-async def read_chat_body(receive: Receive, headers: Headers, settings: Settings, allowance: Allowance) -> ChatBody:
+async def open_upload(receive: Receive, headers: Headers, limits: BodyLimits) -> Upload | _Resumed | None:
+    """None if there is no body. Over HTTP/2, only reading can tell that."""
+    upload = Upload(receive, limits.silence)
+    if int(first(headers, b"content-length") or 0) or first(headers, b"transfer-encoding"):
+        return upload
+    start = await anext(chunks := aiter(upload), None)
+    return _Resumed(start, chunks) if start else None
+
+
+async def read_body(receive: Receive, headers: Headers, limits: BodyLimits, allowance: Allowance) -> Body:
     declared = int(first(headers, b"content-length") or 0)
-    _check_size(declared, settings)
+    _check_size(declared, limits)
     allowance.take(declared)
     chunks, size = [], 0
-    async for chunk in Upload(receive, settings.upload_timeout):
+    async for chunk in Upload(receive, limits.silence):
         if not declared:
             size += len(chunk)
-            _check_size(size, settings)
+            _check_size(size, limits)
             allowance.take(len(chunk))
         chunks.append(chunk)
     sent = b"".join(chunks)
     chunks.clear()
     encoding = first(headers, b"content-encoding")
     if is_identity(encoding):
-        return ChatBody(sent, sent)
+        return Body(sent, sent)
     try:
-        return ChatBody(sent, await _inflate(sent, encoding, settings, allowance))
+        return Body(sent, await _inflate(sent, encoding, limits, allowance))
     except Unreadable as error:
-        return ChatBody(sent, b"", str(error))
+        return Body(sent, b"", str(error))
 
 
-async def _inflate(sent: bytes, encoding: bytes, settings: Settings, allowance: Allowance) -> bytes:
+async def _inflate(sent: bytes, encoding: bytes, limits: BodyLimits, allowance: Allowance) -> bytes:
     """Measures first and keeps nothing, so that a small bomb costs no memory."""
     inflater, size = Inflater(encoding), 0
     for start in range(0, len(sent), 64 * 1024):
         for piece in inflater.feed(sent[start : start + 64 * 1024]):
             size += len(piece)
-            _check_size(size, settings)
+            _check_size(size, limits)
         await asyncio.sleep(0)
     if not inflater.finished:
         raise Unreadable("the compressed body is cut off")
@@ -80,8 +99,6 @@ async def _inflate(sent: bytes, encoding: bytes, settings: Settings, allowance: 
     return b"".join(Inflater(encoding).feed(sent))
 
 
-def _check_size(size: int, settings: Settings) -> None:
-    if size > settings.max_body_bytes:
-        raise ProxyError(
-            "body_too_large", f"the body is larger than {settings.max_body_bytes:d} bytes (max_body_bytes)"
-        )
+def _check_size(size: int, limits: BodyLimits) -> None:
+    if size > limits.max_bytes:
+        raise ProxyError("body_too_large", f"the body is larger than {limits.max_bytes:d} bytes (max_body_bytes)")

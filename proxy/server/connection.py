@@ -1,12 +1,21 @@
-"""A client's connection: uvicorn's protocol, with what a proxy needs on top."""
+"""What `chatmend serve` adds to uvicorn's protocol. This is the one file that uses another library's internals."""
 
 import asyncio
+import socket
+import struct
+import sys
+from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 import httptools
+from starlette.types import Message, Receive, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-SCOPE_KEY = "chatmend.connection"
+from proxy.headers import first
+
+from .client import CLIENT_KEY, Client
+
 _MAX_HEAD_BYTES = 1024 * 1024
 
 
@@ -22,11 +31,19 @@ class ClientConnection(HttpToolsProtocol):
         self._head_bytes: int | None = None
         self._reader_timer: asyncio.TimerHandle | None = None
 
-    def cut(self) -> None:
+    def cut(self, reset: bool) -> None:
         """Close after what has been written, without ending the reply."""
         if not self.lost:
+            if reset:
+                no_linger = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
+                self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
             self.cycle.disconnected = True
             self.transport.close()
+
+    def expect_unframed(self, size: int) -> None:
+        """Make uvicorn write the body as it is, as though that length had been declared."""
+        if not self.lost:
+            self.cycle.chunked_encoding, self.cycle.expected_content_length = False, size
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -60,7 +77,7 @@ class ClientConnection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._head_bytes = 0
-        self.scope[SCOPE_KEY] = self  # type: ignore[literal-required]
+        self.scope[CLIENT_KEY] = partial(_OwnClient, self)  # type: ignore[literal-required]
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
@@ -108,3 +125,38 @@ class ClientConnection(HttpToolsProtocol):
     def _stop_reader_timer(self) -> None:
         if self._reader_timer:
             self._reader_timer.cancel()
+
+
+class _OwnClient(Client):
+    """The connection itself tells of a hang-up, so no task has to watch for one, and a cut leaves no traceback."""
+
+    def __init__(self, connection: ClientConnection, version: str, receive: Receive, send: Send) -> None:
+        self._connection = connection
+        self._send = send
+        self._unframed = False
+        self.receive = receive
+        self.send = self._send_without_chunks if version == "1.0" else send
+
+    async def attend(self, work: Coroutine[Any, Any, None]) -> None:
+        task, connection = asyncio.current_task(), self._connection
+        if connection.lost or task is None:
+            work.close()
+            return
+        connection.exchanges.add(task)
+        try:
+            await work
+        except asyncio.CancelledError:
+            if not connection.lost:
+                raise
+        finally:
+            connection.exchanges.discard(task)
+
+    def cut(self) -> None:
+        self._connection.cut(reset=self._unframed)  # there, a plain close is how a whole reply ends
+
+    async def _send_without_chunks(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._unframed = not first(message["headers"], b"content-length")
+        if self._unframed:
+            self._connection.expect_unframed(len(message.get("body", b"")))
+        await self._send(message)

@@ -4,26 +4,28 @@ import base64
 import hmac
 from urllib.parse import urlsplit
 
-from proxy.config import ConfigError, Settings
+from starlette.types import Scope
+
 from proxy.errors import ProxyError
+from proxy.headers import TOKEN_HEADER, Headers, first
 from proxy.upstream.address import is_loopback
-from proxy.upstream.headers import TOKEN_HEADER, Headers, first
-from proxy.upstream.routing import Upstreams
 
 
 class Guard:
-    def __init__(self, settings: Settings, upstreams: Upstreams) -> None:
-        self._token = (settings.client_token or "").encode()
-        self._local_only = not self._token and any(each.holds_secret for each in upstreams.by_name.values())
-        if self._local_only and not is_loopback(settings.host):
-            raise ConfigError(f"client_token: it must be set to hold an API key and listen on {settings.host}")
+    def __init__(self, token: str | None, holds_secret: bool) -> None:
+        self._token = (token or "").encode()
+        self.local_only = not self._token and holds_secret
 
-    def check(self, headers: Headers, authorization_is_ours: bool) -> None:
+    def check(self, scope: Scope, authorization_is_ours: bool) -> None:
         """`Authorization` can carry the token only where it does not have to carry the upstream's key."""
-        if self._local_only:
+        headers = scope["headers"]
+        if self.local_only:
             origin, host = first(headers, b"origin"), first(headers, b"host")
             if (origin and not _is_local(origin)) or not _is_local(b"//" + host):
                 raise ProxyError("foreign_origin", "the Origin or Host is not local; set client_token to allow that")
+            # Another ASGI server may listen on any address, and a client can write any Host.
+            if (peer := scope.get("client")) and not is_loopback(peer[0].removeprefix("::ffff:")):
+                raise ProxyError("foreign_origin", "the client is not local; set client_token to allow that")
         elif self._token:
             offered = [first(headers, TOKEN_HEADER)]
             if authorization_is_ours:

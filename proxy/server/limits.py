@@ -1,12 +1,12 @@
 """How much the proxy takes on at once."""
 
-from proxy.config import Settings
 from proxy.errors import ProxyError
 
 
 class Load:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, max_in_flight: int, max_buffered: int) -> None:
+        self._max_in_flight = max_in_flight
+        self._max_buffered = max_buffered
         self.in_flight = 0
         self.buffered = 0
         self.ready = True
@@ -15,11 +15,11 @@ class Load:
     def check_room_for_request(self) -> None:
         if not self.accepting:
             raise ProxyError("shutting_down", "the proxy is shutting down")
-        if self.in_flight >= self._settings.max_in_flight:
+        if self.in_flight >= self._max_in_flight:
             raise ProxyError("too_many_requests", f"{self.in_flight} requests are in flight already (max_in_flight)")
 
     def check_room_for_bytes(self, size: int) -> None:
-        limit = self._settings.max_buffered_bytes
+        limit = self._max_buffered
         if self.buffered + size > limit:
             raise ProxyError("buffers_full", f"requests would hold more than {limit:d} bytes (max_buffered_bytes)")
 

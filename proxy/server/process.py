@@ -9,6 +9,7 @@ from types import FrameType
 
 import structlog
 import uvicorn
+from prometheus_client import disable_created_metrics
 
 from proxy.config import ConfigError, Settings
 from proxy.telemetry.status import STATUS_PATH
@@ -29,8 +30,11 @@ class Server(uvicorn.Server):
     """Binds at once, so that a port in use is a ConfigError and port 0 is known before serving."""
 
     def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.settings = settings
         self.services = Services(settings, environment)
+        if self.services.guard.local_only and not is_loopback(settings.host):
+            raise ConfigError(f"client_token: it must be set to hold an API key and listen on {settings.host}")
         _refuse_to_forward_to_itself(settings, self.services)
         self.sockets = [_listen(settings.host, settings.port, "port")]
         if settings.admin_port is not None:

@@ -19,7 +19,7 @@ def own_routes(services: Services) -> FastAPI:
 
     @app.exception_handler(404)
     async def not_found(*_: Any) -> Response:
-        hint = f"see {STATUS_PATH}" if services.settings.status_page else "the status page is off (status_page)"
+        hint = f"see {STATUS_PATH}" if services.reporter.recent else "the status page is off (status_page)"
         return Response(ProxyError("not_found", hint).body(), 404, media_type="application/json")
 
     @app.api_route("/healthz", methods=["GET", "HEAD"])
@@ -36,7 +36,7 @@ def own_routes(services: Services) -> FastAPI:
         text = generate_latest(services.reporter.metrics.registry)
         return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
-    if services.settings.status_page:
+    if services.reporter.recent:
         _add_status_routes(app, services)
     return app
 

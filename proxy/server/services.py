@@ -1,13 +1,18 @@
-"""What all requests share."""
+"""What all requests share. The settings are taken apart here, so that each part gets only its own."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from proxy.config import Settings
+from proxy.pipeline.policy import LoopLimits
 from proxy.replies.reasoning_store import ReasoningStore
+from proxy.telemetry.capture import Capture
+from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.recent import Recent
 from proxy.telemetry.reporter import Reporter
 from proxy.upstream.routing import Upstreams
 
+from .body import BodyLimits
 from .guard import Guard
 from .limits import Load
 
@@ -18,18 +23,25 @@ class Services:
     def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
         self.settings = settings
         self.upstreams = Upstreams(settings, environment)
-        self.guard = Guard(settings, self.upstreams)
-        self.load = Load(settings)
-        self.reporter = Reporter(settings, self.upstreams.by_name)
-        self.reporter.metrics.in_flight.set_function(lambda: self.load.in_flight)
-        self.reporter.metrics.buffered.set_function(lambda: self.load.buffered)
-        self.reasoning = ReasoningStore(settings.recall_max_bytes, settings.recall_max_age)
+        self.guard = Guard(settings.client_token, any(each.holds_secret for each in self.upstreams.by_name.values()))
+        self.load = Load(settings.max_in_flight, settings.max_buffered_bytes)
+        self.body_limits = BodyLimits(settings.max_body_bytes, settings.upload_timeout)
+        self.max_depth = settings.max_depth
+        self.loops = LoopLimits(settings.loop_warn, settings.loop_nudge, settings.loop_reject, settings.loop_nudge_text)
+        self.reasoning = (
+            ReasoningStore(settings.recall_max_bytes, settings.recall_max_age) if settings.recall_reasoning else None
+        )
+        metrics = Metrics(self.upstreams.by_name)
+        metrics.in_flight.set_function(lambda: self.load.in_flight)
+        metrics.buffered.set_function(lambda: self.load.buffered)
+        capture = Capture(settings.capture, settings.capture_max_bytes, metrics.captures) if settings.capture else None
+        self.reporter = Reporter(metrics, Recent() if settings.status_page else None, capture, settings.log_previews)
         # One thread, so that only one large request is unpacked in memory at a time.
         self.worker = ThreadPoolExecutor(1, "repair")
 
     async def close(self) -> None:
         for upstream in self.upstreams.by_name.values():
-            await upstream.transport.aclose()
+            await upstream.client.close()
         self.worker.shutdown(cancel_futures=True)
         if self.reporter.capture:
             self.reporter.capture.close()

@@ -2,18 +2,17 @@
 
 import functools
 import hashlib
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from proxy.headers import Headers, first
+from proxy.lru import Lru
 from proxy.repair import Repair, codec
 from proxy.repair.content import plain_text
-from proxy.repair.turns import Json
-from proxy.upstream.headers import Headers, first
 
 MAX_FINGERPRINTS = 50_000
 MAX_LABEL = 128  # clients choose ids and names, and can make them any length
-_LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
 
 
 def label(value: Any) -> str:
@@ -22,18 +21,10 @@ def label(value: Any) -> str:
     return codec.SURROGATE.sub("\ufffd", text[:MAX_LABEL])
 
 
-def conversation_id(request: Json, headers: Headers) -> str:
-    given = first(headers, b"x-session-id") or first(headers, b"x-session-affinity") or request.get("prompt_cache_key")
-    if named := label(given):
-        return named
-    opening = next((m for m in request["messages"] if isinstance(m, dict) and m.get("role") == "user"), {})
-    text = plain_text(opening.get("content"))  # text alone: agents move cache markers from turn to turn
-    return hashlib.sha256(text[:65536].encode("utf-8", "surrogatepass")).hexdigest()[:12]
-
-
-def role_letters(messages: list[Any]) -> str:
-    roles = [message.get("role") if isinstance(message, dict) else None for message in messages]
-    return "".join([_LETTERS.get(role, "?") if isinstance(role, str) else "?" for role in roles])
+def conversation_id(headers: Headers, named: str, opening: str) -> str:
+    """From a header, or else the request's own name for it, or else the first thing that the user said."""
+    given = label(first(headers, b"x-session-id") or first(headers, b"x-session-affinity") or named)
+    return given or hashlib.sha256(opening[:65536].encode("utf-8", "surrogatepass")).hexdigest()[:12]
 
 
 def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, ...]:
@@ -57,14 +48,11 @@ def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, .
 
 class SeenDefects:
     def __init__(self) -> None:
-        self._seen: OrderedDict[int, None] = OrderedDict()
+        self._seen: Lru[int, bool] = Lru(MAX_FINGERPRINTS)
 
     def is_new(self, upstream: str, conversation: str, fingerprint: int) -> bool:
         key = hash((upstream, conversation, fingerprint))
-        if key in self._seen:
-            self._seen.move_to_end(key)
+        if self._seen.get(key):
             return False
-        self._seen[key] = None
-        if len(self._seen) > MAX_FINGERPRINTS:
-            self._seen.popitem(last=False)
+        self._seen.put(key, True)
         return True

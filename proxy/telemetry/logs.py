@@ -3,13 +3,11 @@
 import contextlib
 import logging
 import sys
-import traceback
-from pathlib import PurePath
 from typing import Any
 
 import structlog
 
-from proxy.config import Settings
+from proxy.errors import where_raised
 from proxy.repair import Repair
 
 from .identity import label
@@ -21,8 +19,8 @@ _MAX_ERROR_PREVIEW = 500
 log = structlog.get_logger()
 
 
-def configure(settings: Settings) -> None:
-    readable = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
+def configure(level: str, form: str) -> None:
+    readable = form == "text" or (form == "auto" and sys.stderr.isatty())
     # repr() keeps a client's escape sequences from reaching the terminal.
     console = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True, sort_keys=False)
     structlog.configure(
@@ -31,9 +29,13 @@ def configure(settings: Settings) -> None:
             structlog.processors.TimeStamper("%H:%M:%S" if readable else "iso", utc=not readable),
             console if readable else structlog.processors.JSONRenderer(),
         ],
-        wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
+        wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: _Stderr(),
     )
+
+
+def adopt_library_logs() -> None:
+    """For a process that is ours alone."""
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
 
 
@@ -56,12 +58,6 @@ class _LibraryHandler(logging.Handler):
         fields = {"error": where_raised(error)} if error else {}
         event = record.getMessage().strip().partition("\n")[0]
         (log.error if record.levelno >= logging.ERROR else log.warning)(event, logger=record.name, **fields)
-
-
-def where_raised(error: BaseException) -> str:
-    """An exception's own text may quote the request, so only its type and place are given."""
-    frames = traceback.extract_tb(error.__traceback__)[-3:]
-    return f"{type(error).__name__} at " + " > ".join(f"{PurePath(f.filename).name}:{f.lineno}" for f in frames)
 
 
 def write(outcome: Outcome, new: list[Repair], previews: bool) -> None:

@@ -11,7 +11,6 @@ from prometheus_client import (
     Gauge,
     Histogram,
     ProcessCollector,
-    disable_created_metrics,
 )
 
 from proxy.errors import STATUS_BY_CODE
@@ -23,7 +22,6 @@ from .outcome import Findings, Kind, LoopAction, Outcome, RefusalResult
 
 class Metrics:
     def __init__(self, upstreams: Iterable[str]) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         names = list(upstreams)
@@ -55,7 +53,8 @@ class Metrics:
         self.lookups = counter(
             "reasoning_lookups", "Turns whose reasoning was sought.", upstream=names, result=["hit", "miss"]
         )
-        self.replaced_ids = counter("call_ids_replaced", "Calls in replies given a fresh id.", upstream=names)
+        replaced_ids = counter("call_ids_replaced", "Calls in replies given a fresh id.", upstream=names)
+        self.replaced_ids = {name: replaced_ids.labels(name) for name in names}
         self.captures = counter("captures", "Requests to capture.", result=["saved", "dropped"])
         self.repair_time = histogram(
             "repair_seconds",

@@ -1,8 +1,9 @@
 """What happened to one request. Everything that reports is a view of this."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from proxy.errors import ProxyError
 from proxy.repair import Repair
@@ -13,7 +14,7 @@ RefusalResult = Literal["cured", "uncured", "unrecognised"]
 LoopAction = Literal["warn", "nudge", "reject"]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Findings:
     """What a chat request was found to be. It holds no message, so it costs little while we wait."""
 
@@ -34,7 +35,7 @@ class Findings:
         return dict(sorted(Counter(repair.rule for repair in self.repairs).items()))
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Refusal:
     status: int
     body: str = field(repr=False)  # quotes the request, so it counts as message text
@@ -42,21 +43,63 @@ class Refusal:
     rules: tuple[str, ...] = ()  # that the error points to
 
 
-@dataclass(slots=True)
-class Outcome:
+@dataclass(frozen=True, slots=True)
+class Try:
+    """One request to the upstream, or one that was made ready and never answered."""
+
+    findings: Findings | None = None  # None on other paths
+    learned: Switches = field(default_factory=dict)  # all that was in force
+    repair_seconds: float = 0
+    status: int | None = None
+    first_byte_seconds: float | None = None
+    refusal: Refusal | None = None
+    cures: Switches | None = None  # set if it got past a refusal: the rules that this took
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """Which request this was."""
+
     upstream: str
     request_id: str = ""
     profile: str = ""
     observing: bool = False
-    findings: Findings | None = None  # None on other paths
     body: bytes = field(default=b"", repr=False)  # the client's, inflated
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Subject):
+    findings: Findings | None = None
     repair_seconds: float = 0
-    statuses: list[int] = field(default_factory=list)  # one for each attempt
+    statuses: tuple[int, ...] = ()  # one for each answered try
     first_byte_seconds: float | None = None
     refusal: Refusal | None = None
-    learned: Switches = field(default_factory=dict)  # all that was in force for the last attempt
-    cures: Switches = field(default_factory=dict)  # the part of it that this request taught
+    learned: Switches = field(default_factory=dict)
+    cures: Switches = field(default_factory=dict)
     error: ProxyError | None = None
+
+    @classmethod
+    def of(cls, subject: Subject, tries: Sequence[Try], error: ProxyError | None) -> Self:
+        last = tries[-1] if tries else Try()
+        answered = [each for each in tries if each.status]
+        refusal = next((each.refusal for each in reversed(tries) if each.refusal), None)
+        if refusal and not last.refusal:
+            refusal = replace(refusal, result="uncured" if last.cures is None else "cured")
+        return cls(
+            subject.upstream,
+            subject.request_id,
+            subject.profile,
+            subject.observing,
+            subject.body,
+            findings=last.findings,
+            repair_seconds=sum(each.repair_seconds for each in tries),
+            statuses=tuple(each.status for each in tries if each.status),
+            first_byte_seconds=answered[-1].first_byte_seconds if answered else None,
+            refusal=refusal,
+            learned=last.learned,
+            cures=last.cures or {},
+            error=error,
+        )
 
     @property
     def kind(self) -> Kind:

@@ -1,10 +1,8 @@
 """Hands each Outcome to every view."""
 
-from collections.abc import Iterable
-
 import structlog
 
-from proxy.config import Settings
+from proxy.errors import where_raised
 
 from . import logs
 from .capture import Capture
@@ -17,12 +15,11 @@ log = structlog.get_logger()
 
 
 class Reporter:
-    def __init__(self, settings: Settings, upstreams: Iterable[str]) -> None:
-        self.metrics = Metrics(upstreams)
-        self.recent = Recent() if settings.status_page else None
-        folder = settings.capture
-        self.capture = Capture(folder, settings.capture_max_bytes, self.metrics.captures) if folder else None
-        self._previews = settings.log_previews
+    def __init__(self, metrics: Metrics, recent: Recent | None, capture: Capture | None, previews: bool) -> None:
+        self.metrics = metrics
+        self.recent = recent
+        self.capture = capture
+        self._previews = previews
         self._seen = SeenDefects()
         self._warned_apis: set[bytes] = set()
 
@@ -31,7 +28,7 @@ class Reporter:
         try:
             self._record(outcome)
         except Exception as error:
-            log.error("reporting raised", request_id=outcome.request_id, error=logs.where_raised(error))
+            log.error("reporting raised", request_id=outcome.request_id, error=where_raised(error))
 
     def _record(self, outcome: Outcome) -> None:
         findings, new = outcome.findings, []

@@ -58,5 +58,6 @@ def _totals(counter: Counter, by: str) -> Tally[str]:
     totals: Tally[str] = Tally()
     for family in counter.collect():
         for sample in family.samples:
-            totals[sample.labels[by]] += int(sample.value)
+            if sample.name.endswith("_total"):
+                totals[sample.labels[by]] += int(sample.value)
     return totals

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from proxy.repair import Repair
+from proxy.repair.chat import CHAT
 from proxy.repair.engine import run
+from proxy.repair.handles import Json
 from proxy.repair.plan import Switches, make_plan
 from proxy.repair.profiles import profile_layers
-from proxy.repair.turns import Json
 
 from .forms import is_turn
 
@@ -36,7 +37,7 @@ class Conversation:
         plan = dict(make_plan(*profile_layers(base, self.request.get("model")), learned, *rules))
         if not self.captured:  # only a request has to end on something to answer
             plan.pop("trailing-assistant", None)
-        result = run({**self.request, "messages": [stored[place] for place in places]}, plan)
+        result = run({**self.request, "messages": [stored[place] for place in places]}, plan, CHAT)
         if not result.repairs:
             return
         self.repairs = tuple(r if r.index is None else replace(r, index=places[r.index]) for r in result.repairs)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.repair import codec
-from proxy.repair.engine import is_chat_request
+from proxy.repair.chat import is_chat_request
 from proxy.repair.plan import check_switches
 from proxy.repair.profiles import PROFILES
 

@@ -1,6 +1,8 @@
-"""Known providers: their usual URL, their profile, and the hosts that give them away. This file is data."""
+"""Known providers, and all that is special about each. This file is data: no other compares a provider's name."""
 
 from dataclasses import dataclass
+
+from proxy import __version__
 
 
 @dataclass(frozen=True)
@@ -8,15 +10,39 @@ class Provider:
     url: str | None  # None where each customer has their own
     profile: str
     domains: tuple[str, ...] = ()  # none for a server that users run themselves
+    server_header: bytes | None = None  # gives it away wherever it runs
+    strips_v1: bool = False
+    default_headers: tuple[tuple[bytes, bytes], ...] = ()  # sent unless the client sent them
+    image_headers: tuple[tuple[bytes, bytes], ...] = ()  # the same, for a request with an image
+    refusal_statuses: tuple[int, ...] = (400, 422)  # mean that the request was not carried out
+    probe_path: bytes | None = None  # renders a history without running the model
+    closes_after_stream: bool = False  # without saying so, and the next request would race that
 
+
+ANY_PROVIDER = Provider(None, "generic")
 
 PROVIDERS = {
-    "llama-server": Provider("http://127.0.0.1:8080/v1", "llama-server"),
+    "llama-server": Provider(
+        "http://127.0.0.1:8080/v1",
+        "llama-server",
+        server_header=b"llama.cpp",
+        refusal_statuses=(400, 422, 500),
+        probe_path=b"/apply-template",
+        closes_after_stream=True,
+    ),
     "vllm": Provider("http://127.0.0.1:8000/v1", "vllm"),
     "ollama": Provider("http://127.0.0.1:11434/v1", "ollama"),
     "openai": Provider("https://api.openai.com/v1", "openai", ("api.openai.com",)),
     "azure": Provider(None, "openai", ("openai.azure.com",)),
-    "copilot": Provider("https://api.githubcopilot.com", "copilot", ("githubcopilot.com",)),
+    "copilot": Provider(
+        "https://api.githubcopilot.com",
+        "copilot",
+        ("githubcopilot.com",),
+        strips_v1=True,
+        # Agents send these only to Copilot's own host.
+        default_headers=((b"editor-version", b"chatmend/" + __version__.encode()),),
+        image_headers=((b"copilot-vision-request", b"true"),),
+    ),
     "deepseek": Provider("https://api.deepseek.com/v1", "deepseek", ("deepseek.com",)),
     "kimi": Provider("https://api.moonshot.ai/v1", "kimi", ("moonshot.ai", "moonshot.cn", "kimi.com")),
     "mistral": Provider("https://api.mistral.ai/v1", "mistral", ("mistral.ai",)),
@@ -39,6 +65,8 @@ PROVIDERS = {
         ("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"),
     ),
 }
+
+BY_SERVER_HEADER = {each.server_header: each for each in PROVIDERS.values() if each.server_header}
 
 
 def provider_at(host: str) -> Provider | None:

@@ -21,7 +21,8 @@ class Upstreams:
         for name, entry in entries.items():
             try:
                 _check_url(entry.url, settings)
-                self.by_name[name] = Upstream(name, _inherit(entry, settings, name == default), settings, environment)
+                own = _inherit(entry, settings, name == default)
+                self.by_name[name] = Upstream(name, own, settings.resolve_profile(own.profile), environment)
             except ValueError as error:
                 raise ConfigError(
                     f"{f'upstreams.{name}' if name in settings.upstreams else 'upstream'}: {error}"

@@ -4,38 +4,42 @@ from collections.abc import Mapping
 
 import httpx
 
-from proxy import __version__
-from proxy.config import Settings, UpstreamSettings
+from proxy.config import UpstreamSettings
 from proxy.errors import ProxyError
+from proxy.headers import CREDENTIALS, Headers, first, names_a_secret, without
 from proxy.learning.memory import CureMemory
-from proxy.repair.plan import Plan, Switches, make_plan
+from proxy.lru import Lru
+from proxy.repair.plan import Switches, make_plan
 from proxy.repair.profiles import profile_layers
+from proxy.repair.rule import Plan
+from proxy.reply import Reply
 
 from .address import Address
+from .client import Client
 from .credentials import ApiKey
-from .headers import CREDENTIALS, Headers, first, names_a_secret, without
-from .providers import PROVIDERS, provider_at
-from .reply import Reply
-from .transport import Transport
+from .providers import ANY_PROVIDER, BY_SERVER_HEADER, PROVIDERS, Provider, provider_at
 
 _PLANS_KEPT = 256
 
 
 class Upstream:
-    def __init__(self, name: str, own: UpstreamSettings, settings: Settings, environment: Mapping[str, str]) -> None:
+    """`profile` is a built-in profile's name or "auto", and the user's layers over it."""
+
+    def __init__(
+        self, name: str, own: UpstreamSettings, profile: tuple[str, list[Switches]], environment: Mapping[str, str]
+    ) -> None:
         named = PROVIDERS.get(own.url)
         self.name = name
         self.settings = own
         self.address = Address.parse(named.url if named and named.url else own.url)
         self.cures = CureMemory()
-        provider = named or provider_at(self.address.origin.host)
-        self._hosted = bool(provider and provider.domains)
-        self._base, user_layers = settings.resolve_profile(own.profile)
-        self._user_layers = [*user_layers, own.rules]
-        if self._base == "auto" and provider:
-            self._base = provider.profile
-        self._says_llama = False
-        self._plans: dict[tuple[str, str, str], Plan] = {}
+        known = named or provider_at(self.address.origin.host)
+        self._hosted = bool(known and known.domains)
+        self._base = known.profile if known and profile[0] == "auto" else profile[0]
+        self._user_layers = [*profile[1], own.rules]
+        self._configured = PROVIDERS.get(self._base, ANY_PROVIDER)
+        self._announced: Provider | None = None
+        self._plans: Lru[tuple[str, str, str], Plan] = Lru(_PLANS_KEPT)
         self._fixed = {name.encode(): value.encode() for name, value in own.headers.items()}
         self._key = ApiKey(own, environment) if own.api_key_env or own.api_key_file else None
         key_headers = (*CREDENTIALS, own.api_key_header.encode())
@@ -43,32 +47,30 @@ class Upstream:
         parameters = [pair.partition(b"=")[0] for pair in self.address.query.split(b"&")]
         self.holds_secret = self.holds_key or any(map(names_a_secret, [*self._fixed, *parameters]))
         self.read_timeout = own.read_timeout or (600 if self._hosted else 1800)
-        self.transport = Transport(self.address.origin, own.connect_timeout, self.read_timeout, own.ca_file)
+        timeout = httpx.Timeout(self.read_timeout, connect=own.connect_timeout)
+        self.client = Client(self.address.origin, timeout, own.ca_file, _ends_connection)
+
+    @property
+    def provider(self) -> Provider:
+        """Who answers: as its `Server` header says, or else as the profile does."""
+        return self._announced or self._configured
 
     @property
     def profile(self) -> str:
         """The built-in profile that applies now."""
-        if self._base == "auto":
-            return "llama-server" if self._says_llama else "generic"
-        return self._base
+        return self.provider.profile if self._base == "auto" else self._base
 
     @property
     def profile_label(self) -> str:
         chosen = self.settings.profile
         return self.profile if chosen == self.profile else f"{self.profile} ({chosen})"
 
-    @property
-    def is_llama_server(self) -> bool:
-        return self._says_llama or self._base == "llama-server"
-
     def plan(self, model: str, learned: Switches) -> Plan:
         """A learned cure overrides the profile, and the user overrides both."""
         key = (self.profile, model, repr(learned))
         if (plan := self._plans.get(key)) is None:
-            if len(self._plans) >= _PLANS_KEPT:
-                self._plans.clear()
             layers = profile_layers(self.profile, model, own_host=self._hosted)
-            plan = self._plans[key] = make_plan(*layers, learned, *self._user_layers)
+            self._plans.put(key, plan := make_plan(*layers, learned, *self._user_layers))
         return plan
 
     async def send(
@@ -77,26 +79,20 @@ class Upstream:
         path: bytes,
         query: bytes,
         headers: Headers,
-        body: httpx.AsyncByteStream,
+        body: bytes | httpx.AsyncByteStream,
+        *,
+        to_model: bool = False,
         image: bool = False,
     ) -> Reply:
-        target = self.address.target(path, query, strip_v1=self._base == "copilot")
-        # With `stream`, httpx adds no header of its own.
-        request = httpx.Request(
-            method,
-            self.address.origin,
-            headers=self._headers(headers, image),
-            stream=body,
-            extensions={"target": target},
-        )
+        target = self.address.target(path, query, strip_v1=self._configured.strips_v1)
         try:
-            reply = Reply(await self.transport.handle_async_request(request))
+            reply = await self.client.send(method, target, self._headers(headers, image), body)
         except httpx.TransportError as error:
             raise self._failure(error) from None
-        says_llama = reply.header(b"server") == b"llama.cpp"
-        # Something in front of the server may answer other paths itself, so only a chat reply can revoke it.
-        if says_llama or (reply.status == 200 and path.endswith(b"/chat/completions")):
-            self._says_llama = says_llama
+        announced = BY_SERVER_HEADER.get(reply.header(b"server"))
+        # Something in front of the server may answer other paths itself, so only the model's reply can revoke it.
+        if announced or (to_model and reply.status == 200):
+            self._announced = announced
         return reply
 
     def _headers(self, clients: Headers, image: bool) -> Headers:
@@ -105,12 +101,8 @@ class Upstream:
             own.update([self._key.header()])
         replaced = {*own, *(CREDENTIALS if self.holds_key else ())}
         headers = [*own.items(), *without(clients, replaced)]
-        if self._base == "copilot":  # agents send these only to Copilot's own host
-            if not first(headers, b"editor-version"):
-                headers.append((b"editor-version", b"chatmend/" + __version__.encode()))
-            if image and not first(headers, b"copilot-vision-request"):
-                headers.append((b"copilot-vision-request", b"true"))
-        return headers
+        defaults = self._configured.default_headers + (self._configured.image_headers if image else ())
+        return headers + [pair for pair in defaults if not first(headers, pair[0])]
 
     def _failure(self, error: httpx.TransportError) -> ProxyError:
         if isinstance(error, httpx.TimeoutException):
@@ -120,3 +112,8 @@ class Upstream:
         else:
             code, verb = "upstream_failed", "failed"
         return ProxyError(code, f"the upstream '{self.name}' at {self.address} {verb}: {error}")
+
+
+def _ends_connection(headers: Headers) -> bool:
+    provider = BY_SERVER_HEADER.get(first(headers, b"server"), ANY_PROVIDER)
+    return provider.closes_after_stream and not first(headers, b"content-length")

@@ -94,8 +94,8 @@ def test_compose(tool):
     assert [(ROOT / mount["source"]).exists() for mount in mounts if mount["type"] == "bind"] == [True] * 3
 
 
-def test_the_workflow(tool):
-    assert output(tool("actionlint"), ROOT / ".github/workflows/ci.yml") == ""
+def test_the_workflows(tool):
+    assert output(tool("actionlint"), *ROOT.glob(".github/workflows/*.yml")) == ""
 
 
 def test_the_images_health_check(serve):

@@ -256,6 +256,14 @@ def test_reasoning_comes_from_another_key_and_not_when_thinking_is_off():
     assert "reasoning_content" not in off[1]
 
 
+def test_every_image_of_every_result_moves_in_order():
+    a, b, c = ({"type": "image_url", "image_url": {"url": name}} for name in "abc")
+    results = result("1", [a, text("between"), b]), result("2", [c])
+    after = mended(user(), calls(call("1"), call("2")), *results, profile="openai")
+    assert [message["content"] for message in after[2:4]] == [[text("between")], "(image follows)"]
+    assert after[4]["content"][1:] == [a, b, c]
+
+
 def test_groq_renames_reasoning():
     assert mended(user(), assistant(reasoning_content="hm"), user(), profile="groq")[1] == assistant(reasoning="hm")
 

@@ -1,7 +1,6 @@
 import gzip
 import json
 import signal
-import sys
 import threading
 import zlib
 
@@ -11,7 +10,7 @@ import pytest
 
 from proxy.inflate import zstd
 from tests.support.messages import chat, cut_off, user
-from tests.support.running import CHAT, answers, eventually, free_port, memory_mb, raw_request, read_until
+from tests.support.running import CHAT, answers, eventually, free_port, memory_mb, on_linux, raw_request, read_until
 
 MIB = 1 << 20
 HEALTHY = json.dumps(chat(user())).encode()
@@ -23,7 +22,6 @@ COMPRESSORS = [
     ("zstd", zstd.compress),
     ("br", lambda data: brotli.compress(data, quality=1)),
 ]
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def assert_refused(reply, status, setting):
@@ -72,41 +70,6 @@ def test_nesting(proxy, upstream):
     assert upstream.requests == []
 
 
-@on_linux
-def test_other_paths_stream_in_constant_memory(serve, mock):
-    def count_and_flood(request):
-        size = sum(map(len, request.chunks()))
-        request.start(200, [("Content-Length", size)])
-        for _ in range(size // MIB):
-            request.send(b"y" * MIB)
-
-    mock.reads_body, mock.handler = False, count_and_flood
-    proxy = serve()
-    proxy.client.get("/v1/models")
-    before = memory_mb(proxy.process.pid)
-    with proxy.client.stream("POST", "/v1/files", content=(b"x" * MIB for _ in range(200))) as reply:
-        assert sum(map(len, reply.iter_raw())) == 200 * MIB
-    assert memory_mb(proxy.process.pid) < before + 20
-
-
-def test_a_slow_reader_slows_the_upstream_and_one_that_never_reads_is_dropped(serve, mock):
-    sent = []
-
-    def flood(request):
-        request.start()
-        for _ in range(500):
-            request.chunk(b"x" * MIB)
-            sent.append(1)
-
-    mock.handler = flood
-    proxy = serve(reader_timeout=2, read_timeout=0.5)
-    with proxy.connect(raw_request(HEALTHY)):
-        eventually(lambda: sent)
-        eventually(lambda: proxy.metric("requests_in_flight") == 0)
-    assert len(sent) < 60  # what the kernel's buffers hold
-    assert proxy.metric("cut_replies_total") == 0  # waiting for the reader is not the upstream's silence
-
-
 @pytest.mark.parametrize(("setting", "value"), [("max_in_flight", 1), ("max_buffered_bytes", len(HEALTHY) + 10)])
 def test_too_much_at_once(serve, mock, setting, value):
     release = threading.Event()
@@ -122,33 +85,6 @@ def test_too_much_at_once(serve, mock, setting, value):
         release.set()
         read_until(sock, b"stop")
     assert proxy.chat(HEALTHY).status_code == 200
-
-
-def test_a_stalled_upload_times_out(serve):
-    proxy = serve(upload_timeout=0.3)
-    for target in (CHAT, "/v1/files"):
-        with proxy.connect(raw_request(b"{", target, length=100)) as sock:
-            reply = read_until(sock)
-        assert reply.startswith(b"HTTP/1.1 408")
-        assert b"(upload_timeout)" in reply
-    with proxy.connect(b"POST /v1/files HTTP/1.1\r\nHost") as sock:
-        assert read_until(sock) == b""
-
-
-@on_linux
-def test_a_body_is_released_once_its_reply_has_begun(serve, mock):
-    mock.handler = lambda request: (request.start(), request.chunk(b"first"), request.wait_for_hang_up())
-    proxy = serve()
-    body = json.dumps(cut_off(padding="x" * 16 * MIB)).encode()
-    sockets, sizes = [], []
-    for _ in range(12):
-        sockets.append(proxy.connect(raw_request(body)))
-        read_until(sockets[-1], b"first")
-        sizes.append(memory_mb(proxy.process.pid, "VmRSS"))
-    assert (proxy.metric("requests_in_flight"), proxy.metric("buffered_bytes")) == (12, 0)
-    assert sizes[-1] < sizes[1] + 64  # holding them would take 160 MB more
-    for sock in sockets:
-        sock.close()
 
 
 def test_sigterm_fails_readiness_and_lets_a_stream_finish(serve, mock):

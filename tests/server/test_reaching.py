@@ -1,19 +1,25 @@
-"""Getting to the upstream: addresses, timeouts, TLS and proxies."""
+"""Getting to the upstream: addresses, TLS and proxies."""
 
 import contextlib
 import socket
 import ssl
+import sys
 import threading
+from datetime import datetime
+from ipaddress import ip_address
 
-import httpx
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from proxy.config import Settings
 from proxy.upstream.routing import Upstreams
 from tests.support.messages import chat, user
 from tests.support.mock import OK, Mock
-from tests.support.running import eventually, free_port, raw_request
+from tests.support.running import chatmend, free_port
 
 
 @pytest.mark.parametrize(
@@ -76,53 +82,6 @@ def test_connect_timeout(serve):
     assert "connect_timeout" in reply.json()["error"]["message"]
 
 
-def test_the_read_timeout_counts_silence_not_duration(serve, mock):
-    proxy = serve(read_timeout=0.6)
-
-    def dribble(request):
-        request.start()
-        for piece in [b"x"] * 10 + [b""]:
-            threading.Event().wait(0.1)
-            request.chunk(piece)
-
-    mock.handler = dribble
-    assert proxy.chat(chat(user())).content == b"x" * 10
-
-    mock.handler = lambda request: request.wait_for_hang_up()
-    reply = proxy.chat(chat(user()))
-    assert (reply.status_code, reply.json()["error"]["code"]) == (504, "chatmend_upstream_timeout")
-
-    mock.handler = lambda request: (request.start(200, []), request.send(b"x"), request.wait_for_hang_up())
-    with pytest.raises(httpx.RemoteProtocolError):
-        proxy.chat(chat(user()))
-
-
-def test_an_upstream_that_stops_reading_times_out(serve, mock):
-    mock.reads_body, done = False, threading.Event()
-    mock.handler = lambda _: done.wait(30)
-    assert serve(read_timeout=0.5).chat(b"x" * 30_000_000).status_code == 504
-    done.set()
-
-
-def test_a_hang_up_closes_an_upstream_that_has_stopped_reading(serve, mock):
-    mock.reads_body, hung_up, received = False, threading.Event(), []
-    mock.handler = lambda request: (hung_up.wait(30), received.append(sum(map(len, request.chunks()))))
-    proxy = serve()
-    with proxy.connect(raw_request(b"x" * 40_000_000)):
-        eventually(lambda: mock.requests)
-    eventually(lambda: proxy.metric("requests_in_flight") == 0)
-    hung_up.set()
-    assert eventually(lambda: received)[0] < 40_000_000
-
-
-def test_a_hang_up_in_mid_upload_is_not_passed_on_as_a_whole_body(serve, mock):
-    proxy = serve()
-    with proxy.connect(b"POST /v1/files HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n"):
-        eventually(lambda: proxy.metric("requests_in_flight"))
-    eventually(lambda: proxy.metric("requests_in_flight") == 0)
-    assert (mock.requests, proxy.metric("errors_total")) == ([], 0)
-
-
 @pytest.fixture
 def private(tmp_path):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -168,3 +127,96 @@ def test_http_proxy(serve, mock):
     url = f"http://127.0.0.1:{free_port()}"
     assert serve(url, env={"HTTP_PROXY": mock.url}).client.get("/v1/models?a=1").json() == OK
     assert mock.last.target == f"{url}/v1/models?a=1"
+
+
+@pytest.mark.parametrize(
+    ("variables", "proxied"),
+    [
+        ({"ALL_PROXY": "{proxy}"}, True),
+        ({"all_proxy": "localhost:{port}"}, True),
+        ({"ALL_PROXY": "socks://unusable", "HTTP_PROXY": "{proxy}"}, True),
+        ({"HTTPS_PROXY": "{proxy}"}, False),
+        ({"ALL_PROXY": "{proxy}", "NO_PROXY": "*"}, False),
+        ({"ALL_PROXY": "{proxy}", "NO_PROXY": "other, http://127.0.0.1"}, False),
+        ({"ALL_PROXY": "{proxy}", "NO_PROXY": "127.0.0.1:1"}, True),
+        ({"ALL_PROXY": "socks://unusable", "NO_PROXY": "fe80::/10,127.0.0.1"}, False),
+    ],
+)
+def test_which_variable_applies(serve, mock, variables, proxied):
+    with contextlib.closing(Mock()) as between:
+        env = {name: value.format(proxy=between.url, port=between.port) for name, value in variables.items()}
+        assert serve(env=env).client.get("/v1/models").json() == OK
+        assert (len(between.requests), len(mock.requests)) == ((1, 0) if proxied else (0, 1))
+
+
+def test_a_socks_proxy(serve):
+    asked = []
+
+    def socks_then_http(listener):
+        with listener.accept()[0] as sock:
+            for answer in (b"\5\0", b"\5\0\0\1" + bytes(6), b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"):
+                asked.append(sock.recv(1 << 16))
+                sock.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=socks_then_http, args=(listener,), daemon=True).start()
+        proxy = serve(env={"ALL_PROXY": f"socks5://127.0.0.1:{listener.getsockname()[1]}"})
+        assert proxy.client.get("/v1/models").text == "hi"
+    assert asked[2].startswith(b"GET /v1/models HTTP/1.1")
+
+
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, mock, private):
+    done = chatmend("serve", "--upstream", mock.url, env={"ALL_PROXY": "socks://me:hunter2@localhost"})
+    assert (done.returncode, b"ALL_PROXY must be" in done.stderr, b"hunter2" in done.stderr) == (2, True, False)
+
+    def reason(proxy_url):
+        reply = serve(private[0].url, env={"HTTPS_PROXY": proxy_url}).chat(chat(user()))
+        return reply.json()["error"]["message"].partition("cannot be reached: ")[2]
+
+    mock.handler = lambda request: request.reply(b"", 407)
+    assert reason(mock.url) == "the proxy in the environment answered 407"
+    assert reason(f"http://127.0.0.1:{free_port()}") == "the proxy in the environment: connection refused"
+
+
+def certificate(name, key, issuer_key, *extensions):
+    def named(text):
+        return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
+
+    valid = datetime(2000, 1, 1), datetime(2100, 1, 1)
+    builder = x509.CertificateBuilder(named("ca"), named(name), key.public_key(), x509.random_serial_number(), *valid)
+    for extension in extensions:
+        builder = builder.add_extension(extension, critical=False)
+    return builder.sign(issuer_key, hashes.SHA256()).public_bytes(Encoding.PEM)
+
+
+@pytest.mark.parametrize("proxied", [False, True])
+def test_a_ca_that_strict_checking_refuses(serve, tmp_path, proxied):
+    """As `openssl req` makes them without a configuration: no key usage, and no key identifiers."""
+    ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    (tmp_path / "ca.pem").write_bytes(certificate("ca", ca_key, ca_key, x509.BasicConstraints(True, None)))
+    own = certificate("server", key, ca_key, x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]))
+    (tmp_path / "own.pem").write_bytes(own + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "own.pem")
+    if sys.version_info < (3, 13):
+        (tmp_path / "sitecustomize.py").write_text(
+            "import ssl\nusual = ssl.create_default_context\n"
+            "def strict():\n    made = usual()\n    made.verify_flags |= ssl.VERIFY_X509_STRICT\n    return made\n"
+            "ssl.create_default_context = strict\n"
+        )
+    with contextlib.closing(Mock(context, proxied)) as secure:
+        env = {"PYTHONPATH": str(tmp_path), "HTTPS_PROXY": f"localhost:{secure.port}" if proxied else ""}
+        message = serve(secure.url, ca_file=tmp_path / "ca.pem", env=env).chat(chat(user())).json()["error"]["message"]
+    assert ("strict checking" in message, "set ca_file" in message) == (True, False)
+
+
+def test_a_ca_file_with_the_wrong_ca(serve, private, tmp_path):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    reply = serve(private[0].url, ca_file=tmp_path / "other.pem").chat(chat(user()))
+    assert "no CA in ca_file signed it" in reply.json()["error"]["message"]
+
+
+def test_bytes_behind_a_reply_never_reach_the_next_caller(proxy, upstream):
+    reply = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n%s"
+    upstream.handler = lambda request: request.send(reply % b"first" + reply % b"stray")
+    assert [proxy.chat(chat(user())).text for _ in range(2)] == ["first", "first"]

@@ -8,11 +8,17 @@ import httpx
 import openai
 import pytest
 
+from tests.support.fixtures import ROUTES
 from tests.support.messages import CUT, TOOLS, call, chat, cut_off, user
 from tests.support.mock import OK, completion, event
 from tests.support.running import CHAT, raw_request, read_until
 
 HEALTHY = json.dumps(chat(user())).encode()
+
+
+@pytest.fixture(scope="module", params=ROUTES)
+def route(request):
+    return request.param
 
 
 def test_the_openai_package(proxy, upstream):
@@ -267,3 +273,55 @@ def test_more_than_a_hundred_requests_run_at_once(proxy, upstream):
     for sock in sockets:
         with sock:
             assert read_until(sock, b"stop").startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize("location", ["http://[bad", "http://elsewhere:port/"])
+def test_a_redirect_that_httpx_could_not_follow_is_passed_on(proxy, upstream, location):
+    upstream.handler = lambda request: request.reply(b"moved", 302, [("Location", location)])
+    with proxy.connect(raw_request(HEALTHY)) as sock:
+        assert b"location: %s\r\n" % location.encode() in read_until(sock, b"moved")
+
+
+def test_a_refusal_that_outlasts_its_hold_loses_nothing(proxy, upstream):
+    def dawdle(request):
+        request.start(400)
+        request.chunk(b"slow ")
+        threading.Event().wait(3.3)
+        for piece in (b"but ", b"whole", b""):
+            request.chunk(piece)
+
+    upstream.handler = dawdle
+    assert proxy.chat(HEALTHY).text == "slow but whole"
+
+
+def test_a_refusal_too_large_to_hold_loses_nothing(proxy, upstream):
+    body = "".join(map(str, range(600_000))).encode()
+    upstream.handler = lambda request: request.reply(body, 400)
+    assert proxy.chat(HEALTHY).content == body
+
+
+def test_trailers_and_bare_line_feeds(proxy, upstream):
+    head = b"HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n"
+    upstream.handler = lambda request: request.send(head + b"2\r\nhi\r\n0\r\nX-Late: 1\r\n\r\n")
+    reply = proxy.chat(HEALTHY)
+    assert (reply.text, "x-late" in reply.headers) == ("hi", False)
+
+
+HTTP_1_0 = raw_request(HEALTHY).replace(b"HTTP/1.1", b"HTTP/1.0")
+
+
+def test_an_http_1_0_client_gets_a_stream_without_chunk_framing(proxy, upstream):
+    upstream.handler = lambda request: request.stream(b"data: 1\n\n", b"data: 2\n\n")
+    with proxy.connect(HTTP_1_0) as sock:
+        head, _, body = read_until(sock).partition(b"\r\n\r\n")
+    assert (body, b"chunked" in head) == (b"data: 1\n\ndata: 2\n\n", False)
+
+
+def test_an_http_1_0_client_sees_a_cut_as_a_reset(proxy, upstream):
+    read = threading.Event()
+    upstream.handler = lambda request: (request.start(), request.chunk(b"half"), read.wait(10), request.close())
+    with proxy.connect(HTTP_1_0) as sock:
+        read_until(sock, b"half")
+        read.set()
+        with pytest.raises(ConnectionResetError):
+            read_until(sock)

@@ -1,15 +1,44 @@
 import contextlib
 import shutil
+import ssl
 
 import pytest
+import trustme
 
 from tests.support.mock import Mock
 from tests.support.running import ROOT, Proxy
 
+# A module that overrides the `route` fixture with these runs on both of chatmend's transports.
+ROUTES = ["direct", "direct, TLS", "HTTP_PROXY", "HTTPS_PROXY"]
+
+
+@pytest.fixture(scope="module")
+def route():
+    return "direct"
+
+
+@pytest.fixture(scope="session")
+def _authority(tmp_path_factory):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(path := tmp_path_factory.mktemp("ca") / "ca.pem")
+    return context, str(path)
+
+
+@contextlib.contextmanager
+def _mock_on(route, authority):
+    """The mock, with the variables that lead to it by this route."""
+    secure, proxied = route in ("direct, TLS", "HTTPS_PROXY"), route.endswith("_PROXY")
+    with contextlib.closing(Mock(authority[0] if secure else None, proxied)) as mock:
+        mock.env = {"CHATMEND_CA_FILE": authority[1]} if secure else {}
+        if proxied:
+            mock.env[route] = f"http://localhost:{mock.port}"
+        yield mock
+
 
 @pytest.fixture
-def mock():
-    with contextlib.closing(Mock()) as started:
+def mock(route, _authority):
+    with _mock_on(route, _authority) as started:
         yield started
 
 
@@ -17,12 +46,16 @@ def mock():
 def serve(mock):
     """Starts a proxy, by default in front of `mock`."""
     with contextlib.ExitStack() as stack:
-        yield lambda upstream=mock.url, **settings: stack.enter_context(Proxy(upstream, **settings))
+
+        def start(upstream=mock.url, env=None, **settings):
+            return stack.enter_context(Proxy(upstream, env={**mock.env, **(env or {})}, **settings))
+
+        yield start
 
 
 @pytest.fixture(scope="module")
-def _shared():
-    with contextlib.closing(Mock()) as mock, Proxy(mock.url) as proxy:
+def _shared(route, _authority):
+    with _mock_on(route, _authority) as mock, Proxy(mock.url, env=mock.env) as proxy:
         yield proxy, mock
 
 

@@ -89,10 +89,14 @@ class Request:
 
 
 class Mock:
-    """`handler` is called with each Request, on that connection's thread."""
+    """`handler` is called with each Request, on that connection's thread.
 
-    def __init__(self, tls=None):
+    With `behind_proxy` it also plays the HTTP proxy in front of itself, and takes no request that skips that.
+    """
+
+    def __init__(self, tls=None, behind_proxy=False):
         self.reset()
+        self._behind_proxy = behind_proxy
         self._tls = tls
         self._open = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -123,6 +127,9 @@ class Mock:
     def _serve(self, sock):
         with contextlib.suppress(OSError, ValueError), sock:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._behind_proxy and self._tls:
+                assert sock.recv(1 << 16).startswith(b"CONNECT 127.0.0.1:%d " % self.port)
+                sock.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             with (
                 self._tls.wrap_socket(sock, server_side=True) if self._tls else sock as sock,
                 sock.makefile("rb") as file,
@@ -130,6 +137,9 @@ class Mock:
                 self._open.add(sock)
                 while line := file.readline():
                     request = Request(sock, file, line)
+                    if self._behind_proxy and not self._tls:
+                        assert request.target.startswith(self.url)
+                        request.target = request.target.removeprefix(self.url)
                     if self.reads_body:
                         request.body = b"".join(request.chunks())
                     self.requests.append(request)

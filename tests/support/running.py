@@ -1,8 +1,10 @@
 """The real program in a process of its own, and ways to look at it."""
 
+import contextlib
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -11,10 +13,12 @@ import time
 from pathlib import Path
 
 import httpx
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
 CHAT = "/v1/chat/completions"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def clean_environment(**extra):
@@ -82,6 +86,11 @@ class Proxy:
 
     def __exit__(self, *_):
         self.client.close()
+        # A process that is killed writes no coverage. The second signal cuts the requests that are still open.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self.process.send_signal(number)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(1.5)
         stop(self.process)
         self._log.close()
 

@@ -5,10 +5,10 @@ from typing import Any
 from ..builders import call, calling, result, user
 from ..codec import SURROGATE, to_text
 from ..content import is_blank, join, plain_text
+from ..handles import Call
 from ..history import History
 from ..recovery import recover
 from ..rule import Setting, Settings, rule
-from ..turns import Call
 from .unicode import mended_escapes
 
 
@@ -18,7 +18,7 @@ def empty_arguments(history: History, _: Settings) -> None:
     parameters, so there is no note and no warning."""
     for each in history.calls:
         if not each.sound and _are_empty(each.arguments):
-            each.update_function(arguments="{}")
+            each.set_arguments("{}")
             history.report(each)
 
 
@@ -33,7 +33,7 @@ def misencoded_arguments(history: History, _: Settings) -> None:
     for each in _damaged(history):
         if text := recover(each.arguments):
             history.report(each, preview=each.arguments)
-            each.update_function(arguments=text)
+            each.set_arguments(text)
 
 
 @rule(
@@ -56,7 +56,7 @@ def invalid_arguments(history: History, settings: Settings) -> None:
             continue  # misencoded-arguments is switched off
         text = each.arguments if isinstance(each.arguments, str) else to_text(each.arguments)
         history.report(each, preview=text)
-        each.update_function(arguments="{}")
+        each.set_arguments("{}")
         length = settings["excerpt_length"]
         excerpt = SURROGATE.sub("\ufffd", text[:length]) + ("…" if len(text) > length else "")
         note = settings["note"].replace("{excerpt}", excerpt)

@@ -1,11 +1,13 @@
 """Call ids that are missing, reused or in the wrong format."""
 
+from collections.abc import Iterator
+
 from ..builders import call, calling, result, user
 from ..codec import to_text
+from ..handles import Call, Step, read_id
 from ..history import History
 from ..ids import FORMATS, Ids
 from ..rule import Setting, Settings, rule
-from ..turns import Call, Turn, read_id
 
 
 @rule("A call or its result has no id.", [user(), calling(), {"role": "tool", "content": "hello"}])
@@ -13,13 +15,13 @@ def missing_call_id(history: History, _: Settings) -> None:
     """It takes its partner's id. If neither has one, both get one derived from the call."""
     ids = Ids()
     for number, each in enumerate(history.calls):
-        if each.id is None or each.raw["id"] != each.id:
-            theirs = (read_id(answer.message.get("tool_call_id")) for answer in each.results)
+        if each.id is None or each.written_id != each.id:
+            theirs = (read_id(answer.call_id) for answer in each.results)
             each.set_id(each.id or next(filter(None, theirs), None) or ids.derive(f"{number} {each.name}"))
             history.report(each)
         for answer in each.results:
-            if answer.message.get("tool_call_id") != each.id:
-                answer.set("tool_call_id", each.id)
+            if answer.call_id != each.id:
+                answer.set_call_id(each.id)
                 history.report(answer)
 
 
@@ -32,10 +34,10 @@ def duplicate_call_id(history: History, _: Settings) -> None:
     signature inside the id are kept. A call repeated exactly within one turn, with one result, is kept once."""
     if len({each.id for each in history.calls}) == len(history.calls):
         return
-    for turn in history.turns:
-        if len(turn.calls) > 1:
-            _remove_exact_repeats(history, turn)
-    history.calls = [each for turn in history.turns for each in turn.calls]
+    repeats = [each for turn in history.steps() if len(turn.calls) > 1 for each in _exact_repeats(turn)]
+    for each in repeats:
+        history.report(each)
+    history.remove_calls(repeats)
     ids = Ids()
     for number, each in enumerate(history.calls):
         if each.id in ids.taken:
@@ -45,18 +47,13 @@ def duplicate_call_id(history: History, _: Settings) -> None:
             ids.taken.add(each.id)
 
 
-def _remove_exact_repeats(history: History, turn: Turn) -> None:
+def _exact_repeats(turn: Step) -> Iterator[Call]:
     seen: set[str] = set()
-    kept: list[Call] = []
     for each in turn.calls:
         spelling = to_text({key: each.raw[key] for key in sorted(each.raw) if key != "index"})
         if spelling in seen and not each.results:
-            history.report(each)
-        else:
-            seen.add(spelling)
-            kept.append(each)
-    if len(kept) < len(turn.calls):
-        turn.set_calls(kept)
+            yield each
+        seen.add(spelling)
 
 
 @rule(

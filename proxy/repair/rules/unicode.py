@@ -6,23 +6,22 @@ import orjson
 
 from ..builders import user
 from ..codec import SURROGATE, recursing
+from ..handles import is_json_object
 from ..history import History
 from ..recovery import without_lone_surrogates
 from ..rule import Settings, rule
-from ..turns import Turn, is_json_object
 
 
 @rule("Text holds half a character: a lone surrogate or invalid UTF-8.", [user("Done \ud83d")])
 def invalid_unicode(history: History, _: Settings) -> None:
     """Each broken character becomes U+FFFD, inside arguments too. Cutting text to a length is the
     usual cause."""
-    if not history.valid_unicode and not _is_plainly_valid(history.request):
-        _mend_request(history)
-    for turn in history.turns:
-        for call in turn.calls:
-            if not call.sound and (text := mended_escapes(call.arguments)):
-                call.update_function(arguments=text)
-                history.report(call)
+    if not history.hints.valid_unicode and not _is_plainly_valid(history.request):
+        history.mend_all_text(lambda value: recursing(_mend, value))
+    for call in history.calls:
+        if not call.sound and (text := mended_escapes(call.arguments)):
+            call.set_arguments(text)
+            history.report(call)
 
 
 def mended_escapes(arguments: Any) -> str | None:
@@ -37,19 +36,6 @@ def _is_plainly_valid(value: Any) -> bool:
     except orjson.JSONEncodeError:
         return False
     return True
-
-
-def _mend_request(history: History) -> None:
-    for position, turn in enumerate(history.turns):
-        if (message := recursing(_mend, turn.message)) is not turn.message:
-            if message.get("content") is not turn.content:
-                message.pop("api_content", None)
-            history.turns[position] = Turn(message, turn.index)
-            history.report(history.turns[position])
-    rest = {**history.request, "messages": None}
-    if (mended := recursing(_mend, rest)) is not rest:
-        history.request = mended
-        history.report(None)
 
 
 def _mend(value: Any) -> Any:

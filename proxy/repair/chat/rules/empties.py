@@ -1,10 +1,10 @@
 """Messages and parts with nothing in them."""
 
-from ..builders import assistant, calling, result, user
-from ..content import is_blank, is_blank_part, text_part
-from ..history import History
-from ..merging import drop_and_close_gaps
-from ..rule import Setting, Settings, rule
+from ...builders import assistant, calling, result, user
+from ...content import is_blank, is_blank_part, text_part
+from ...rule import Setting, Settings, rule
+from ..history import ChatHistory
+from ..runs import drop_and_close_gaps
 from ..turns import SYSTEM_ROLES, Turn
 
 _ASKING_ROLES = ("user", *SYSTEM_ROLES)
@@ -15,7 +15,7 @@ _ASKING_ROLES = ("user", *SYSTEM_ROLES)
     [user(), calling(), result(), assistant("", tool_calls=[]), assistant("", tool_calls=[])],
     settings={"keep_unknown": Setting(True, "Keep one that has text or data under a key that chatmend does not know.")},
 )
-def empty_assistant(history: History, settings: Settings) -> None:
+def empty_assistant(history: ChatHistory, settings: Settings) -> None:
     """One with no text, calls, reasoning, refusal, audio or other payload is dropped, wherever it stands,
     and user turns that this makes neighbours are merged. It is never padded, because models copy the
     padding. Servers that accept such turns show them to the model, which then stops calling tools."""
@@ -34,7 +34,7 @@ def empty_assistant(history: History, settings: Settings) -> None:
         "whitespace": Setting(False, "Also remove text that is only whitespace beside calls."),
     },
 )
-def empty_content(history: History, settings: Settings) -> None:
+def empty_content(history: ChatHistory, settings: Settings) -> None:
     """Empty text parts are removed, and so are empty user and system messages, unless that leaves the
     request without a turn to answer."""
     empty: list[Turn] = []
@@ -60,7 +60,7 @@ def empty_content(history: History, settings: Settings) -> None:
     history.drop(empty)
 
 
-def _needed(history: History, empty: list[Turn]) -> Turn | None:
+def _needed(history: ChatHistory, empty: list[Turn]) -> Turn | None:
     """The empty message without which there would be nothing to answer."""
     is_empty = set(empty)
     last_user = None

@@ -3,13 +3,14 @@
 from itertools import takewhile
 from typing import Any
 
-from ..builders import calling, result, user
-from ..content import is_blank, join
-from ..history import History
-from ..ids import SIGNATURE_MARK
-from ..merging import drop_and_close_gaps
-from ..rule import Setting, Settings, rule
-from ..turns import REASONING, REASONING_TEXT, Json, Turn
+from ...builders import calling, result, user
+from ...content import is_blank, join
+from ...handles import Json
+from ...ids import SIGNATURE_MARK
+from ...rule import Setting, Settings, rule
+from ..history import ChatHistory
+from ..runs import drop_and_close_gaps
+from ..turns import REASONING, REASONING_TEXT, Turn
 
 # Where each kind of server lets a request switch thinking off.
 _THINKING_OFF: tuple[tuple[tuple[str, ...], Any], ...] = (
@@ -47,7 +48,7 @@ def own_reasoning(message: Json) -> str | None:
     [user(), calling(), result()],
     everywhere=False,
 )
-def missing_reasoning(history: History, _: Settings) -> None:
+def missing_reasoning(history: ChatHistory, _: Settings) -> None:
     """On every assistant turn of a request that has tools or calls, unless it switches thinking off, the
     text is taken from `reasoning` or the like, or from the reply that the proxy saw. Otherwise it is `" "`.
     It is never prose, which is reported to make DeepSeek answer with nothing."""
@@ -57,7 +58,7 @@ def missing_reasoning(history: History, _: Settings) -> None:
         present = turn.message.get("reasoning_content")
         if isinstance(present, str) and not is_blank(present):
             continue
-        text = own_reasoning(turn.message) or join(map(history.recalled.get, turn.sources))
+        text = own_reasoning(turn.message) or join(map(history.hints.recalled.get, turn.sources))
         if text or not (isinstance(present, str) and present):
             turn.set("reasoning_content", text or " ")
             history.report(turn)
@@ -75,7 +76,7 @@ def missing_reasoning(history: History, _: Settings) -> None:
     },
     everywhere=False,
 )
-def reasoning_only(history: History, settings: Settings) -> None:
+def reasoning_only(history: ChatHistory, settings: Settings) -> None:
     """It is kept with `content: ""`, or dropped, as the provider needs."""
     found = [turn for turn in history.with_role("assistant") if _has_only_reasoning(turn)]
     gone = set(found) if settings["action"] != "keep" else set()
@@ -103,7 +104,7 @@ def _has_only_reasoning(turn: Turn) -> bool:
     settings={"value": Setting("skip_thought_signature_validator", "The value that Gemini documents for this.")},
     everywhere=False,
 )
-def missing_signature(history: History, settings: Settings) -> None:
+def missing_signature(history: ChatHistory, settings: Settings) -> None:
     """The skip value is added to each turn's first call. Old turns get it too, so that the cached prefix
     holds. Real signatures are kept."""
     for turn in history.turns:

@@ -2,11 +2,11 @@
 
 from itertools import pairwise, takewhile
 
-from ..builders import assistant, call, calling, result, system, user
-from ..content import is_blank, join
-from ..history import History
-from ..merging import merge_runs
-from ..rule import Setting, Settings, rule
+from ...builders import assistant, call, calling, result, system, user
+from ...content import is_blank, join
+from ...rule import Setting, Settings, rule
+from ..history import ChatHistory
+from ..runs import merge_runs
 from ..turns import SYSTEM_ROLES, Turn
 
 CONTINUE = "Continue."
@@ -16,7 +16,7 @@ CONTINUE = "Continue."
     "Two assistant messages follow each other.",
     [user(), calling(), calling(call("c2")), result(), result("c2", "world")],
 )
-def consecutive_assistant(history: History, _: Settings) -> None:
+def consecutive_assistant(history: ChatHistory, _: Settings) -> None:
     """They are merged: text and reasoning are joined, and calls united. If the first one's calls are never
     answered, it gets `missing-result` instead. Two that both carry signed reasoning, audio or a legacy call
     stay apart, unless results follow them both."""
@@ -59,7 +59,7 @@ def _traits(turn: Turn) -> set[str]:
         "trim": Setting(False, "Trim whitespace from the end of a prefill that stays."),
     },
 )
-def trailing_assistant(history: History, settings: Settings) -> None:
+def trailing_assistant(history: ChatHistory, settings: Settings) -> None:
     """If other repairs leave an assistant message last, or no message, a short user turn is appended. One that
     the client put last stays, unless the provider refuses prefill. Nothing is put after a prefill marked with
     `prefix`, `partial` or `continue_final_message`."""
@@ -84,7 +84,7 @@ def trailing_assistant(history: History, settings: Settings) -> None:
     [{"role": "developer", "content": "Be brief."}, user()],
     everywhere=False,
 )
-def developer_role(history: History, _: Settings) -> None:
+def developer_role(history: ChatHistory, _: Settings) -> None:
     """The role becomes `system`."""
     for turn in history.with_role("developer"):
         turn.set_role("system")
@@ -97,7 +97,7 @@ def developer_role(history: History, _: Settings) -> None:
     settings={"label": Setting("[System message]", "Opens the user turn that a later system message becomes.")},
     everywhere=False,
 )
-def late_system(history: History, settings: Settings) -> None:
+def late_system(history: ChatHistory, settings: Settings) -> None:
     """Leading system messages are merged. A later one becomes a labelled user turn in place, which keeps
     the provider's cached prefix."""
     leading = _system_block(history)
@@ -118,7 +118,7 @@ def late_system(history: History, settings: Settings) -> None:
     settings={"text": Setting(CONTINUE, "The inserted user turn.")},
     everywhere=False,
 )
-def missing_user(history: History, settings: Settings) -> None:
+def missing_user(history: ChatHistory, settings: Settings) -> None:
     """A short user turn is inserted after the system block."""
     place = len(_system_block(history))
     first = history.turns[place] if place < len(history.turns) else None
@@ -139,7 +139,7 @@ def missing_user(history: History, settings: Settings) -> None:
     },
     everywhere=False,
 )
-def role_alternation(history: History, settings: Settings) -> None:
+def role_alternation(history: ChatHistory, settings: Settings) -> None:
     """Neighbours with the same role are merged. A result and a user turn get the shortest neutral assistant
     turn between them: the only assistant text that chatmend ever invents."""
     merge_runs(history, lambda _, turn: turn.role in ("user", "assistant", *SYSTEM_ROLES))
@@ -154,5 +154,5 @@ def role_alternation(history: History, settings: Settings) -> None:
     history.turns = turns
 
 
-def _system_block(history: History) -> list[Turn]:
+def _system_block(history: ChatHistory) -> list[Turn]:
     return list(takewhile(lambda turn: turn.role in SYSTEM_ROLES, history.turns))

@@ -1,12 +1,13 @@
-"""Keys that a provider refuses, on messages and on the request."""
+"""Keys that a provider refuses on a message, a call or a part."""
 
 from typing import Any
 
-from ..builders import assistant, calling, result, tool, user
-from ..content import is_blank, join
-from ..history import History
-from ..rule import Setting, Settings, rule
-from ..turns import PREFILL_MARKS, Json, Turn
+from ...builders import assistant, user
+from ...content import is_blank, join
+from ...handles import Json
+from ...rule import Setting, Settings, rule
+from ..history import ChatHistory
+from ..turns import PREFILL_MARKS, Turn
 
 # Removing one of these would lose the conversation itself, whatever an error text says.
 ESSENTIAL = {
@@ -29,7 +30,7 @@ ESSENTIAL = {
     example_settings={"remove": ["metadata"], "rename": {"reasoning_content": "reasoning"}},
     everywhere=False,
 )
-def unsupported_field(history: History, settings: Settings) -> None:
+def unsupported_field(history: ChatHistory, settings: Settings) -> None:
     """The key is removed or renamed. The text of a `refusal` moves into the content, and a
     prefill mark stays only on the final message. Roles, content and calls are never removed."""
     for turn in history.turns:
@@ -84,36 +85,3 @@ def _refused(holder: Json, place: str, settings: Settings) -> list[str]:
 def _without_refused(holder: Any, place: str, settings: Settings) -> Any:
     refused = _refused(holder, place, settings) if isinstance(holder, dict) else []
     return {key: value for key, value in holder.items() if key not in refused} if refused else holder
-
-
-@rule(
-    "`tools` is empty, or options for tools come without any.",
-    {"messages": [user()], "tools": [], "tool_choice": "auto"},
-    harmless=True,
-)
-def empty_tools(history: History, _: Settings) -> None:
-    """`tools: []` is removed, and so are `tool_choice` and `parallel_tool_calls` when there are no tools."""
-    request = history.request
-    if request.get("tools") not in (None, []):
-        return
-    needless = [key for key in ("tools", "tool_choice", "parallel_tool_calls") if request.get(key) is not None]
-    if needless:
-        history.request = {key: value for key, value in request.items() if key not in needless}
-        history.report(None)
-
-
-@rule(
-    "The history has calls, but the request declares no tools.",
-    [user(), calling(), result(), user("Summarise")],
-    settings={
-        "name": Setting("unused", "The placeholder's name."),
-        "description": Setting("Do not call this tool. It does nothing.", "The placeholder's description."),
-    },
-    everywhere=False,
-)
-def history_without_tools(history: History, settings: Settings) -> None:
-    """A placeholder tool is declared, which the model is told not to call. Requests for a summary are
-    the usual case."""
-    if history.calls and not history.request.get("tools"):
-        history.set("tools", [tool(settings["name"], settings["description"])])
-        history.report(None)

@@ -1,23 +1,19 @@
-"""The list of calls, and each call's shape and name."""
+"""The list of calls, and each call's shape."""
 
-import re
-
-from .. import codec
-from ..builders import assistant, call, calling, result, user
-from ..content import is_blank
-from ..history import History
-from ..rule import Setting, Settings, rule
-from ..turns import Call, Json, Turn, is_json_object
-
-_GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
+from ... import codec
+from ...builders import assistant, call, calling, result, user
+from ...content import is_blank
+from ...handles import Json, is_json_object
+from ...rule import Setting, Settings, rule
+from ..history import ChatHistory
+from ..turns import ChatCall, Turn
 
 
 @rule(
     "`tool_calls` is empty, or is one call instead of a list.",
     [user(), assistant("Done.", tool_calls=[]), user("Thanks")],
 )
-def empty_tool_calls(history: History, _: Settings) -> None:
+def empty_tool_calls(history: ChatHistory, _: Settings) -> None:
     """A `tool_calls` of `[]`, `null`, `false` or `""` is removed. A single call becomes a list of one."""
     for turn in history.turns:
         if "tool_calls" not in turn.message:
@@ -39,7 +35,7 @@ def empty_tool_calls(history: History, _: Settings) -> None:
         "null_keys": Setting(("name", "tool_call_id", "reasoning_content"), "Message keys to remove when null."),
     },
 )
-def malformed_call(history: History, settings: Settings) -> None:
+def malformed_call(history: ChatHistory, settings: Settings) -> None:
     """The `type` is supplied, a nameless call takes its result's `name`, and entries that are no call are
     removed, as are null keys that llama-server refuses. `custom` calls stay as they are."""
     hollow = {each for each in history.calls if not each.results and each.is_hollow}
@@ -65,7 +61,7 @@ def malformed_call(history: History, settings: Settings) -> None:
                 history.report(each)
 
 
-def _complete(each: Call, fallback_name: str) -> None:
+def _complete(each: ChatCall, fallback_name: str) -> None:
     kind = each.raw.get("type")
     if not isinstance(kind, str) or is_blank(kind):
         kind = "custom" if each.function is None and each.raw.get("custom") else "function"
@@ -94,40 +90,12 @@ def _function_from(value: object) -> Json:
 
 
 @rule(
-    "A tool's name in the history has characters, or a length, that the provider refuses.",
-    [user(), calling(call(name="files.read")), result()],
-    everywhere=False,
-)
-def tool_name_format(history: History, _: Settings) -> None:
-    """Anything but letters, digits, `_` and `-` becomes `_`, and the name is cut to 64 characters, on calls
-    and results. A name that `tools` declares stays, because the model has to go on using it."""
-    tools = history.request.get("tools")
-    functions = [tool.get("function") for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
-    declared = {f["name"] for f in functions if isinstance(f, dict) and isinstance(f.get("name"), str)}
-
-    def mended(name: object) -> str | None:
-        if not isinstance(name, str) or name in declared or _GOOD_NAME.fullmatch(name):
-            return None
-        return _BAD_NAME_CHARACTER.sub("_", name)[:64] or "_"
-
-    for each in history.calls:
-        renamed = [(answer, name) for answer in each.results if (name := mended(answer.message.get("name")))]
-        new_name = mended(each.name) if each.function else None
-        if new_name or renamed:
-            history.report(each)
-        if new_name:
-            each.update_function(name=new_name)
-        for answer, name in renamed:
-            answer.set("name", name)
-
-
-@rule(
     "Content beside calls is blank in a way that the provider refuses.",
     [user(), calling(content=""), result()],
     settings={"value": Setting(None, 'What blank content becomes: `null` or `""`.', choices=(None, ""))},
     everywhere=False,
 )
-def call_content(history: History, settings: Settings) -> None:
+def call_content(history: ChatHistory, settings: Settings) -> None:
     """Blank content beside calls becomes `null` or `""`, as set. Some providers refuse one and some the
     other, so no profile switches this on."""
     for turn in history.turns:
@@ -141,7 +109,7 @@ def call_content(history: History, settings: Settings) -> None:
     [user(), calling(call(), call("c2")), result(), result("c2", "world")],
     everywhere=False,
 )
-def parallel_calls(history: History, _: Settings) -> None:
+def parallel_calls(history: ChatHistory, _: Settings) -> None:
     """The turn is split into pairs of one call and its result. The text stays with the first."""
     moved: set[Turn] = set()
     turns: list[Turn] = []

@@ -4,10 +4,9 @@ from typing import Any
 
 import orjson
 
-from . import codec
-from .content import is_blank
-
-Json = dict[str, Any]
+from .. import codec
+from ..content import is_blank
+from ..handles import Call, Json, Result, is_json_object, read_id
 
 REASONING_TEXT = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 REASONING = (*REASONING_TEXT, "reasoning_details", "reasoning_opaque", "thinking_blocks")
@@ -21,28 +20,17 @@ _BOOKKEEPING = {
 }
 
 
-def is_json_object(text: Any) -> bool:
-    """Strictly so: Python's own parser takes NaN and lone surrogates, which servers refuse."""
-    try:
-        return isinstance(text, str) and isinstance(orjson.loads(text), dict)
-    except orjson.JSONDecodeError:
-        return False
+class ChatCall(Call):
+    __slots__ = ("function",)
 
-
-def read_id(value: Any) -> str | None:
-    if isinstance(value, str):
-        return value if value and not value.isspace() else None
-    return str(value) if type(value) is int else None
-
-
-class Call:
-    __slots__ = ("client_id", "function", "id", "index", "name", "raw", "results", "sound", "turn")
+    turn: "Turn"
+    results: list["Turn"]
 
     def __init__(self, raw: Json, turn: "Turn") -> None:
         self.turn = turn
         self.index = turn.index  # stays when the turn is merged into another
         self.id = self.client_id = read_id(raw.get("id"))
-        self.results: list[Turn] = []
+        self.results = []
         self._read(raw)
 
     def _read(self, raw: Json) -> None:
@@ -59,9 +47,16 @@ class Call:
         return self.function.get("arguments") if self.function else None
 
     @property
+    def written_id(self) -> Any:
+        return self.raw.get("id")
+
+    @property
     def is_hollow(self) -> bool:
-        """Usually left by a stream that was put together wrongly. Only a result shows that it was a call."""
         return self.function is not None and not (self.id or self.name) and is_blank(self.arguments)
+
+    @property
+    def has_checked_name(self) -> bool:
+        return bool(self.function)
 
     def replace(self, raw: Json) -> None:
         if raw.get("function") is self.function is not None:
@@ -76,43 +71,57 @@ class Call:
     def update_function(self, **values: Any) -> None:
         self.set("function", {**(self.function or {}), **values})
 
-    def set_id(self, new_id: str) -> None:
-        """Always on the call and its results alike."""
-        self.id = new_id
-        if self.raw.get("id") != new_id:
-            self.set("id", new_id)
-        for result in self.results:
-            if result.message.get("tool_call_id") != new_id:
-                result.set("tool_call_id", new_id)
+    def set_arguments(self, text: str) -> None:
+        self.update_function(arguments=text)
+
+    def set_name(self, name: str) -> None:
+        self.update_function(name=name)
+
+    def write_id(self, new_id: str) -> None:
+        self.set("id", new_id)
 
 
-class Turn:
+class Turn(Result):
     """One entry of `messages`. An entry that is no object has no role, so no rule touches it."""
 
-    __slots__ = ("calls", "calls_changed", "entry", "index", "junk", "message", "owner", "role", "sources")
+    __slots__ = ("calls_changed", "entry", "junk", "message")
 
     def __init__(self, entry: Any, index: int | None = None) -> None:
         self.entry = entry
         self.message: Json = entry if isinstance(entry, dict) else {}
         role = self.message.get("role")
         self.role: str | None = role if isinstance(role, str) else None
-        self.index = index  # in the client's messages; None for a turn that a rule supplied
+        self.index = index
         self.sources: tuple[int, ...] = () if index is None else (index,)
-        self.owner: Call | None = None  # the call that this result answers
-        self.calls: list[Call] = []
+        self.owner: Call | None = None
+        self.calls: list[ChatCall] = []
         self.junk: tuple[Any, ...] = ()  # entries of tool_calls that are no call
         self.calls_changed = False
         if role == "assistant" and (listed := self.message.get("tool_calls")):
             entries = listed if isinstance(listed, list) else _as_entries(listed)
             for raw in entries:
                 if _is_call(raw):
-                    self.calls.append(Call(raw, self))
+                    self.calls.append(ChatCall(raw, self))
             if len(self.calls) < len(entries):
                 self.junk = tuple(raw for raw in entries if not _is_call(raw))
 
     @property
     def content(self) -> Any:
         return self.message.get("content")
+
+    @property
+    def call_id(self) -> Any:
+        return self.message.get("tool_call_id")
+
+    @property
+    def tool_name(self) -> Any:
+        return self.message.get("name")
+
+    def set_call_id(self, call_id: str | None) -> None:
+        self.set("tool_call_id", call_id)
+
+    def set_tool_name(self, name: str) -> None:
+        self.set("name", name)
 
     def replace(self, message: Json) -> None:
         self.entry = self.message = message
@@ -133,7 +142,7 @@ class Turn:
         self.role = role
         self.set("role", role)
 
-    def set_calls(self, calls: list[Call]) -> None:
+    def set_calls(self, calls: list[ChatCall]) -> None:
         self.calls = calls
         self.calls_changed = True
         for call in calls:
@@ -158,6 +167,21 @@ class Turn:
             else:
                 self.remove("tool_calls")
         return self.entry
+
+
+def is_chat_request(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("messages"), list)
+
+
+def trailing_empties(request: Json) -> int:
+    """How many empty assistant messages the request ends on."""
+    count = 0
+    for entry in reversed(request["messages"]):
+        turn = Turn(entry)
+        if turn.role != "assistant" or not turn.is_empty() or (count == 0 and is_marked_prefill(turn, request)):
+            break
+        count += 1
+    return count
 
 
 def is_marked_prefill(turn: Turn, request: Json) -> bool:

@@ -1,0 +1,1 @@
+"""Showing repairs and users' text in a terminal."""

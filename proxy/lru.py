@@ -1,0 +1,70 @@
+"""A memory with a bound: what was used longest ago goes first."""
+
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from time import monotonic
+from typing import Generic, TypeVar
+
+_K = TypeVar("_K", bound=Hashable)
+_V = TypeVar("_V")
+
+
+class Lru(Generic[_K, _V]):
+    """Use renews an entry's age too. Large requests are repaired on a thread, hence the lock."""
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        cost: Callable[[_V], int] = lambda _: 1,
+        max_idle: float = math.inf,
+        clock: Callable[[], float] = monotonic,
+    ) -> None:
+        self._capacity = capacity
+        self._cost = cost
+        self._max_idle = max_idle
+        self._clock = clock
+        self._entries: OrderedDict[_K, tuple[_V, float]] = OrderedDict()
+        self._used = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: _K) -> _V | None:
+        with self._lock:
+            now = self._evict()
+            if (entry := self._entries.pop(key, None)) is None:
+                return None
+            self._entries[key] = entry[0], now
+            return entry[0]
+
+    def put(self, key: _K, value: _V) -> None:
+        """A value that would push everything else out is not kept."""
+        with self._lock:
+            self._remove(key)
+            if (cost := self._cost(value)) <= self._capacity:
+                self._entries[key] = value, self._clock()
+                self._used += cost
+                self._evict()
+
+    def remove(self, key: _K) -> None:
+        with self._lock:
+            self._remove(key)
+
+    def items(self) -> list[tuple[_K, _V]]:
+        with self._lock:
+            self._evict()
+            return [(key, value) for key, (value, _) in self._entries.items()]
+
+    def _remove(self, key: _K) -> None:
+        if entry := self._entries.pop(key, None):
+            self._used -= self._cost(entry[0])
+
+    def _evict(self) -> float:
+        now = self._clock()
+        while self._entries:
+            key = next(iter(self._entries))
+            if self._used <= self._capacity and now - self._entries[key][1] <= self._max_idle:
+                break
+            self._remove(key)
+        return now

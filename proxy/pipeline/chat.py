@@ -1,0 +1,62 @@
+"""The chat completions API."""
+
+from collections.abc import Callable, Iterable, Set
+from typing import Any
+
+from proxy.errors import ProxyError
+from proxy.repair import Repair
+from proxy.repair.chat import CHAT, is_chat_request, trailing_empties
+from proxy.repair.chat.rules.reasoning import needs_reasoning
+from proxy.repair.chat.turns import Turn
+from proxy.repair.content import is_image, plain_text
+from proxy.repair.handles import Json
+from proxy.replies.filters import ReplyFilter
+from proxy.replies.reasoning_reader import ReasoningReader
+from proxy.replies.reasoning_store import Recall
+from proxy.replies.unique_ids import IdEditor
+from proxy.telemetry.identity import fingerprints, label
+
+from .api import Summary
+
+_LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
+
+
+class ChatApi:
+    dialect = CHAT
+
+    def serves(self, path: bytes) -> bool:
+        return path.rstrip(b"/").endswith(b"/chat/completions")
+
+    def summarise(self, request: Any) -> Summary | None:
+        if not is_chat_request(request):
+            return None
+        messages = request["messages"]
+        roles = [message.get("role") if isinstance(message, dict) else None for message in messages]
+        letters = "".join([_LETTERS.get(role, "?") if isinstance(role, str) else "?" for role in roles])
+        # Text alone: agents move cache markers from turn to turn.
+        opening = plain_text(messages[letters.index("u")].get("content")) if "u" in letters else ""
+        named = label(request.get("prompt_cache_key"))
+        return Summary(label(request.get("model")), named, opening, letters, trailing_empties(request))
+
+    def fingerprints(self, request: Json, repairs: Iterable[Repair]) -> tuple[int, ...]:
+        return fingerprints(request["messages"], repairs)
+
+    def has_image(self, request: Json) -> bool:
+        contents = (message.get("content") for message in request["messages"] if isinstance(message, dict))
+        return any(is_image(part) for content in contents if isinstance(content, list) for part in content)
+
+    def call_ids(self, request: Json) -> frozenset[str]:
+        return frozenset(call.id for message in request["messages"] for call in Turn(message).calls if call.id)
+
+    def look_up_reasoning(self, request: Json, summary: Summary, recall: Recall) -> dict[int, str] | None:
+        wanted = needs_reasoning(request, has_calls="t" in summary.roles)
+        return recall.look_up(request["messages"]) if wanted else None
+
+    def reasoning_reader(self, recall: Recall, encoding: bytes, streamed: bool) -> ReplyFilter:
+        return ReasoningReader(recall.keep, encoding, streamed)
+
+    def id_editor(self, taken: Set[str], kimi_form: bool, streamed: bool, count: Callable[[], None]) -> ReplyFilter:
+        return IdEditor(taken, kimi_form, streamed, count)
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return error.body()

@@ -1,0 +1,21 @@
+"""Which filters a reply goes through."""
+
+from collections.abc import Callable
+
+from proxy.inflate import is_identity
+from proxy.replies.filters import ReplyFilter
+from proxy.reply import Reply
+
+from .api import Api
+from .prepare import Prepared
+
+
+def filters_for(reply: Reply, attempt: Prepared, api: Api, on_new_id: Callable[[], None]) -> list[ReplyFilter]:
+    """Those that edit come first, so that the others see what the client sees."""
+    filters, encoding = [], reply.header(b"content-encoding")
+    if attempt.call_ids is not None and is_identity(encoding):
+        kimi_form = attempt.plan.get("call-id-format", {}).get("format") == "kimi"
+        filters.append(api.id_editor(attempt.call_ids, kimi_form, reply.is_event_stream, on_new_id))
+    if attempt.recall:
+        filters.append(api.reasoning_reader(attempt.recall, encoding, reply.is_event_stream))
+    return filters

@@ -1,0 +1,40 @@
+"""What is to be done to one request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from proxy.headers import Headers
+from proxy.repair.plan import Switches
+from proxy.repair.rule import Plan
+from proxy.replies.reasoning_store import Recall
+from proxy.telemetry.outcome import LoopAction
+
+
+@dataclass(frozen=True, slots=True)
+class LoopLimits:
+    """How many empty turns at a request's end bring each action about. 0 is never."""
+
+    warn: int = 0
+    nudge: int = 0
+    reject: int = 0
+    nudge_text: str = ""
+
+    def action(self, empties: int, repairing: bool) -> LoopAction | None:
+        if repairing and 0 < self.reject <= empties:
+            return "reject"
+        if repairing and 0 < self.nudge <= empties:
+            return "nudge"
+        return "warn" if 0 < self.warn <= empties else None
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    headers: Headers  # the client's, which may name the conversation
+    known: Callable[[str], Switches]  # the cures learned so far, by model
+    plan: Callable[[str, Switches], Plan]  # for a model, with these cures
+    max_depth: int
+    loops: LoopLimits
+    repairing: bool = True  # false: only observe
+    recall: Callable[[str], Recall] | None = None  # by conversation
+    unique_ids: bool = False
+    flags_images: bool = False

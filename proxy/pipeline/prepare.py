@@ -1,0 +1,108 @@
+"""From a client's body to the body that goes upstream. Nothing here waits for the network."""
+
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from proxy.errors import ProxyError, where_raised
+from proxy.repair import RuleError, codec
+from proxy.repair.engine import run
+from proxy.repair.history import Hints
+from proxy.repair.plan import Switches
+from proxy.repair.rule import Plan
+from proxy.replies.reasoning_store import Recall
+from proxy.telemetry.identity import conversation_id
+from proxy.telemetry.outcome import Findings
+
+from .api import Api
+from .policy import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    sent: bytes  # as it came
+    plain: bytes  # inflated
+    unreadable: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """The decoded request is not kept: it is several times the body's size, and the wait can be long."""
+
+    findings: Findings
+    body: bytes = field(repr=False)  # what goes up, inflated
+    changed: bool = False  # false: the client's own bytes go
+    plan: Plan = field(default_factory=dict)
+    learned: Switches = field(default_factory=dict)
+    has_image: bool = False
+    recall: Recall | None = None  # set if the reply's reasoning is worth keeping
+    call_ids: frozenset[str] | None = None  # set if the reply's ids must differ from these
+    seconds: float = 0
+
+
+def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = None) -> Prepared:
+    """Without `learned`, what is known already applies. Whatever goes wrong, the original can still go."""
+    started = perf_counter()
+    try:
+        if not body.unreadable:
+            return _repair(body.plain, api, policy, learned)
+        findings = Findings(unparsed=body.unreadable)
+    except codec.TooDeep as error:
+        raise ProxyError("too_deep", f"the body is {error} (max_depth)") from None
+    except codec.NotJSON as error:
+        findings = Findings(unparsed=f"the body is not JSON: {error}")
+    except Exception as error:
+        rule = error.rule if isinstance(error, RuleError) else None
+        findings = Findings(unparsed="a bug", failed_rule=rule, failed_at=where_raised(error.__cause__ or error))
+    return Prepared(findings, body.plain, seconds=perf_counter() - started)
+
+
+def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> Prepared:
+    started = perf_counter()
+    decoded = codec.decode(body, policy.max_depth)
+    request = decoded.value
+    if (summary := api.summarise(request)) is None:
+        return Prepared(Findings(unparsed="the body has no list of messages"), body)
+    model, empties = summary.model, summary.trailing_empties
+    conversation = conversation_id(policy.headers, summary.conversation, summary.opening)
+    action = policy.loops.action(empties, policy.repairing)
+    if action == "reject":
+        return Prepared(
+            Findings(model, conversation, summary.roles, trailing_empties=empties, loop_action=action), body
+        )
+    learned = policy.known(model) if learned is None else learned
+    plan = policy.plan(model, learned)
+
+    recall = policy.recall(conversation) if policy.recall and "missing-reasoning" in plan else None
+    recalled = api.look_up_reasoning(request, summary, recall) if recall else None
+    nudge = policy.loops.nudge_text if action == "nudge" else None
+    hints = Hints(recalled or {}, nudge, valid_unicode=not decoded.exact)
+    result = run(request, plan, api.dialect, hints)
+    changed = bool(result.repairs) and policy.repairing
+    if changed and not decoded.exact and codec.may_round(body):
+        result = run(codec.decode_exactly(body), plan, api.dialect, hints)
+
+    call_ids = api.call_ids(request) if policy.unique_ids else None
+    if call_ids is not None and changed:  # the upstream also sees the ids that a repair made
+        call_ids |= api.call_ids(result.request)
+    findings = Findings(
+        model,
+        conversation,
+        summary.roles,
+        result.repairs,
+        api.fingerprints(request, result.repairs) if result.repairs else (),
+        empties,
+        action,
+        reasoning_hits=len(recalled or ()),
+        reasoning_misses=recall.misses if recall else 0,
+    )
+    return Prepared(
+        findings,
+        codec.encode(result.request) if changed else body,
+        changed,
+        plan,
+        learned,
+        has_image=policy.flags_images and api.has_image(result.request),
+        recall=recall if recalled is not None else None,
+        call_ids=call_ids,
+        seconds=perf_counter() - started,
+    )

@@ -1,0 +1,117 @@
+"""A chat request under repair."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, cast
+
+from ..builders import result, tool, user
+from ..handles import Call, Json, Result, Step
+from ..history import Hints, History, Repair
+from .merging import merge
+from .turns import ChatCall, Turn, is_marked_prefill
+
+
+class ChatHistory(History):
+    calls: list[ChatCall]
+
+    def __init__(self, request: Json, hints: Hints) -> None:
+        super().__init__(request, hints)
+        self.turns = [Turn(entry, index) for index, entry in enumerate(request["messages"])]
+        self.last_index = len(self.turns) - 1
+        self.marked = bool(self.turns) and is_marked_prefill(self.turns[-1], request)
+        self.list_calls()
+
+    def list_calls(self) -> None:
+        self.calls = [call for turn in self.turns for call in turn.calls]
+
+    def with_role(self, role: str) -> list[Turn]:
+        return [turn for turn in self.turns if turn.role == role]
+
+    def is_prefill(self, turn: Step) -> bool:
+        """A marked prefill is never dropped, and nothing is put after it."""
+        return self.marked and turn is self.turns[-1]
+
+    def steps(self) -> list[Turn]:
+        return self.turns
+
+    def results(self) -> list[Turn]:
+        return self.with_role("tool")
+
+    def tools(self) -> list[Any]:
+        return declared_tools(self.request)
+
+    def tool_names(self) -> set[str]:
+        functions = [each.get("function") for each in self.tools() if isinstance(each, dict)]
+        return {each["name"] for each in functions if isinstance(each, dict) and isinstance(each.get("name"), str)}
+
+    def declare_tool(self, name: str, description: str) -> None:
+        self.set("tools", [tool(name, description)])
+
+    def mend_all_text(self, mend: Callable[[Any], Any]) -> None:
+        for position, turn in enumerate(self.turns):
+            if (message := mend(turn.message)) is not turn.message:
+                if message.get("content") is not turn.content:
+                    message.pop("api_content", None)
+                self.turns[position] = Turn(message, turn.index)
+                self.report(self.turns[position])
+        self.list_calls()
+        rest = {**self.request, "messages": None}
+        if (mended := mend(rest)) is not rest:
+            self.request = {**mended, "messages": self.request["messages"]}
+            self.report(None)
+
+    def remove(self, steps: Iterable[Step]) -> None:
+        gone = set(steps)
+        self.turns = [turn for turn in self.turns if turn not in gone]
+
+    def remove_calls(self, calls: Iterable[Call]) -> None:
+        gone = set(calls)
+        for turn in {each.turn for each in self.calls if each in gone}:
+            turn.set_calls([each for each in turn.calls if each not in gone])
+        self.list_calls()
+
+    def join_results(self, results: Sequence[Result]) -> None:
+        merge(cast(list[Turn], results))
+
+    def supply_results(self, calls: Iterable[Call], text: str) -> None:
+        supplied: dict[Step, list[Turn]] = {}
+        for each in calls:
+            if not self.is_prefill(each.turn):
+                each.link(answer := Turn(result(each.id or "", text)))
+                supplied.setdefault(each.turn, []).append(answer)
+                self.report(each)
+        self.turns = [
+            turn
+            for head, results in blocks(self.turns)
+            for turn in (head, *(_in_call_order(head, results, supplied[head]) if head in supplied else results))
+        ]
+
+    def add_nudge(self, text: str) -> None:
+        if not self.marked:
+            self.turns.append(Turn(user(text)))
+            self.repairs.append(Repair("trailing-assistant", None))
+
+    def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
+        messages = [turn.finished() for turn in self.turns]
+        return {**self.request, "messages": messages}, tuple(turn.sources for turn in self.turns)
+
+
+def declared_tools(request: Json) -> list[Any]:
+    tools = request.get("tools")
+    return tools if isinstance(tools, list) else [] if tools is None else [tools]
+
+
+def blocks(turns: list[Turn]) -> Iterator[tuple[Turn, list[Turn]]]:
+    """Each message with the results that stand straight behind it."""
+    starts = [place for place, turn in enumerate(turns) if turn.role != "tool" or place == 0]
+    for start, end in pairwise([*starts, len(turns)]):
+        yield turns[start], turns[start + 1 : end]
+
+
+def _in_call_order(head: Turn, recorded: list[Turn], supplied: list[Turn]) -> list[Turn]:
+    """Many templates match results to calls by position. Recorded results keep their order regardless."""
+    places = {answer: place for place, each in enumerate(head.calls) for answer in each.results}
+    order = [places.get(answer, len(head.calls)) for answer in recorded]
+    if all(first <= second for first, second in pairwise(order)):
+        return sorted(recorded + supplied, key=lambda answer: places.get(answer, len(head.calls)))
+    return recorded + supplied

@@ -1,0 +1,69 @@
+"""The tools that a request declares, and their names in the history."""
+
+import re
+
+from ..builders import call, calling, result, user
+from ..history import History
+from ..rule import Setting, Settings, rule
+
+_GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+@rule(
+    "`tools` is empty, or options for tools come without any.",
+    {"messages": [user()], "tools": [], "tool_choice": "auto"},
+    harmless=True,
+)
+def empty_tools(history: History, _: Settings) -> None:
+    """`tools: []` is removed, and so are `tool_choice` and `parallel_tool_calls` when there are no tools."""
+    request = history.request
+    if request.get("tools") not in (None, []):
+        return
+    needless = [key for key in ("tools", "tool_choice", "parallel_tool_calls") if request.get(key) is not None]
+    if needless:
+        history.request = {key: value for key, value in request.items() if key not in needless}
+        history.report(None)
+
+
+@rule(
+    "The history has calls, but the request declares no tools.",
+    [user(), calling(), result(), user("Summarise")],
+    settings={
+        "name": Setting("unused", "The placeholder's name."),
+        "description": Setting("Do not call this tool. It does nothing.", "The placeholder's description."),
+    },
+    everywhere=False,
+)
+def history_without_tools(history: History, settings: Settings) -> None:
+    """A placeholder tool is declared, which the model is told not to call. Requests for a summary are
+    the usual case."""
+    if history.calls and not history.tools():
+        history.declare_tool(settings["name"], settings["description"])
+        history.report(None)
+
+
+@rule(
+    "A tool's name in the history has characters, or a length, that the provider refuses.",
+    [user(), calling(call(name="files.read")), result()],
+    everywhere=False,
+)
+def tool_name_format(history: History, _: Settings) -> None:
+    """Anything but letters, digits, `_` and `-` becomes `_`, and the name is cut to 64 characters, on calls
+    and results. A name that `tools` declares stays, because the model has to go on using it."""
+    declared = history.tool_names()
+
+    def mended(name: object) -> str | None:
+        if not isinstance(name, str) or name in declared or _GOOD_NAME.fullmatch(name):
+            return None
+        return _BAD_NAME_CHARACTER.sub("_", name)[:64] or "_"
+
+    for each in history.calls:
+        renamed = [(answer, name) for answer in each.results if (name := mended(answer.tool_name))]
+        new_name = mended(each.name) if each.has_checked_name else None
+        if new_name or renamed:
+            history.report(each)
+        if new_name:
+            each.set_name(new_name)
+        for answer, name in renamed:
+            answer.set_tool_name(name)

@@ -1,0 +1,115 @@
+"""A connection through the proxy that HTTPS_PROXY, HTTP_PROXY or ALL_PROXY names, on httpx's own transport."""
+
+import asyncio
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import quote_from_bytes
+
+import httpx
+
+from proxy.headers import Headers
+
+from . import failures
+from .pool import NOT_HTTP, InPieces
+from .tls import Tls
+
+_ASCII = bytes(range(128))
+_closing: set[asyncio.Task[None]] = set()
+
+
+class ProxiedConnection:
+    """Has a transport to itself, so that closing this closes its socket whatever state that is in."""
+
+    _response: httpx.Response
+    _chunks: AsyncIterator[bytes]
+    _timeouts: dict[str, float]
+
+    def __init__(self, proxy: httpx.URL, tls: Tls) -> None:
+        self._tls = tls
+        through = httpx.Proxy(proxy, ssl_context=tls.context if proxy.scheme == "https" else None)
+        self._transport = httpx.AsyncHTTPTransport(proxy=through, verify=tls.context)
+        self.reusable = False
+
+    async def send(self, request: httpx.Request) -> tuple[int, Headers]:
+        assert isinstance(request.stream, httpx.AsyncByteStream)
+        self.reusable, self._timeouts = False, request.extensions["timeout"]
+        # httpx would use a `target` extension for the CONNECT as well, so here it goes in the URL.
+        url = request.url.copy_with(raw_path=quote_from_bytes(request.extensions["target"], _ASCII).encode())
+        onward = httpx.Request(request.method, url, headers=request.headers, stream=InPieces(request.stream))
+        onward.extensions["timeout"] = self._timeouts
+        try:
+            self._response = await self._transport.handle_async_request(onward)
+        except (httpx.TransportError, ssl.SSLError) as error:
+            raise self._reworded(error) from None
+        self._chunks = self._response.aiter_raw()
+        return self._response.status_code, [(name.lower(), value) for name, value in self._response.headers.raw]
+
+    async def read(self) -> bytes:
+        try:
+            chunk = await anext(self._chunks, b"")
+        except (httpx.TransportError, ssl.SSLError) as error:
+            raise self._reworded(error) from None
+        self.reusable = not chunk
+        return chunk
+
+    def close(self) -> None:
+        self.reusable = False
+        _closing.add(task := asyncio.create_task(self._transport.aclose()))
+        task.add_done_callback(_closing.discard)
+
+    def _reworded(self, error: Exception) -> httpx.TransportError:
+        """httpx's texts can quote the upstream's bytes."""
+        if isinstance(error, httpx.ConnectTimeout):
+            return failures.no_connection(self._timeouts["connect"])
+        if isinstance(error, httpx.TimeoutException):
+            return failures.silence(self._timeouts["read"])
+        if isinstance(error, httpx.ProxyError):
+            answer = f"answered {str(error)[:3]}" if str(error)[:3].isdigit() else "refused the connection"
+            return httpx.ConnectError(f"the proxy in the environment {answer}")
+        if isinstance(error, httpx.ConnectError):
+            whose = "" if failures.cause(error, ssl.SSLError) else "the proxy in the environment: "
+            return httpx.ConnectError(whose + failures.why_unreachable(error, self._tls))
+        if isinstance(error, httpx.ProtocolError) and "disconnected" not in str(error):
+            return httpx.RemoteProtocolError(NOT_HTTP)
+        return httpx.ReadError(failures.NO_REPLY)
+
+
+def proxy_for(origin: httpx.URL) -> httpx.URL | None:
+    """Raises ValueError with a message that quotes nothing, because a proxy's URL can hold a password."""
+    proxies = urllib.request.getproxies()
+    kind = origin.scheme if proxies.get(origin.scheme) else "all"
+    if not (text := proxies.get(kind)) or _is_exempt(origin):
+        return None
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+        httpx.Proxy(url)
+    except (ValueError, httpx.InvalidURL):
+        raise ValueError(
+            f"{kind.upper()}_PROXY must be an http://, https:// or socks5:// URL; "
+            f"to go without it, add {origin.host} to NO_PROXY"
+        ) from None
+    return url
+
+
+class _WouldConnect(Exception):
+    pass
+
+
+def _is_exempt(origin: httpx.URL) -> bool:
+    """By httpx's reading of NO_PROXY. It shows that only by where it connects, so it is stopped just before."""
+
+    def stop(_: str, details: dict[str, Any]) -> None:
+        raise _WouldConnect(details["host"], details["port"])
+
+    try:
+        with httpx.Client(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)) as client:
+            client.get(origin, extensions={"trace": stop})
+    except _WouldConnect as stopped:
+        if stopped.args == (origin.raw_host.decode(), origin.port or (443 if origin.scheme == "https" else 80)):
+            return True
+    except (ValueError, httpx.InvalidURL):
+        pass  # one entry that httpx cannot read, such as an IPv6 range, makes it refuse them all
+    # This also knows the system's own exceptions on macOS and Windows.
+    return any(urllib.request.proxy_bypass(host) for host in (origin.netloc.decode(), origin.host))

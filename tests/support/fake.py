@@ -1,0 +1,81 @@
+"""The pipeline with a function in place of its upstream."""
+
+import asyncio
+import json
+
+from proxy.errors import ProxyError
+from proxy.learning.learner import Learner
+from proxy.learning.memory import CureMemory
+from proxy.pipeline.chat import ChatApi
+from proxy.pipeline.negotiate import negotiate
+from proxy.pipeline.policy import LoopLimits, Policy
+from proxy.pipeline.prepare import Body, prepare
+from proxy.repair.plan import make_plan
+from proxy.repair.profiles import profile_layers
+from proxy.reply import Reply
+from proxy.telemetry.outcome import Outcome, Subject
+from proxy.upstream.providers import ANY_PROVIDER, PROVIDERS
+
+
+class Fake:
+    """`judge` sees each request. It returns nothing to accept it, a refusal's text, or a status and a text."""
+
+    def __init__(self, judge, provider=None, profile="generic", served="m"):
+        self.judge, self.profile, self.served = judge, profile, served
+        self.provider = PROVIDERS.get(provider, ANY_PROVIDER)
+        self.memory = CureMemory()
+        self.sent, self.probes, self.open_replies = [], [], 0
+
+    def ask(self, request, **headers):
+        """The Outcome. `text` is then the body that the client got."""
+        self.sent = []
+        return asyncio.run(self.asking(request, **headers))
+
+    async def asking(self, request, **headers):
+        data, tries, error = json.dumps(request).encode(), [], None
+        learner = Learner(self.memory, lambda: self.provider, self._probe, True)
+        pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
+        policy = Policy(pairs, learner.known, self._plan, 1024, LoopLimits(reject=25))
+
+        async def prepare_with(learned):
+            return prepare(Body(data, data), ChatApi(), policy, learned)
+
+        try:
+            reply, _ = await negotiate(prepare_with, self._send, learner, tries.append)
+            self.text = b"".join([chunk async for chunk in reply.chunks()]).decode()
+            if reply.status == 200:
+                learner.note_reply(self.text.encode())
+            await reply.close()
+        except ProxyError as raised:
+            error = raised
+        except asyncio.CancelledError:
+            pass  # a hang-up
+        return Outcome.of(Subject("fake"), tries, error)
+
+    def _plan(self, model, learned):
+        return make_plan(*profile_layers(self.profile, model), learned)
+
+    def _verdict(self, request):
+        verdict = self.judge(request)
+        status, text = verdict if isinstance(verdict, tuple) else (400, verdict) if verdict else (200, None)
+        return status, json.dumps({"error": {"message": text}} if text else {"model": self.served}).encode()
+
+    async def _send(self, attempt):
+        self.sent.append(request := json.loads(attempt.body))
+        await asyncio.sleep(0)  # lets requests that were asked together overlap
+        status, body = self._verdict(request)
+        closed = []
+
+        async def chunks():
+            yield body
+
+        async def close():
+            self.open_replies -= not closed
+            closed.append(True)
+
+        self.open_replies += 1
+        return Reply(status, [], chunks(), close)
+
+    async def _probe(self, path, body):
+        self.probes.append(json.loads(body))
+        return self._verdict(self.probes[-1])[0]

@@ -1,0 +1,49 @@
+"""Who may import whom, and that every imported package is declared."""
+
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+import pytest
+
+from tests.support.running import ROOT
+
+# A folder imports only from those before it. Single files at the top are for all but `repair`.
+LAYERS = "repair config transcripts display learning replies upstream telemetry pipeline server demo cli".split()  # noqa: SIM905
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+def imports(*folders):
+    found = set()
+    for path in (path for folder in folders for path in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                found.add(node.module)
+    return found
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_go_one_way(layer):
+    used = {name.split(".")[1] for name in imports(f"proxy/{layer}") if name.startswith("proxy.")}
+    assert used & set(LAYERS[LAYERS.index(layer) + 1 :]) == set()
+
+
+def test_the_pipeline_knows_no_asgi_and_no_socket():
+    used = imports("proxy/pipeline", "proxy/learning", "proxy/replies")
+    assert {name for name in used if re.match(r"starlette|fastapi|uvicorn|socket|httpx|proxy\.upstream", name)} == set()
+
+
+@pytest.mark.parametrize(("folder", "extra"), [("proxy", []), ("tests", PROJECT["optional-dependencies"]["dev"])])
+def test_every_imported_package_is_declared(folder, extra):
+    def plain(requirement):
+        return re.sub(r"[._]", "-", re.match(r"[\w.-]+", requirement)[0].lower())
+
+    declared = set(map(plain, PROJECT["dependencies"] + extra))
+    modules = {name.partition(".")[0] for name in imports(folder)}
+    modules -= {*sys.stdlib_module_names, "compression", "backports", "proxy", "tests", "benchmarks"}
+    providers = packages_distributions()
+    assert {module for module in modules if not declared & set(map(plain, providers.get(module, ())))} == set()
