@@ -31,6 +31,7 @@ _DROP_REASONING: Switches = {"reasoning-only": {"action": "drop"}}
 _KEEP_REASONING: Switches = {"reasoning-only": {"action": "keep"}}
 _NULL_BESIDE_CALLS: Switches = {"call-content": {"value": None}}
 _LET_REASONING_STAY: Switches = {"unsupported-field": False}
+_FOREIGN_CALL: Switches = {"foreign-call": True}
 _STRICT_ROLES: Switches = {"late-system": True, "missing-user": True}
 
 # fmt: off
@@ -76,13 +77,13 @@ CURES = (
     Cure("missing-result", _LLAMA, "«Cannot continue an assistant message that contains tool calls»."),
     Cure("displaced-result", "MiniMax", "«tool call result does not follow tool call» (2013)"),
     Cure("displaced-result", "DeepSeek", "«insufficient tool messages following tool_calls» message"),
-    Cure("orphan-result", "DeepSeek", "Messages with «role 'tool' must be a response to a» preceding message with 'tool_calls'"),
-    Cure("orphan-result", "Claude", "«unexpected `tool_use_id` found» in `tool_result` blocks"),
-    Cure("orphan-result", "MiniMax", "«tool result's tool id»(X) not found (2013)"),
-    Cure("orphan-result", "Mistral", "«Unexpected role 'tool' after» role 'user'"),
-    Cure("orphan-result", "Mistral", "«Unexpected tool call id» X in tool results"),
-    Cure("orphan-result", "Gemini", "«function_response.name: Name cannot be empty»."),
-    Cure("orphan-result", _LLAMA, "«Message has tool role, but there was no previous assistant» message with a tool call!"),
+    Cure("orphan-result", "DeepSeek", "Messages with «role 'tool' must be a response to a» preceding message with 'tool_calls'", also=_FOREIGN_CALL),
+    Cure("orphan-result", "Claude", "«unexpected `tool_use_id` found» in `tool_result` blocks", also=_FOREIGN_CALL),
+    Cure("orphan-result", "MiniMax", "«tool result's tool id»(X) not found (2013)", also=_FOREIGN_CALL),
+    Cure("orphan-result", "Mistral", "«Unexpected role 'tool' after» role 'user'", also=_FOREIGN_CALL),
+    Cure("orphan-result", "Mistral", "«Unexpected tool call id» X in tool results", also=_FOREIGN_CALL),
+    Cure("orphan-result", "Gemini", "«function_response.name: Name cannot be empty».", also=_FOREIGN_CALL),
+    Cure("orphan-result", _LLAMA, "«Message has tool role, but there was no previous assistant» message with a tool call!", also=_FOREIGN_CALL),
     Cure("duplicate-result", "Claude", "«each tool_use must have a single result». Found multiple tool_result blocks with id: X"),
 
     Cure("empty-assistant", "Kimi", "Invalid request: the message at position N with «role 'assistant' must not be empty»", {"keep_unknown": False}, _DROP_REASONING),

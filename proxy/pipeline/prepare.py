@@ -6,7 +6,7 @@ from time import perf_counter
 from proxy.errors import ProxyError, where_raised
 from proxy.repair import RuleError, codec
 from proxy.repair.engine import run
-from proxy.repair.history import Hints
+from proxy.repair.history import Hints, Nudge
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Plan
 from proxy.replies.reasoning_store import Recall
@@ -74,7 +74,7 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
 
     recall = policy.recall(conversation) if policy.recall and "missing-reasoning" in plan else None
     recalled = api.look_up_reasoning(request, summary, recall) if recall else None
-    nudge = policy.loops.nudge_text if action == "nudge" else None
+    nudge = Nudge(policy.loops.nudge, policy.loops.nudge_text) if policy.loops.nudge and policy.repairing else None
     hints = Hints(recalled or {}, nudge, valid_unicode=not decoded.exact)
     result = run(request, plan, api.dialect, hints)
     changed = bool(result.repairs) and policy.repairing

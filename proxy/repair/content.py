@@ -6,6 +6,17 @@ from typing import Any
 from .codec import to_text
 
 IMAGE_PARTS = ("image_url", "image", "input_image")
+MEDIA_PARTS = (
+    *IMAGE_PARTS,
+    "file",
+    "input_file",
+    "document",
+    "input_audio",
+    "audio",
+    "audio_url",
+    "video",
+    "video_url",
+)
 # Most parts keep an object under a key named like their type. These keep their payload in one of these keys.
 _PAYLOAD_KEYS = {
     "image_url": ("image_url",),
@@ -19,6 +30,9 @@ _PAYLOAD_KEYS = {
     "search_result": ("content",),
     "refusal": ("refusal",),
     "thinking": ("thinking",),
+    "redacted_thinking": ("data",),
+    "input_file": ("file_data", "file_id", "file_url"),
+    "tool_reference": ("tool_name",),
 }
 
 
@@ -63,7 +77,7 @@ def as_content(value: Any) -> str | list[Any]:
         return to_text(value)
     if all(map(is_part, value)):
         return value
-    return [item if is_part(item) else text_part(item if isinstance(item, str) else to_text(item)) for item in value]
+    return [item if is_part(item) else _as_text_part(item) for item in value]
 
 
 def join(contents: Iterable[Any]) -> Any:
@@ -71,11 +85,29 @@ def join(contents: Iterable[Any]) -> Any:
     filled = [content for content in contents if not is_blank(content)]
     if len(filled) <= 1:
         return filled[0] if filled else None
-    pieces = [as_content(content) for content in filled]
+    pieces = [_as_spoken(content) for content in filled]
     texts = [piece for piece in pieces if isinstance(piece, str)]
     if len(texts) == len(pieces):
         return "\n\n".join(texts)
     return [part for piece in pieces for part in ([text_part(piece)] if isinstance(piece, str) else piece)]
+
+
+def _as_spoken(content: Any) -> str | list[Any]:
+    """In a message, unlike in a tool's output, whatever has a `type` is a part, known to us or not."""
+    items = content if isinstance(content, list) else [content]
+    typed = [isinstance(item, dict) and isinstance(item.get("type"), str) for item in items]
+    if not any(typed):
+        return as_content(content)
+    return [item if is_typed else _as_text_part(item) for item, is_typed in zip(items, typed, strict=True)]
+
+
+def _as_text_part(item: Any) -> dict[str, Any]:
+    return text_part(item if isinstance(item, str) else to_text(item))
+
+
+def with_note(note: str, output: Any) -> Any:
+    """A tool's output, behind a note."""
+    return join([note, None if is_blank(output) else as_content(output)])
 
 
 def plain_text(content: Any) -> str:

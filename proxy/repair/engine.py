@@ -50,7 +50,7 @@ def run(request: Json, plan: Plan, dialect: Dialect, hints: Hints | None = None)
     if history is None:
         return Repaired(request)
     _apply(dialect.before_pairing, history, plan)
-    pair(history.steps())
+    history.doubts = pair(history.steps())
     _apply(dialect.in_place, history, plan)
     for _ in range(_MAX_ROUNDS):
         before = len(history.repairs)
@@ -58,7 +58,7 @@ def run(request: Json, plan: Plan, dialect: Dialect, hints: Hints | None = None)
         if len(history.repairs) == before:
             break
     if history.hints.nudge:
-        history.add_nudge(history.hints.nudge)
+        history.add_nudges(history.hints.nudge)
     _apply(dialect.finish, history, plan)
     history.unlink()
     if not history.repairs:

@@ -25,6 +25,11 @@ class Step:
     def content(self) -> Any:
         raise NotImplementedError
 
+    @property
+    def calls_otherwise(self) -> bool:
+        """Whether it holds a call in a form that is not this API's, which a result may answer all the same."""
+        return False
+
 
 class Result(Step):
     __slots__ = ("owner",)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .handles import Call, Json, Result, Step
+from .pairing import Doubts
 
 PREVIEW_LENGTH = 120
 
@@ -23,11 +24,19 @@ class Repair:
 
 
 @dataclass(frozen=True, slots=True)
+class Nudge:
+    """A user turn for a request that ends in at least so many empty ones."""
+
+    after: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Hints:
     """What the proxy knows beyond the request."""
 
     recalled: Mapping[int, str] = field(default_factory=dict)  # real reasoning, by the client's index
-    nudge: str | None = None  # a user turn to put at the end
+    nudge: Nudge | None = None
     valid_unicode: bool = False  # the parser has vouched for it
 
 
@@ -38,6 +47,7 @@ class History(ABC):
         self.request = request
         self.hints = hints
         self.calls: Sequence[Call] = []  # in order
+        self.doubts = Doubts()
         self.repairs: list[Repair] = []
         self.dropped: dict[int | None, str] = {}
         self.rule = ""  # the engine sets these two for the rule that is running
@@ -78,7 +88,7 @@ class History(ABC):
         """Answer these calls, and report each one that is answered."""
 
     @abstractmethod
-    def add_nudge(self, text: str) -> None: ...
+    def add_nudges(self, nudge: Nudge) -> None: ...
 
     @abstractmethod
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:

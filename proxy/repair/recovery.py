@@ -1,6 +1,6 @@
 """Get a JSON object back out of badly encoded arguments, where that needs no guess.
 
-Each step edits the text and never closes a cut-off value. Numbers therefore keep their digits.
+Each step edits the text and never closes a cut-off value so that it looks whole. Numbers therefore keep their digits.
 """
 
 import ast
@@ -29,6 +29,8 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+# A cut string ends before half an escape.
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"|"(?P<cut>(?:[^"\\]++|\\u.{4}|\\[^u])*+)|[][{}]', re.DOTALL)
 _PYTHON_STRING = re.compile(r"""(?:[^\\]++|\\[\\'"nrtbf]|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8})*+""")
 _WORDS = {"True": "true", "False": "false", "None": "null", ",": ""}
 _SCANNER = json.JSONDecoder(parse_int=str, parse_float=str)  # used only to find where a value ends
@@ -47,6 +49,20 @@ def recover(arguments: Any) -> str | None:
         if inner == text:
             break
         text = inner
+    return None
+
+
+def with_cut_marked(text: str) -> str | None:
+    """An object that was cut off inside a text value, closed behind an ellipsis. None if it was cut elsewhere."""
+    closers: list[str] = []
+    for match in _STRING_OR_BRACKET.finditer(text):
+        if match["cut"] is not None:
+            closed = without_lone_surrogates(text[: match.end("cut")]) + '…"' + "".join(reversed(closers))
+            return closed if is_json_object(closed) else None
+        if match[0] in "{[":
+            closers.append("}" if match[0] == "{" else "]")
+        elif match[0] in "}]":
+            del closers[-1:]
     return None
 
 

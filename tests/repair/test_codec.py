@@ -17,6 +17,8 @@ from proxy.repair import codec
         b'{"z":1,"a":"\\ud83d"}',
         b"[" * 1024 + b"]" * 1024,
         b"[" * 1024 + b"NaN" + b"]" * 1024,
+        b"[1e-400]",
+        b'{"a":-1.2345E-320}',
     ],
     ids=lambda data: repr(data[:20]),
 )

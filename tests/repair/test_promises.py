@@ -16,18 +16,21 @@ from proxy.repair.order import RULES
 from proxy.repair.profiles import PROFILES
 from tests.support import judge
 from tests.support.generator import Writer
-from tests.support.messages import CASES, assistant, cut_off, looping
+from tests.support.messages import CASES, assistant, cut_off, looping, user
 
 # Profile, model, and the providers whose demands the judge applies.
 TARGETS = [
-    *[(name, "m", [name]) for name in PROFILES if name != "gemini"],
-    ("gemini", "m", ["gemini", "signatures"]),
-    ("copilot", "claude-opus-4.7", ["claude", "copilot-claude"]),
+    *[(name, "m", [name]) for name in PROFILES if name not in ("gemini", "deepseek", "mistral")],
+    *[(name, "m", [name, "no prefill"]) for name in ("deepseek", "mistral")],
+    ("claude", "claude-opus-5-5", ["claude", "no prefill"]),
+    ("gemini", "gemini-3.7-flash", ["gemini", "signatures", "no prefill"]),
+    ("copilot", "claude-opus-4.7", ["claude", "copilot-claude", "no prefill"]),
     ("copilot", "gpt-5", ["openai"]),
     ("openrouter", "google/gemini-3-pro", ["gemini"]),
     ("openrouter", "moonshotai/kimi-k2.6", ["kimi", "kimi-k2"]),
     ("openrouter", "deepseek/deepseek-v4", ["deepseek"]),
 ]
+SIGNERS = ("generic", "llama-server", "claude", "copilot", "gemini")
 writers = st.randoms(use_true_random=True).map(Writer)
 
 
@@ -41,12 +44,16 @@ def spoken(request):
 
 def check_nothing_is_lost(before, after, cut):
     assert spoken(after) == spoken(before)
-    assert set(tokens(after, "[RF]")) == set(tokens(before, "[RF]"))
-    assert json.dumps(after).count("base64") >= min(1, json.dumps(before).count("base64"))
+    assert set(tokens(after, "[RFI]")) == set(tokens(before, "[RFI]"))
+    assert judge.lost_results(before, after) == []
+    parts = [part for message in after["messages"] for part in judge.parts_of(message)]
+    assert tokens([part for part in parts if part["type"] == "novel"], "P") == tokens(before, "P")
     arguments = {c["id"]: c["function"]["arguments"] for m in after["messages"] for c in m.get("tool_calls", [])}
-    assert tokens(arguments, "C") == [n for n in dict.fromkeys(tokens(before, "C")) if n not in cut]
+    spoken_calls = tokens([m for m in after["messages"] if m["role"] == "assistant"], "C")
+    assert spoken_calls == [n for n in dict.fromkeys(tokens(before, "C")) if n not in cut]
+    as_they_came = tokens([m for m in after["messages"] if judge.calls_in_its_own_way(m)], "C")
     for message in after["messages"]:
-        for number in tokens(message, "R"):
+        for number in set(tokens(message, "R")) - set(as_they_came):
             own = json.loads(arguments[message["tool_call_id"]])
             if number in cut:
                 assert own == {}
@@ -57,15 +64,15 @@ def check_nothing_is_lost(before, after, cut):
 def check_nothing_is_invented(after, traits):
     for message in after["messages"]:
         if message["role"] == "assistant":
-            words = "".join(part["text"] for part in judge.parts_of(message))
-            rest = re.sub(r"<[AF]\d+>|\ufffd|\s", "", words)
+            words = "".join(part.get("text", "") for part in judge.parts_of(message))
+            rest = re.sub(r"<[AF]\d+>|<tool_call>.*?</tool_call>|\ufffd|\s", "", words)
             assert rest == "" or (rest == "OK." and "mistral" in traits)
 
 
 def settled_part(request):
     """The messages before the last assistant turn that the client sent with something in it."""
     messages = request["messages"]
-    places = [p for p, m in enumerate(messages) if m["role"] == "assistant" and tokens(m, "[ACF]")]
+    places = [p for p, m in enumerate(messages) if m["role"] == "assistant" and tokens(m, "[ACFP]")]
     return messages[: places[-1]] if places else []
 
 
@@ -91,6 +98,22 @@ def test_damaged_conversations(profile, model, traits, writer):
         assert repair(longer, profile).request["messages"][: len(settled)] == settled
 
 
+@pytest.mark.parametrize(("profile", "model"), [target[:2] for target in TARGETS if target[0] in SIGNERS])
+@given(writer=writers)
+def test_what_was_sent_to_get_a_signed_reply_starts_the_next_request(profile, model, writer):
+    request = {**writer.damaged(), "model": model}
+    while request["messages"] and any(message.get("prefix") for message in request["messages"]):
+        request["messages"].pop()  # a marked prefill is continued, not answered
+    request["messages"] = request["messages"] or [user()]
+    for turn in range(3):
+        sent = repair(request, profile).request["messages"]
+        reply = assistant(writer.words("A"), thinking_blocks=[{"type": "thinking", "signature": str(turn)}])
+        request = {**request, "messages": [*request["messages"], reply, *writer.after_a_reply()]}
+        following = repair(request, profile).request["messages"]
+        assert following[: len(sent)] == sent
+        assert following[len(sent)]["thinking_blocks"] == reply["thinking_blocks"]
+
+
 @pytest.mark.parametrize(("profile", "model", "traits"), TARGETS)
 @given(writer=writers)
 def test_what_the_provider_takes_is_untouched(profile, model, traits, writer):
@@ -101,7 +124,7 @@ def test_what_the_provider_takes_is_untouched(profile, model, traits, writer):
 @given(writer=writers)
 def test_mistrals_own_validator_accepts(writer):
     after = repair(writer.damaged(), "mistral").request
-    if after["messages"]:
+    if after["messages"] and not tokens(after, "P"):  # it takes no part of an unknown type
         parsed = ChatCompletionRequest.from_openai(model="m", messages=after["messages"], tools=after.get("tools"))
         if after["messages"][-1].get("prefix"):
             parsed.messages[-1].prefix = True  # from_openai() does not read the mark
@@ -159,4 +182,4 @@ def test_the_judge_accepts_each_sample_once_repaired(case):
 def test_the_judge_refuses_damage():
     assert judge.complaints(cut_off()) == ["1: bad arguments"]
     assert "3: empty assistant" in judge.complaints(looping(1))
-    assert judge.complaints({"messages": [assistant()]}, ["gemini"]) == ["prefill", "no opening user"]
+    assert judge.complaints({"messages": [assistant()]}, ["gemini", "no prefill"]) == ["prefill", "no opening user"]

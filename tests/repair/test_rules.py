@@ -145,10 +145,6 @@ def test_pairing(messages, answers):
     assert " ".join(f"{m['tool_call_id']}={m['content']}" for m in after if m["role"] == "tool") == answers
 
 
-def test_an_unknown_id_never_answers_a_call_that_has_one():
-    assert "unknown" in mended(user(), calls(), result("other", "wrong"))[2]["content"]
-
-
 def test_unanswered_calls_get_a_result_instead_of_a_merge():
     assert roles({"messages": mended(user(), calls(), assistant(), user())}) == "uatau"
 

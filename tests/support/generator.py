@@ -1,14 +1,15 @@
 """Healthy conversations, and ways to damage them.
 
 Everything real carries a numbered token, so that a test can follow it through a repair: <U1> in user
-and system text, <A2> in assistant text, <F4> in a refusal, <C3> in a call's arguments and <R3> in that call's result.
+and system text, <A2> in assistant text, <F4> in a refusal, <C3> in a call's arguments and <R3> in that call's result,
+<I5> in an image and <P6> in a part of an unknown type.
 """
 
 import itertools
 import json
 import re
 
-from tests.support.messages import IMAGE, TOOLS, assistant, call, calls, result, say, system, text, user
+from tests.support.messages import TOOLS, assistant, call, calls, result, say, system, text, user
 
 MISENCODINGS = [
     json.loads,
@@ -31,6 +32,9 @@ class Writer:
         self.numbers = itertools.count(1)
         self.traceable = True
         self.cut = set()  # calls whose arguments were destroyed
+
+    def image(self):
+        return {"type": "image_url", "image_url": {"url": f"https://example.com/<I{next(self.numbers)}>"}}
 
     def words(self, kind):
         token = f"<{kind}{next(self.numbers)}>"
@@ -55,6 +59,8 @@ class Writer:
     def damaged(self):
         request = self.healthy()
         self.rng.choice([self.leave_ids, self.leave_ids, self.reuse_ids, self.foreign_ids, self.lose_ids])(request)
+        if self.rng.random() < 0.3:
+            return self.hard_to_pair(request)
         # Moving a result past a reused or missing id would leave no way to tell whose it is.
         ids = [each.get("id") for each in self.all_calls(request)]
         self.traceable = (
@@ -76,12 +82,80 @@ class Writer:
             self.rng.choice(kinds)(request)
         return request
 
+    def after_a_reply(self):
+        asked = user(self.words("U"))
+        endings = [[], [asked], [asked, assistant(self.words("A"))], [assistant("")], [user("")], [asked, calls()]]
+        return self.rng.choice(endings)
+
+    def hard_to_pair(self, request):
+        """One result that is hard to pair, amid damage that leaves its evidence alone."""
+        ids = [each.get("id") for each in self.all_calls(request)]
+        kinds = [self.calls_first, self.interrupt]
+        if len(set(ids)) == len(ids) and all(ids) and all(r["tool_call_id"] for r in self.results(request)):
+            kinds += [self.near_id, self.unknown_id, self.early, self.other_form]
+        self.rng.choice(kinds)(request)
+        for _ in range(self.rng.randint(0, 3)):
+            self.rng.choice([self.arguments, self.empties, self.extras, self.content, self.ending])(request)
+        return request
+
+    def near_id(self, request):
+        for each, answer in self.some(list(zip(self.all_calls(request), self.results(request), strict=True))):
+            own = f"call_{next(self.numbers)}_abcdefghijklmnop"
+            each["id"], answer["tool_call_id"] = self.rng.choice(
+                [
+                    (own + "|fc_1", own),
+                    (own, own + "|fc_1"),
+                    (own, own + " "),
+                    (own, own[:12]),
+                    (own + ".x", own + "_x"),
+                ]
+            )
+
+    def unknown_id(self, request):
+        for answer in self.some(self.results(request)):
+            answer["tool_call_id"] = "unknown"
+
+    def rounds(self, request):
+        """The place of each turn with calls, and how many it has."""
+        return [(place, len(m["tool_calls"])) for place, m in enumerate(request["messages"]) if m.get("tool_calls")]
+
+    def early(self, request):
+        for place, _ in self.some(self.rounds(request)):
+            request["messages"].insert(place, request["messages"].pop(place + 1))
+
+    def interrupt(self, request):
+        for place, _ in self.some(self.rounds(request)):
+            request["messages"].insert(place + 1, user(self.words("U")))
+
+    def calls_first(self, request):
+        """Two turns call, and only then do the results of both come."""
+        rounds = self.rounds(request)
+        for (place, count), _ in self.some([(a, b) for a, b in itertools.pairwise(rounds) if sum(a) + 1 == b[0]]):
+            request["messages"].insert(place + 1, request["messages"].pop(place + count + 1))
+
+    def other_form(self, request):
+        for place, _ in self.some([each for each in self.rounds(request) if each[1] == 1]):
+            (made,) = request["messages"][place].pop("tool_calls")
+            name, arguments = made["function"]["name"], json.loads(made["function"]["arguments"])
+            said = request["messages"][place]["content"] or []
+            said = [text(said)] if isinstance(said, str) else said
+            tagged = f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
+            request["messages"][place].update(
+                self.rng.choice(
+                    [
+                        {"function_call": made["function"]},
+                        {"content": [*said, {"type": "tool_use", "id": made["id"], "name": name, "input": arguments}]},
+                        {"content": [*said, text(tagged)]},
+                    ]
+                )
+            )
+
     def all_calls(self, request):
         lists = [m["tool_calls"] for m in request["messages"] if isinstance(m.get("tool_calls"), list)]
         return [each for listed in lists for each in listed if each and "function" in each]
 
     def results(self, request):
-        return [m for m in request["messages"] if m["role"] == "tool"]
+        return [m for m in request["messages"] if m["role"] == "tool" and m["content"] != "orphaned"]
 
     def some(self, items):
         return [self.rng.choice(items)] if items else []
@@ -153,6 +227,7 @@ class Writer:
                 say(self.rng.choice(["user", "system"]), self.rng.choice(["", None, [text(" ")]])),
                 assistant(self.words("A")),
                 assistant(self.words("A"), reasoning_opaque="signed"),
+                assistant([{"type": "novel", "value": f"<P{next(self.numbers)}>"}]),
                 assistant(self.rng.choice(["", None]), reasoning_content="hm"),
                 assistant(None, refusal=f"<F{next(self.numbers)}>"),
             ]
@@ -174,7 +249,7 @@ class Writer:
             words = message["content"]
             options = [words + "\ud83d", [text(""), text(words)]] if words.strip() else [words]
             if message["role"] in ("tool", "user") and words.strip():
-                options.append([text(words), IMAGE])
+                options.append([text(words), *(self.image() for _ in range(self.rng.randint(1, 2)))])
             if message["role"] == "tool":
                 options += [{"out": words}, [words], None]
             message["content"] = self.rng.choice(options)

@@ -3,7 +3,7 @@
 import json
 import re
 
-NO_PREFILL = {"deepseek", "mistral", "claude", "gemini"}
+STRICT_PAIRS = {"openai", "deepseek", "kimi", "mistral", "claude", "gemini", "groq", "cerebras"}
 NO_REASONING_ALONE = {"kimi", "mistral", "claude"}
 ID_SHAPES = {
     "openai": r".{1,40}",
@@ -22,6 +22,12 @@ def parts_of(message):
     return content or []
 
 
+def lost_results(before, after):
+    """The numbers of results that are gone although their call is still there."""
+    kept = json.dumps([m["content"] for m in after["messages"] if m["role"] == "tool"])
+    return [number for number in re.findall(r"<R(\d+)>", json.dumps(before)) if f"<R{number}>" not in kept]
+
+
 def says_something(message):
     return any(part["type"] != "text" or part["text"].strip() for part in parts_of(message))
 
@@ -31,7 +37,9 @@ def has(message, *keys):
 
 
 def is_silent(message):
-    return not says_something(message) and not has(message, "tool_calls", "refusal", "audio", *THOUGHTS)
+    return not says_something(message) and not has(
+        message, "tool_calls", "function_call", "refusal", "audio", *THOUGHTS
+    )
 
 
 def strict_object(text):
@@ -49,7 +57,7 @@ def strict_object(text):
 def complaints(request, traits=()):
     """`traits` names the providers whose demands apply beyond those that all share."""
     traits = set(traits)
-    found = [*_about_request(request, traits), *_about_pairing(request["messages"])]
+    found = [*_about_request(request, traits), *_about_pairing(request["messages"], traits)]
     for place, message in enumerate(request["messages"]):
         found += [f"{place}: {problem}" for problem in _about_message(request, place, traits)]
         for each in message.get("tool_calls") or []:
@@ -67,22 +75,29 @@ def _about_request(request, traits):
         yield "options without tools"
     if "copilot-claude" in traits and not request.get("tools") and any(m["role"] == "tool" for m in messages):
         yield "calls without tools"
-    if messages and traits & NO_PREFILL and messages[-1]["role"] == "assistant" and not messages[-1].get("prefix"):
+    if messages and "no prefill" in traits and messages[-1]["role"] == "assistant" and not messages[-1].get("prefix"):
         yield "prefill"
     opener = next((m["role"] for m in messages if m["role"] not in ("system", "developer")), None)
     if messages and traits & {"gemini", "mistral"} and opener != "user":
         yield "no opening user"
 
 
-def _about_pairing(messages):
-    waiting, seen = [], set()
+def calls_in_its_own_way(message):
+    in_parts = any(part["type"] == "tool_use" or "<tool_call>" in part.get("text", "") for part in parts_of(message))
+    return in_parts or "function_call" in message
+
+
+def _about_pairing(messages, traits):
+    waiting, seen, excused = [], set(), False
     for message in messages:
         if message["role"] == "tool":
-            if message.get("tool_call_id") not in waiting:
-                yield "result without a waiting call"
-            else:
+            if message.get("tool_call_id") in waiting:
                 waiting.remove(message["tool_call_id"])
+            elif not excused:
+                yield "result without a waiting call"
             continue
+        if message["role"] == "assistant":  # a template just renders what it is given
+            excused = not traits & STRICT_PAIRS and (excused or calls_in_its_own_way(message))
         if waiting:
             yield "unanswered call"
         waiting = [each.get("id") for each in message.get("tool_calls") or []]
@@ -143,11 +158,14 @@ def _about_assistant(request, place, traits):
     marked = last and message.get("prefix")
     if is_silent(message) and not marked:
         yield "empty assistant"
-    if place and messages[place - 1]["role"] == "assistant":
-        both_signed = has(message, "reasoning_opaque") and has(messages[place - 1], "reasoning_opaque")
-        if last or not both_signed:
-            yield "two assistants"
-    if not marked and not says_something(message) and not has(message, "tool_calls", "refusal", "audio"):
+    may_follow_one = has(message, "reasoning_opaque") and (marked or not last)
+    if place and messages[place - 1]["role"] == "assistant" and not may_follow_one:
+        yield "two assistants"
+    if (
+        not marked
+        and not says_something(message)
+        and not has(message, "tool_calls", "function_call", "refusal", "audio")
+    ):
         if traits & NO_REASONING_ALONE or (last and "llama-server" in traits):
             yield "reasoning alone"
         if traits & {"deepseek", "llama-server"} and not isinstance(message.get("content"), str):

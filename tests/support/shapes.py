@@ -17,5 +17,9 @@ SHAPES = {
     "one turn, no ids": lambda n: _flat([[calls(*(call(None, "{") for _ in range(n)))], [result(None)] * n]),
     "one call, many results": lambda n: _flat([[calls()], [result(content=f"r{i}") for i in range(n)]]),
     "split calls": lambda n: _flat([[calls(call(f"c{i}")) for i in range(n)], [result(f"c{i}") for i in range(n)]]),
+    "unknown ids": lambda n: _flat([calls(call(f"call_{i}_a")), user(), result(f"other_{i}")] for i in range(n)),
+    "one turn, unknown ids": lambda n: _flat([[calls(*map(call, map(str, range(n))))], [result("?")] * n]),
+    "calls in text": lambda n: _flat([assistant("<tool_call>?"), result()] for _ in range(n)),
+    "signed replies": lambda n: _flat([assistant(reasoning_opaque="s"), empty(), user("")] for _ in range(n)),
     "system messages": lambda n: [system(f"s{i}") for i in range(n)] + [user("")] * n,
 }

@@ -5,10 +5,12 @@ from itertools import pairwise
 from typing import Any, cast
 
 from ..builders import result, tool, user
+from ..content import as_content, is_blank
 from ..handles import Call, Json, Result, Step
-from ..history import Hints, History, Repair
+from ..history import Hints, History, Nudge, Repair
+from .markers import pass_marker_back
 from .merging import merge
-from .turns import ChatCall, Turn, is_marked_prefill
+from .turns import ChatCall, Turn, is_marked_prefill, trailing_empties
 
 
 class ChatHistory(History):
@@ -17,7 +19,7 @@ class ChatHistory(History):
     def __init__(self, request: Json, hints: Hints) -> None:
         super().__init__(request, hints)
         self.turns = [Turn(entry, index) for index, entry in enumerate(request["messages"])]
-        self.last_index = len(self.turns) - 1
+        self.length = len(self.turns)
         self.marked = bool(self.turns) and is_marked_prefill(self.turns[-1], request)
         self.list_calls()
 
@@ -30,6 +32,19 @@ class ChatHistory(History):
     def is_prefill(self, turn: Step) -> bool:
         """A marked prefill is never dropped, and nothing is put after it."""
         return self.marked and turn is self.turns[-1]
+
+    def stretches(self) -> Iterator[tuple[int, list[Turn]]]:
+        """The turns, cut before each signed reply, each piece with the length of the client's request at its end.
+
+        The request that drew that reply ended there. What a rule did to its end must be done there again, or the
+        signature no longer fits.
+        """
+        start = 0
+        for place, turn in enumerate(self.turns):
+            if turn.is_signed and turn.sources:
+                yield turn.sources[0], self.turns[start:place]
+                start = place
+        yield self.length, self.turns[start:]
 
     def steps(self) -> list[Turn]:
         return self.turns
@@ -62,7 +77,13 @@ class ChatHistory(History):
 
     def remove(self, steps: Iterable[Step]) -> None:
         gone = set(steps)
-        self.turns = [turn for turn in self.turns if turn not in gone]
+        kept: list[Turn] = []
+        for turn in self.turns:
+            if turn not in gone:
+                kept.append(turn)
+            elif kept:
+                pass_marker_back(turn, kept[-1])
+        self.turns = kept
 
     def remove_calls(self, calls: Iterable[Call]) -> None:
         gone = set(calls)
@@ -71,6 +92,9 @@ class ChatHistory(History):
         self.list_calls()
 
     def join_results(self, results: Sequence[Result]) -> None:
+        for each in results:
+            if not is_blank(each.content):
+                each.set_content(as_content(each.content))
         merge(cast(list[Turn], results))
 
     def supply_results(self, calls: Iterable[Call], text: str) -> None:
@@ -86,10 +110,14 @@ class ChatHistory(History):
             for turn in (head, *(_in_call_order(head, results, supplied[head]) if head in supplied else results))
         ]
 
-    def add_nudge(self, text: str) -> None:
-        if not self.marked:
-            self.turns.append(Turn(user(text)))
-            self.repairs.append(Repair("trailing-assistant", None))
+    def add_nudges(self, nudge: Nudge) -> None:
+        turns = []
+        for end, stretch in self.stretches():
+            turns += stretch
+            if not (self.marked and end == self.length) and trailing_empties(self.request, end) >= nudge.after:
+                turns.append(Turn(user(nudge.text)))
+                self.repairs.append(Repair("trailing-assistant", None if end == self.length else end))
+        self.turns = turns
 
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
         messages = [turn.finished() for turn in self.turns]
@@ -97,8 +125,9 @@ class ChatHistory(History):
 
 
 def declared_tools(request: Json) -> list[Any]:
-    tools = request.get("tools")
-    return tools if isinstance(tools, list) else [] if tools is None else [tools]
+    """Kimi K3 also takes them in a message, so that adding one leaves the cached prefix alone."""
+    lists = [each["tools"] for each in (request, *request["messages"]) if isinstance(each, dict) and "tools" in each]
+    return [tool for each in lists if each for tool in (each if isinstance(each, list) else [each])]
 
 
 def blocks(turns: list[Turn]) -> Iterator[tuple[Turn, list[Turn]]]:

@@ -7,6 +7,7 @@ from .turns import PREFILL_MARKS, REASONING_TEXT, Turn
 
 _JOINED_TEXT = (*REASONING_TEXT, "refusal")
 _JOINED_LISTS = ("reasoning_details", "thinking_blocks", "annotations", "images")
+_JOINED_OBJECTS = ("extra_content", "provider_specific_fields")
 
 
 def merge(turns: list[Turn]) -> Turn:
@@ -31,6 +32,12 @@ def merge(turns: list[Turn]) -> Turn:
         if mark in message and not turns[-1].message.get(mark):
             del message[mark]  # only the end of the text can be continued
 
+    for turn in turns[1:]:
+        # A message has room for one signature. Gemini also reads one from a turn's first call.
+        own = turn.message.get("extra_content")
+        if turn.calls and own and _unite_objects([own, message["extra_content"]]) != message["extra_content"]:
+            turn.calls[0].set("extra_content", _unite_objects([turn.calls[0].raw.get("extra_content"), own]))
+
     first.replace(message)
     first.sources = tuple(index for turn in turns for index in turn.sources)
     if any(turn.calls or turn.calls_changed for turn in turns):
@@ -47,4 +54,16 @@ def _unite(key: str, values: list[Any]) -> Any:
         return join(filled)
     if key in _JOINED_LISTS and all(isinstance(value, list) for value in filled):
         return [item for value in filled for item in value]
-    return filled[0]
+    return _unite_objects(filled) if key in _JOINED_OBJECTS else filled[0]
+
+
+def _unite_objects(values: list[Any], depth: int = 3) -> Any:
+    """Key by key, and the earliest wins a tie."""
+    filled = [value for value in values if not is_blank(value)] or values
+    if depth == 0 or not all(isinstance(value, dict) for value in filled):
+        return filled[0]
+    by_key: dict[str, list[Any]] = {}
+    for value in filled:
+        for key, item in value.items():
+            by_key.setdefault(key, []).append(item)
+    return {key: _unite_objects(items, depth - 1) for key, items in by_key.items()}

@@ -16,6 +16,7 @@ BEFORE_PAIRING = (unicode.invalid_unicode,)
 IN_PLACE = (
     tools.empty_tools,
     roles.developer_role,
+    calls.foreign_call,  # before the rules that complete the calls that it makes
     calls.empty_tool_calls,
     calls.malformed_call,  # before the arguments, which it may move into place
     arguments.empty_arguments,

@@ -13,7 +13,7 @@ def merge_runs(history: ChatHistory, continues: Callable[[list[Turn], Turn], boo
     runs: dict[Turn, list[Turn]] = {}
     kept: list[Turn] = []
     for turn in history.turns:
-        if kept and turn.role == kept[-1].role and turn.role is not None:
+        if kept and turn.role == kept[-1].role and turn.role is not None and not _declare_tools(kept[-1], turn):
             run = runs.setdefault(kept[-1], [kept[-1]])
             if continues(run, turn):
                 run.append(turn)
@@ -41,3 +41,8 @@ def drop_and_close_gaps(history: ChatHistory, gone: list[Turn]) -> None:
         ),
         report=False,
     )
+
+
+def _declare_tools(*turns: Turn) -> bool:
+    """Such a message may hold nothing else."""
+    return any(turn.message.get("tools") for turn in turns)

@@ -5,8 +5,9 @@ from typing import Any
 import orjson
 
 from .. import codec
-from ..content import is_blank
+from ..content import MEDIA_PARTS, is_blank
 from ..handles import Call, Json, Result, is_json_object, read_id
+from .other_calls import has_other_calls
 
 REASONING_TEXT = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 REASONING = (*REASONING_TEXT, "reasoning_details", "reasoning_opaque", "thinking_blocks")
@@ -110,6 +111,19 @@ class Turn(Result):
         return self.message.get("content")
 
     @property
+    def calls_otherwise(self) -> bool:
+        return self.role == "assistant" and has_other_calls(self.message)
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether it has reasoning with a signature, which may cover all that came before it."""
+        if self.role != "assistant":
+            return False
+        lists = [self.message.get(key) for key in ("reasoning_details", "thinking_blocks", "content")]
+        blocks = [block for each in lists if isinstance(each, list) for block in each]
+        return bool(self.message.get("reasoning_opaque")) or any(map(is_signed_block, blocks))
+
+    @property
     def call_id(self) -> Any:
         return self.message.get("tool_call_id")
 
@@ -169,15 +183,21 @@ class Turn(Result):
         return self.entry
 
 
+def is_signed_block(block: Any) -> bool:
+    if not isinstance(block, dict):
+        return False
+    return bool(block.get("signature") or (block.get("data") and block.get("type") not in MEDIA_PARTS))
+
+
 def is_chat_request(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("messages"), list)
 
 
-def trailing_empties(request: Json) -> int:
-    """How many empty assistant messages the request ends on."""
-    count = 0
-    for entry in reversed(request["messages"]):
-        turn = Turn(entry)
+def trailing_empties(request: Json, end: int | None = None) -> int:
+    """How many empty assistant messages the request ends on, or did when it was `end` messages long."""
+    messages, count = request["messages"], 0
+    for place in reversed(range(len(messages) if end is None else end)):
+        turn = Turn(messages[place])
         if turn.role != "assistant" or not turn.is_empty() or (count == 0 and is_marked_prefill(turn, request)):
             break
         count += 1

@@ -4,10 +4,10 @@ from typing import Any
 
 from ..builders import call, calling, result, user
 from ..codec import SURROGATE, to_text
-from ..content import is_blank, join, plain_text
+from ..content import is_blank, plain_text, with_note
 from ..handles import Call
 from ..history import History
-from ..recovery import recover
+from ..recovery import recover, with_cut_marked
 from ..rule import Setting, Settings, rule
 from .unicode import mended_escapes
 
@@ -45,6 +45,15 @@ def misencoded_arguments(history: History, _: Settings) -> None:
             "Put in front of the call's result. `{excerpt}` stands for the damaged text.",
         ),
         "excerpt_length": Setting(200, "The most characters that the note quotes."),
+        "keep_start": Setting(
+            False,
+            "Keep arguments that were cut inside a text value, ending that value in `…`. This helps when most calls "
+            "in a history are cut, but the model may then shorten its own values. [The study](study.md) has both.",
+        ),
+        "keep_start_note": Setting(
+            "[The recorded arguments of this call were cut off where they end in …]",
+            "Put in front of the result of such a call.",
+        ),
     },
 )
 def invalid_arguments(history: History, settings: Settings) -> None:
@@ -56,12 +65,13 @@ def invalid_arguments(history: History, settings: Settings) -> None:
             continue  # misencoded-arguments is switched off
         text = each.arguments if isinstance(each.arguments, str) else to_text(each.arguments)
         history.report(each, preview=text)
-        each.set_arguments("{}")
+        start = with_cut_marked(text) if settings["keep_start"] else None
+        each.set_arguments(start or "{}")
         length = settings["excerpt_length"]
         excerpt = SURROGATE.sub("\ufffd", text[:length]) + ("…" if len(text) > length else "")
-        note = settings["note"].replace("{excerpt}", excerpt)
+        note = settings["keep_start_note"] if start else settings["note"].replace("{excerpt}", excerpt)
         if each.results and not plain_text(each.results[0].content).startswith(note):
-            each.results[0].set_content(join([note, each.results[0].content]))
+            each.results[0].set_content(with_note(note, each.results[0].content))
 
 
 def _are_empty(arguments: Any) -> bool:

@@ -10,9 +10,13 @@ from ..ids import FORMATS, Ids
 from ..rule import Setting, Settings, rule
 
 
-@rule("A call or its result has no id.", [user(), calling(), {"role": "tool", "content": "hello"}])
+@rule(
+    "A call or its result has no id, or their ids differ slightly.",
+    [user(), calling(), {"role": "tool", "content": "hello"}],
+)
 def missing_call_id(history: History, _: Settings) -> None:
-    """It takes its partner's id. If neither has one, both get one derived from the call."""
+    """It takes its partner's id. If neither has one, both get one derived from the call. A result whose
+    id is clearly the call's, but cut, joined to another or spelt differently, takes the call's."""
     ids = Ids()
     for number, each in enumerate(history.calls):
         if each.id is None or each.written_id != each.id:

@@ -2,17 +2,33 @@
 
 from ..builders import assistant, calling, result, user
 from ..codec import to_text
-from ..content import as_content, is_blank
+from ..content import as_content, is_blank, with_note
 from ..handles import Result
 from ..history import History
 from ..rule import Setting, Settings, rule
 
 
-@rule("A tool result has no call.", [user(), assistant("Done."), result("gone"), user("Thanks")])
-def orphan_result(history: History, _: Settings) -> None:
-    """A result that no call can own is dropped. It is not turned into user text, which would give tool
-    output the user's authority."""
-    history.drop([answer for answer in history.results() if answer.owner is None])
+@rule(
+    "A tool result has no call.",
+    [user(), assistant("Done."), result("gone"), user("Thanks")],
+    settings={
+        "uncertain": Setting(
+            "[This result did not carry the id of this call, so it may belong to another.]",
+            "Put in front of a result that is kept although its call is not certain.",
+        )
+    },
+)
+def orphan_result(history: History, settings: Settings) -> None:
+    """If it stands by a call that no id answered, it becomes that call's result, marked as uncertain. If it follows a
+    call that is written another way, it stays. Only a result that nothing could have asked for is dropped. It is not
+    turned into user text, which would give tool output the user's authority."""
+    for answer, likely in history.doubts.likely.items():
+        history.report(answer)
+        likely.link(answer)
+        answer.set_call_id(likely.id)
+        answer.set_content(with_note(settings["uncertain"], answer.content))
+    asked = history.doubts.asked_by
+    history.drop([answer for answer in history.results() if answer.owner is None and answer not in asked])
 
 
 @rule("A call has more than one result.", [user(), calling(), result(), result()])

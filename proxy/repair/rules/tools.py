@@ -16,12 +16,13 @@ _BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
     harmless=True,
 )
 def empty_tools(history: History, _: Settings) -> None:
-    """`tools: []` is removed, and so are `tool_choice` and `parallel_tool_calls` when there are no tools."""
+    """`tools: []` is removed, and so are `tool_choice` and `parallel_tool_calls` when there are no tools,
+    at the top or inside a message."""
     request = history.request
     if request.get("tools") not in (None, []):
         return
     needless = [key for key in ("tools", "tool_choice", "parallel_tool_calls") if request.get(key) is not None]
-    if needless:
+    if needless and not history.tools():
         history.request = {key: value for key, value in request.items() if key not in needless}
         history.report(None)
 

@@ -3,10 +3,51 @@
 from ... import codec
 from ...builders import assistant, call, calling, result, user
 from ...content import is_blank
-from ...handles import Json, is_json_object
+from ...handles import Json, Result, Step, is_json_object, read_id
 from ...rule import Setting, Settings, rule
 from ..history import ChatHistory
+from ..other_calls import take_other_calls
 from ..turns import ChatCall, Turn
+
+
+@rule(
+    "A `tool` message answers a call that is not in `tool_calls`.",
+    [user(), assistant('<tool_call>{"name": "read", "arguments": {"path": "a.txt"}}</tool_call>'), result()],
+    everywhere=False,
+)
+def foreign_call(history: ChatHistory, _: Settings) -> None:
+    """A legacy `function_call`, a `tool_use` part or a `<tool_call>` tag becomes an entry of `tool_calls`. A call in
+    text that cannot be read stays there, and gets an entry without arguments. Where this rule is off, the call and
+    its result pass as they are, because many templates take them."""
+    answers: dict[Step, list[Result]] = {}
+    for answer, asker in history.doubts.asked_by.items():
+        answers.setdefault(asker, []).append(answer)
+    for turn in history.turns if answers else ():
+        if turn in answers:
+            message, entries = take_other_calls(turn.message)
+            turn.set_content(message.get("content"))
+            if "function_call" not in message:
+                turn.remove("function_call")
+            known = {each.id for each in turn.calls if each.id}
+            calls = [each for entry in entries if (each := ChatCall(entry, turn)).id not in known]
+            calls += [ChatCall(call("", "{}", ""), turn) for _ in answers[turn][len(calls) :]]
+            _answer(calls, answers[turn])
+            turn.set("tool_calls", turn.message.get("tool_calls") or [calls[0].raw])
+            turn.set_calls(turn.calls + calls)
+            history.report(turn)
+    if answers:
+        history.list_calls()
+
+
+def _answer(calls: list[ChatCall], results: list[Result]) -> None:
+    """By id, and the rest in order. There are calls for all."""
+    by_id = {each.id: each for each in calls if each.id}
+    for answer in results:
+        if owner := by_id.pop(read_id(answer.call_id) or "", None):
+            owner.link(answer)
+    unanswered = [each for each in calls if not each.results]
+    for each, answer in zip(unanswered, [each for each in results if each.owner is None], strict=False):
+        each.link(answer)
 
 
 @rule(

@@ -4,6 +4,7 @@ from ...builders import assistant, calling, result, user
 from ...content import is_blank, is_blank_part, text_part
 from ...rule import Setting, Settings, rule
 from ..history import ChatHistory
+from ..markers import remove_blank_parts
 from ..runs import drop_and_close_gaps
 from ..turns import SYSTEM_ROLES, Turn
 
@@ -36,7 +37,7 @@ def empty_assistant(history: ChatHistory, settings: Settings) -> None:
 )
 def empty_content(history: ChatHistory, settings: Settings) -> None:
     """Empty text parts are removed, and so are empty user and system messages, unless that leaves the
-    request without a turn to answer."""
+    request without a turn to answer. A cache marker moves to what came before."""
     empty: list[Turn] = []
     for turn in history.turns:
         content = turn.message.get("content")
@@ -45,28 +46,31 @@ def empty_content(history: ChatHistory, settings: Settings) -> None:
         if turn.role in _ASKING_ROLES and turn.is_empty():
             empty.append(turn)
         elif isinstance(content, list) and turn.role in (*_ASKING_ROLES, "assistant", "tool"):
-            parts = [part for part in content if not is_blank_part(part)]
-            if len(parts) < len(content) or not parts:
-                turn.set_content(parts or (None if turn.calls else ""))
+            if not content or any(map(is_blank_part, content)):
+                remove_blank_parts(turn)
                 history.report(turn, harmless=True)
         elif settings["whitespace"] and turn.calls and content and is_blank(content):
             turn.set_content(None)
             history.report(turn, harmless=True)
-    if empty and (needed := _needed(history, empty)):
-        empty.remove(needed)
-        if settings["fill"] or not isinstance(needed.content, str):
-            needed.set_content(settings["fill"])
-            history.report(needed)
-    history.drop(empty)
-
-
-def _needed(history: ChatHistory, empty: list[Turn]) -> Turn | None:
-    """The empty message without which there would be nothing to answer."""
+    if not empty:
+        return
     is_empty = set(empty)
+    needed = {_needed(stretch, is_empty) for _, stretch in history.stretches()}
+    for turn in empty:
+        if turn in needed and (settings["fill"] or not isinstance(turn.content, str)):
+            if isinstance(turn.content, list):
+                remove_blank_parts(turn)
+            turn.set_content(settings["fill"])
+            history.report(turn)
+    history.drop([turn for turn in empty if turn not in needed])
+
+
+def _needed(turns: list[Turn], is_empty: set[Turn]) -> Turn | None:
+    """The empty message without which there would be nothing to answer."""
     last_user = None
-    for turn in reversed(history.turns):
+    for turn in reversed(turns):
         if turn in is_empty:
             last_user = last_user or (turn if turn.role == "user" else None)
         elif turn.role not in SYSTEM_ROLES:
             return last_user if turn.role == "assistant" and not turn.calls else None
-    return last_user or (empty[-1] if len(empty) == len(history.turns) else None)
+    return last_user or (turns[-1] if turns and is_empty.issuperset(turns) else None)

@@ -8,7 +8,7 @@ from ...content import is_blank, join
 from ...handles import Json
 from ...ids import SIGNATURE_MARK
 from ...rule import Setting, Settings, rule
-from ..history import ChatHistory
+from ..history import ChatHistory, declared_tools
 from ..runs import drop_and_close_gaps
 from ..turns import REASONING, REASONING_TEXT, Turn
 
@@ -27,7 +27,7 @@ _THINKING_OFF: tuple[tuple[tuple[str, ...], Any], ...] = (
 def needs_reasoning(request: Json, has_calls: bool) -> bool:
     """Providers ask for it back when thinking is on and the request has tools or calls."""
     thinking = not any(_dig(request, path) == off for path, off in _THINKING_OFF)
-    return thinking and (has_calls or bool(request.get("tools")))
+    return thinking and (has_calls or bool(declared_tools(request)))
 
 
 def own_reasoning(message: Json) -> str | None:
@@ -80,8 +80,9 @@ def reasoning_only(history: ChatHistory, settings: Settings) -> None:
     """It is kept with `content: ""`, or dropped, as the provider needs."""
     found = [turn for turn in history.with_role("assistant") if _has_only_reasoning(turn)]
     gone = set(found) if settings["action"] != "keep" else set()
-    if settings["action"] == "drop-last":
-        gone = set(takewhile(gone.__contains__, reversed(history.turns)))
+    if gone and settings["action"] == "drop-last":
+        ends = (takewhile(gone.__contains__, reversed(stretch)) for _, stretch in history.stretches())
+        gone = {turn for end in ends for turn in end}
     if history.marked:
         gone.discard(history.turns[-1])
     for turn in found:

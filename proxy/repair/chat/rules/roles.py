@@ -18,8 +18,8 @@ CONTINUE = "Continue."
 )
 def consecutive_assistant(history: ChatHistory, _: Settings) -> None:
     """They are merged: text and reasoning are joined, and calls united. If the first one's calls are never
-    answered, it gets `missing-result` instead. Two that both carry signed reasoning, audio or a legacy call
-    stay apart, unless results follow them both."""
+    answered, it gets `missing-result` instead. One with signed reasoning is not merged into the turn before
+    it, and nor are two that both carry a signature, audio or a legacy call, unless results follow them both."""
     held: dict[Turn, set[str]] = {}  # what each run has so far, by its first turn
 
     def continues(run: list[Turn], turn: Turn) -> bool:
@@ -29,7 +29,7 @@ def consecutive_assistant(history: ChatHistory, _: Settings) -> None:
             held[run[0]] = _traits(run[0])
         so_far, new = held[run[0]], _traits(turn)
         if "answered" not in so_far:
-            clash = so_far & new & {"signed", "audio", "function_call"}
+            clash = "signed" in new or so_far & new & {"extra_content", "audio", "function_call"}
             if "calls" in so_far or (clash and not history.is_prefill(turn)):
                 return False
         so_far |= new
@@ -39,14 +39,12 @@ def consecutive_assistant(history: ChatHistory, _: Settings) -> None:
 
 
 def _traits(turn: Turn) -> set[str]:
-    message = turn.message
-    traits = {key for key in ("audio", "function_call") if message.get(key)}
-    lists = [message.get(key) for key in ("reasoning_details", "thinking_blocks", "content")]
-    blocks = [block for each in lists if isinstance(each, list) for block in each if isinstance(block, dict)]
-    if message.get("reasoning_opaque") or any(block.get("signature") or block.get("data") for block in blocks):
+    traits = {key for key in ("audio", "function_call", "extra_content") if turn.message.get(key)}
+    if turn.is_signed:
         traits.add("signed")
     if turn.calls:
-        traits.add("answered" if any(each.results for each in turn.calls) else "calls")
+        later = any(answer.sources > turn.sources for each in turn.calls for answer in each.results)
+        traits.add("answered" if later else "calls")
     return traits
 
 
@@ -62,21 +60,41 @@ def _traits(turn: Turn) -> set[str]:
 def trailing_assistant(history: ChatHistory, settings: Settings) -> None:
     """If other repairs leave an assistant message last, or no message, a short user turn is appended. One that
     the client put last stays, unless the provider refuses prefill. Nothing is put after a prefill marked with
-    `prefix`, `partial` or `continue_final_message`."""
-    if history.dropped and not history.turns:  # no server takes an empty list
-        history.turns.append(Turn(user(settings["text"])))
-        history.report(None)
-    if not history.turns or history.turns[-1].role != "assistant":
+    `prefix`, `partial` or `continue_final_message`. If the reply has signed reasoning, later requests get the same
+    turn in the same place."""
+    turns = history.turns
+    # Most histories have no place where a reply could have followed anything but a user turn or a result.
+    if turns and turns[-1].role != "assistant" and not _has_unprompted_reply(turns):
         return
-    last = history.turns[-1]
-    alone = len(history.turns) == 1 or history.turns[-2].role != "assistant"
-    clients_own = alone and last.sources == (history.last_index,)
-    if not history.marked and (settings["refuses_prefill"] or not clients_own):
-        history.turns.append(Turn(user(settings["text"])))
+    ended: list[Turn] = []
+    for end, stretch in history.stretches():
+        ended += stretch
+        ended += _ending(history, ended, end, settings)
+    history.turns = ended
+
+
+def _has_unprompted_reply(turns: list[Turn]) -> bool:
+    roles = ["assistant", *(turn.role for turn in turns)]
+    return ("assistant", "assistant") in pairwise(roles)
+
+
+def _ending(history: ChatHistory, turns: list[Turn], end: int, settings: Settings) -> list[Turn]:
+    """What a request needs behind these turns if the client sent `end` messages."""
+    if not turns and end:  # no server takes an empty list
+        history.report(None)
+        return [Turn(user(settings["text"]))]
+    if not turns or turns[-1].role != "assistant":
+        return []
+    last = turns[-1]
+    alone = len(turns) == 1 or turns[-2].role != "assistant"
+    clients_own = alone and last.sources == (end - 1,)
+    if not history.is_prefill(last) and (settings["refuses_prefill"] or not clients_own):
         history.report(last, harmless=clients_own)
-    elif settings["trim"] and isinstance(last.content, str) and last.content[-1:].isspace():
+        return [Turn(user(settings["text"]))]
+    if settings["trim"] and isinstance(last.content, str) and last.content[-1:].isspace():
         last.set_content(last.content.rstrip())
         history.report(last, harmless=True)
+    return []
 
 
 @rule(
