@@ -2,7 +2,8 @@
 #
 # Flags win over variables, and variables over this file. Each key is also a variable: `read_timeout` is
 # CHATMEND_READ_TIMEOUT, and a mapping is written as JSON. Values shown without a # are the defaults,
-# except `upstream`. Times are in seconds. Sizes are in bytes, or like 64MiB.
+# except `upstream`. Times are in seconds, or like 10m. Sizes are in bytes, or like 64MiB.
+# ${NAME} stands for an environment variable.
 
 # --- The default upstream, at /v1 ---------------------------------------------------------------------
 
@@ -72,6 +73,7 @@ loop_nudge_text: Your last replies were empty. Take a different next step, or sa
 max_body_bytes: 64MiB
 max_buffered_bytes: 256MiB
 max_depth: 1024
+max_messages: 100000
 max_in_flight: 1024
 upload_timeout: 60
 reader_timeout: 600

@@ -14,6 +14,7 @@ STATUS_BY_CODE = {
     "not_found": 404,
     "upload_timeout": 408,
     "body_too_large": 413,
+    "too_many_messages": 413,
     "internal_error": 500,
     "upstream_unreachable": 502,
     "upstream_failed": 502,

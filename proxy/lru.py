@@ -30,6 +30,9 @@ class Lru(Generic[_K, _V]):
         self._used = 0
         self._lock = threading.Lock()
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def get(self, key: _K) -> _V | None:
         with self._lock:
             now = self._evict()

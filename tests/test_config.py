@@ -23,6 +23,63 @@ def test_flags_over_environment_over_yaml(tmp_path, encoding):
     assert settings.rules == {"late-system": True, "orphan-result": False}
 
 
+@pytest.mark.parametrize("source", ["file", "variable"])
+@pytest.mark.parametrize(
+    ("key", "written", "meant"),
+    [
+        *[("capture", off, None) for off in ("false", "off", "No", "0")],
+        ("ca_file", "false", None),
+        ("admin_port", "false", None),
+        ("admin_port", "0", 0),
+        ("loop_reject", "true", 25),
+        ("loop_nudge", "on", 3),
+        ("loop_warn", "off", 0),
+        ("loop_reject", "010", 10),
+        ("client_token", "012345", "012345"),
+        ("client_token", "1_000", "1_000"),
+        ("client_token", "12:30", "12:30"),
+        ("client_token", "${TOKEN}", "t0k"),
+        ("client_token", "$TOKEN", "t0k"),
+        ("client_token", "a$b$${TOKEN}", "a$b${TOKEN}"),
+        ("api_key_env", "${TOKEN}", "TOKEN"),
+        ("port", "${UNSET:-81}", 81),
+        ("loop_nudge_text", "Mind ${HOME}.", "Mind ${HOME}."),
+        (
+            "headers",
+            "{a: 1.10, b: 007, c: true, d: 'Bearer ${TOKEN}'}",
+            {"a": "1.10", "b": "007", "c": "true", "d": "Bearer t0k"},
+        ),
+        ("log_level", "INFO", "info"),
+        ("log_level", "warn", "warning"),
+        ("mode", "Observe", "observe"),
+        ("max_body_bytes", "64Mi", 64 << 20),
+        ("read_timeout", "30s", 30),
+        ("read_timeout", "10m", 600),
+        ("read_timeout", "1h 30min", 5400),
+        ("read_timeout", "250ms", 0.25),
+        ("shutdown_delay", "false", 0),
+    ],
+)
+def test_a_value_means_what_was_meant(tmp_path, source, key, written, meant):
+    text, variables = (f"{key}: {written}", {}) if source == "file" else ("", {f"CHATMEND_{key.upper()}": written})
+    assert getattr(load(tmp_path, text, TOKEN="t0k", **variables), key) == meant
+
+
+@pytest.mark.parametrize(
+    ("flags", "address", "profile"),
+    [
+        ({"upstream": " http://localhost:1/v1 \n"}, "http://localhost:1/v1", "generic"),
+        ({"upstream": "localhost:8080", "profile": "OPENAI"}, "http://localhost:8080", "openai"),
+        ({"upstream": "10.0.0.5:8000/v1"}, "http://10.0.0.5:8000/v1", "generic"),
+        ({"upstream": "OPENAI"}, "https://api.openai.com/v1", "openai"),
+        ({"upstream": "a.local", "upstreams": {"a.local": "llama:1"}}, "http://llama:1", "generic"),
+    ],
+)
+def test_an_upstream_means_what_was_meant(flags, address, profile):
+    upstream = Upstreams(load_settings(flags, {}), {}).default  # nothing is sent
+    assert (str(upstream.address), upstream.profile) == (address, profile)
+
+
 def test_what_kubernetes_injects_is_ignored(tmp_path):
     injected = {
         "CHATMEND_PORT": "tcp://192.0.2.1:8484",
@@ -52,7 +109,18 @@ def test_what_kubernetes_injects_is_ignored(tmp_path):
         ('headers: {a: "hunter2\\nb: c"}', {}, "control character"),
         ("", {}, "no upstream"),
         ("upstream: deepsek", {}, "did you mean 'deepseek'?"),
-        ("upstream: localhost:8080", {}, "must start with http://"),
+        ("upstream: llm.example.com:8080", {}, "must start with http://"),
+        ("upstream: http://local host/?key=hunter2", {}, "a space in its host"),
+        ("capture: true", {}, "capture: takes a value"),
+        ("", {"CHATMEND_CAPTURE": "1"}, "CHATMEND_CAPTURE: takes a value"),
+        ("client_token: ${TOKEN}", {}, "client_token: it refers to the variable TOKEN"),
+        ("", {"CHATMEND_CLIENT_TOKEN": "$(TOKEN)"}, "it refers to the variable TOKEN"),
+        ("client_token: false", {}, "client_token"),
+        ("read_timeout: 10 parsecs", {}, "read_timeout"),
+        *[
+            (f"{key}: true", {}, "must be a number")
+            for key in ("port", "read_timeout", "max_body_bytes", "max_messages")
+        ],
         ("upstream: http://me:hunter2@localhost", {}, "holds a password"),
         ("upstream: http://localhost/v1/chat/completions", {}, "base URL"),
         ("{upstream: vllm, api_key_env: UNSET}", {}, "api_key_env is empty or not set"),

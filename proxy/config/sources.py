@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from proxy.repair.plan import unknown
 
+from .references import expand
 from .settings import ConfigError, ProfileSettings, Settings, UpstreamSettings
+from .yaml_text import parse_yaml
 
 PREFIX = "CHATMEND_"
 _MAPPINGS = ("rules", "headers", "upstreams", "profiles")  # written as YAML or JSON in a variable
@@ -35,9 +36,10 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
             both_mappings = isinstance(value, dict) and isinstance(values.get(key), dict)
             values[key] = {**values[key], **value} if both_mappings else value
             origins[key] = origin(key)
-    settings = settings_from(values, origins)
+    expanded = {key: expand(key, value, environment, origins[key]) for key, value in values.items()}
+    settings = settings_from(expanded, origins)
     key_variables = {settings.api_key_env, *(each.api_key_env for each in settings.upstreams.values())}
-    for name in sorted(strangers - key_variables):
+    for name in sorted(strangers - key_variables - set(re.findall(r"\$[({]?(\w+)", repr(values)))):
         known = [PREFIX + key.upper() for key in ("config", *Settings.model_fields)]
         raise ConfigError(unknown("variable", name, known))
     return settings
@@ -62,7 +64,7 @@ def _from_environment(environment: Mapping[str, str]) -> tuple[dict[str, Any], s
         if _SERVICE_LINK.fullmatch(name) or (name.endswith("_PORT") and _SERVICE_ADDRESS.match(text)):
             continue
         if key in Settings.model_fields:
-            values[key] = _parse_yaml(text, name) if key in _MAPPINGS else text
+            values[key] = parse_yaml(text, name, key) if key in _MAPPINGS else text
         else:
             strangers.add(name)
     return values, strangers
@@ -70,38 +72,13 @@ def _from_environment(environment: Mapping[str, str]) -> tuple[dict[str, Any], s
 
 def _from_file(path: Path) -> dict[str, Any]:
     try:
-        values = _parse_yaml(path.read_bytes(), str(path))
+        values = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     if values is not None and not isinstance(values, dict):
         raise ConfigError(f"{path}: expected lines of the form 'key: value'")
     # A heading whose entries are all commented out reads as null.
     return {str(key): value for key, value in (values or {}).items() if value is not None or key not in _MAPPINGS}
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """PyYAML would keep the last of two equal keys without a word."""
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-# API versions look like dates, and must stay text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
-def _parse_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{origin}{line}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise ConfigError(f"{origin}: not text in UTF-8, or in UTF-16 with a byte order mark") from None
 
 
 def _describe(error: ValidationError, origins: Mapping[str, str]) -> str:
@@ -118,7 +95,7 @@ def _describe(error: ValidationError, origins: Mapping[str, str]) -> str:
         if (
             location
             and isinstance(problem["input"], str | int | float)
-            and not {"headers", "client_token"} & {*location}
+            and not {"headers", "client_token", "upstream", "url"} & {*location}
         ):
             message += f" (got {problem['input']!r})"
     return f"{'.'.join([origins.get(location[0], location[0]), *location[1:]])}: {message}" if location else message

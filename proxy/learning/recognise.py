@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -17,6 +18,9 @@ _MAX_BODY = 4 * 1024 * 1024
 _MAX_TEXT = 64 * 1024
 _MAX_KEYS = 32
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_ESCAPE = re.compile(rb"\\+(?:u[0-9a-fA-F]{4}|[nrt])?")
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
+_NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _QUOTES = "'\"`"
 
 
@@ -33,14 +37,22 @@ def error_body(body: bytes, encoding: bytes) -> str:
     return b"".join(pieces).decode("utf-8", "replace")
 
 
-def recognise(body: str) -> Switches:
-    """Empty if no cure knows this error."""
-    text = "\n".join(_messages(body, depth=12))[:_MAX_TEXT]
+def recognise(body: str, request: bytes = b"") -> Switches:
+    """Empty if no cure knows this error. Words that are also in `request` may be a quotation, and are ignored."""
+    text = _ESCAPED_SPACE.sub(" ", "\n".join(_messages(body, depth=12))[:_MAX_TEXT])
+    matches = [(cure, match) for cure, pattern in _patterns() for match in islice(pattern.finditer(text), _MAX_KEYS)]
+    sent = _letters(request) if matches else b""
+    is_quoted = functools.cache(lambda words: _letters(words.encode()) in sent)
     found: Switches = {}
-    for cure, pattern in _patterns():
-        for match in pattern.finditer(text):
+    for cure, match in matches:
+        if not is_quoted(match[0]):
             found = combine(found, _switches(cure, match))
     return found
+
+
+def _letters(data: bytes) -> bytes:
+    """What is left of a text however it was escaped or quoted."""
+    return _ESCAPE.sub(b"", data).lower().translate(None, _NOT_LETTERS)
 
 
 def combine(old: Switches, new: Switches) -> Switches:

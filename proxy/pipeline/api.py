@@ -16,15 +16,19 @@ from proxy.replies.reasoning_store import Recall
 class Summary:
     model: str
     conversation: str  # the client's own name for it, if any
-    opening: str  # the first thing that the user said
+    opening: str  # the start of the first thing that the user said
     roles: str  # a letter for each message
     trailing_empties: int
+    options: str  # a digest of those that can change which histories a model takes
 
 
 class Api(Protocol):
     dialect: Dialect  # how the engine reads and repairs it
 
     def serves(self, path: bytes) -> bool: ...
+
+    def count_items(self, request: Any) -> int:
+        """Its messages or its calls, whichever are more. It does no work that grows faster than they do."""
 
     def summarise(self, request: Any) -> Summary | None:
         """None if this is not a request of this API."""

@@ -1,10 +1,12 @@
 """The chat completions API."""
 
+import hashlib
+import re
 from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 from proxy.errors import ProxyError
-from proxy.repair import Repair
+from proxy.repair import Repair, codec
 from proxy.repair.chat import CHAT, is_chat_request, trailing_empties
 from proxy.repair.chat.rules.reasoning import needs_reasoning
 from proxy.repair.chat.turns import Turn
@@ -19,6 +21,8 @@ from proxy.telemetry.identity import fingerprints, label
 from .api import Summary
 
 _LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
+_OPENING = 65536
+_OPTION = re.compile(r"think|reason|template|prefi(x|ll)|continue|generation_prompt|format|grammar|provider|extra_body")
 
 
 class ChatApi:
@@ -27,6 +31,11 @@ class ChatApi:
     def serves(self, path: bytes) -> bool:
         return path.rstrip(b"/").endswith(b"/chat/completions")
 
+    def count_items(self, request: Any) -> int:
+        messages = request["messages"] if is_chat_request(request) else ()
+        lists = [each["tool_calls"] for each in messages if isinstance(each, dict) and each.get("tool_calls")]
+        return max(len(messages), sum(map(_count_calls, lists)))
+
     def summarise(self, request: Any) -> Summary | None:
         if not is_chat_request(request):
             return None
@@ -34,9 +43,11 @@ class ChatApi:
         roles = [message.get("role") if isinstance(message, dict) else None for message in messages]
         letters = "".join([_LETTERS.get(role, "?") if isinstance(role, str) else "?" for role in roles])
         # Text alone: agents move cache markers from turn to turn.
-        opening = plain_text(messages[letters.index("u")].get("content")) if "u" in letters else ""
+        opening = plain_text(messages[letters.index("u")].get("content"))[:_OPENING] if "u" in letters else ""
         named = label(request.get("prompt_cache_key"))
-        return Summary(label(request.get("model")), named, opening, letters, trailing_empties(request))
+        return Summary(
+            label(request.get("model")), named, opening, letters, trailing_empties(request), _options(request)
+        )
 
     def fingerprints(self, request: Json, repairs: Iterable[Repair]) -> tuple[int, ...]:
         return fingerprints(request["messages"], repairs)
@@ -60,3 +71,14 @@ class ChatApi:
 
     def error_body(self, error: ProxyError) -> bytes:
         return error.body()
+
+
+def _count_calls(listed: Any) -> int:
+    if isinstance(listed, str):  # not parsed yet, and so not among the values that were counted
+        return listed.count("{") + (listed.count(",") + listed.count("[")) // 10
+    return len(listed) if isinstance(listed, list) else 1
+
+
+def _options(request: Json) -> str:
+    chosen = {key: request[key] for key in sorted(request) if _OPTION.search(key)}
+    return hashlib.sha256(codec.encode([bool(request.get("tools")), chosen])).hexdigest()[:16]

@@ -1,6 +1,7 @@
 """Sending a request, and after a refusal perhaps again."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from time import perf_counter
 
 from proxy.errors import ProxyError
@@ -25,7 +26,7 @@ async def negotiate(
 ) -> tuple[Reply, Prepared]:
     """The reply for the client, and the attempt that drew it. Each try is recorded as it ends, however it ends."""
     attempt = await prepare(None)
-    remembered, sent = attempt.learned, set()
+    sent: set[int] = set()
     while True:
         reply = waited = refusal = cures = better = None
         try:
@@ -38,12 +39,12 @@ async def negotiate(
                 sent.add(hash(attempt.body))
                 whole = await reply.hold(MAX_REFUSAL_BYTES, _MAX_REFUSAL_SECONDS)
                 text = error_body(bytes(reply.held), reply.header(b"content-encoding"))
-                known = recognise(text)
+                known = recognise(text, attempt.body)
                 refusal = Refusal(reply.status, text, "uncured" if known else "unrecognised", tuple(known))
                 if whole and not attempt.findings.unparsed and len(sent) < MAX_ATTEMPTS:
                     better = await _untried(prepare, learner, Refused(attempt.body, attempt.learned, known), sent)
-            elif sent and 200 <= reply.status < 300:
-                cures = learner.confirm(remembered, attempt.learned)
+            elif sent and learner.is_past_refusal(reply.status):
+                cures = await learner.confirm(attempt.learned, partial(_gives, prepare, attempt.body))
         except BaseException:
             if reply:
                 await reply.close()
@@ -63,6 +64,10 @@ async def _untried(prepare: Prepare, learner: Learner, refused: Refused, sent: s
         if hash(attempt.body) not in sent and not attempt.findings.unparsed:
             return attempt
     return None
+
+
+async def _gives(prepare: Prepare, body: bytes, learned: Switches) -> bool:
+    return (await prepare(learned)).body == body
 
 
 def _runaway_loop(empties: int) -> ProxyError:

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from proxy.headers import Headers
+from proxy.learning.memory import Scope
+from proxy.repair.codec import MAX_DEPTH
+from proxy.repair.crowding import MAX_VALUES
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Plan
 from proxy.replies.reasoning_store import Recall
@@ -28,11 +31,21 @@ class LoopLimits:
 
 
 @dataclass(frozen=True, slots=True)
+class ShapeLimits:
+    depth: int = MAX_DEPTH
+    messages: int = 100_000
+
+    @property
+    def values(self) -> int:
+        return max(MAX_VALUES, 10 * self.messages)
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
     headers: Headers  # the client's, which may name the conversation
-    known: Callable[[str], Switches]  # the cures learned so far, by model
+    known: Callable[[Scope], Switches]  # the cures learned so far
     plan: Callable[[str, Switches], Plan]  # for a model, with these cures
-    max_depth: int
+    shape: ShapeLimits
     loops: LoopLimits
     repairing: bool = True  # false: only observe
     recall: Callable[[str], Recall] | None = None  # by conversation

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import Any
 
 from proxy.errors import ProxyError, where_raised
+from proxy.learning.memory import Scope
 from proxy.repair import RuleError, codec
+from proxy.repair.crowding import has_more_values
 from proxy.repair.engine import run
 from proxy.repair.history import Hints, Nudge
 from proxy.repair.plan import Switches
@@ -14,7 +17,7 @@ from proxy.telemetry.identity import conversation_id
 from proxy.telemetry.outcome import Findings
 
 from .api import Api
-from .policy import Policy
+from .policy import Policy, ShapeLimits
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +49,8 @@ def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = Non
         if not body.unreadable:
             return _repair(body.plain, api, policy, learned)
         findings = Findings(unparsed=body.unreadable)
-    except codec.TooDeep as error:
-        raise ProxyError("too_deep", f"the body is {error} (max_depth)") from None
+    except ProxyError:
+        raise
     except codec.NotJSON as error:
         findings = Findings(unparsed=f"the body is not JSON: {error}")
     except Exception as error:
@@ -58,8 +61,7 @@ def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = Non
 
 def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> Prepared:
     started = perf_counter()
-    decoded = codec.decode(body, policy.max_depth)
-    request = decoded.value
+    request, exact = _decode(body, api, policy.shape)
     if (summary := api.summarise(request)) is None:
         return Prepared(Findings(unparsed="the body has no list of messages"), body)
     model, empties = summary.model, summary.trailing_empties
@@ -69,17 +71,18 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
         return Prepared(
             Findings(model, conversation, summary.roles, trailing_empties=empties, loop_action=action), body
         )
-    learned = policy.known(model) if learned is None else learned
+    learned = policy.known(Scope(model, summary.options, conversation)) if learned is None else learned
     plan = policy.plan(model, learned)
 
     recall = policy.recall(conversation) if policy.recall and "missing-reasoning" in plan else None
     recalled = api.look_up_reasoning(request, summary, recall) if recall else None
     nudge = Nudge(policy.loops.nudge, policy.loops.nudge_text) if policy.loops.nudge and policy.repairing else None
-    hints = Hints(recalled or {}, nudge, valid_unicode=not decoded.exact)
+    hints = Hints(recalled or {}, nudge, valid_unicode=not exact)
     result = run(request, plan, api.dialect, hints)
     changed = bool(result.repairs) and policy.repairing
-    if changed and not decoded.exact and codec.may_round(body):
-        result = run(codec.decode_exactly(body), plan, api.dialect, hints)
+    if changed and not exact and codec.may_round(body):
+        del request, result  # or the body would be in memory twice over
+        result = run(request := codec.decode_exactly(body), plan, api.dialect, hints)
 
     call_ids = api.call_ids(request) if policy.unique_ids else None
     if call_ids is not None and changed:  # the upstream also sees the ids that a repair made
@@ -89,7 +92,7 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
         conversation,
         summary.roles,
         result.repairs,
-        api.fingerprints(request, result.repairs) if result.repairs else (),
+        api.fingerprints(request, [each for each in result.repairs if each.corruption]) if result.repairs else (),
         empties,
         action,
         reasoning_hits=len(recalled or ()),
@@ -106,3 +109,18 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
         call_ids=call_ids,
         seconds=perf_counter() - started,
     )
+
+
+def _decode(body: bytes, api: Api, limits: ShapeLimits) -> tuple[Any, bool]:
+    """Each limit is checked before the work that it bounds."""
+    if has_more_values(body, limits.values):
+        raise ProxyError("too_many_messages", f"the body has more than {limits.values} JSON values (max_messages)")
+    try:
+        decoded = codec.decode(body, limits.depth)
+    except codec.TooDeep as error:
+        raise ProxyError("too_deep", f"the body is {error} (max_depth)") from None
+    if api.count_items(decoded.value) > limits.messages:
+        raise ProxyError(
+            "too_many_messages", f"the body has more than {limits.messages} messages or calls (max_messages)"
+        )
+    return decoded.value, decoded.exact

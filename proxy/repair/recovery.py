@@ -14,6 +14,7 @@ from .codec import SURROGATE, to_text
 from .handles import is_json_object
 
 _MAX_LAYERS = 6
+_MAX_WRAPPED = 2_000_000  # characters: more than a model writes, and each layer costs many copies
 _FENCE = re.compile(r"```[\w+-]*+(.*)```", re.DOTALL)
 _ESCAPE = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.", re.I | re.DOTALL)
 _CONTROL = re.compile(r"[\x00-\x1f]")
@@ -45,7 +46,7 @@ def recover(arguments: Any) -> str | None:
         text = without_lone_surrogates(text.strip().removeprefix("\ufeff"))
         if is_json_object(text):
             return text
-        inner = _unwrap(text)
+        inner = text if len(text) > _MAX_WRAPPED else _unwrap(text)
         if inner == text:
             break
         text = inner

@@ -1,8 +1,8 @@
 """Real reasoning, kept in memory until the turn that it belongs to comes back without it."""
 
 import hashlib
+import re
 import sys
-from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
@@ -13,9 +13,12 @@ from proxy.repair import codec
 from proxy.repair.chat.rules.reasoning import own_reasoning
 from proxy.repair.chat.turns import Turn
 from proxy.repair.content import is_blank, plain_text
+from proxy.repair.crowding import has_more_values
 from proxy.repair.handles import Json
 
 _ENTRY_OVERHEAD = 256
+# Eight characters in a row that are no word and no count: not call_0, functions.read:12 or readFile0001.
+_RANDOM = re.compile(r"(?![a-zA-Z]*\d{0,7}(?![a-zA-Z\d]))(?<![a-zA-Z\d])(?!0000)[a-zA-Z\d]{8}|[a-zA-Z]{24}")
 
 
 class ReasoningStore(Lru[bytes, str]):
@@ -26,57 +29,80 @@ class ReasoningStore(Lru[bytes, str]):
 class Recall:
     """One caller's view of the store, in one conversation.
 
-    A turn is filed twice: under its content and its place, and under its content alone for when the agent
-    has compressed the history. If two turns with different reasoning share content, the second key is void.
+    A turn is filed under its content together with all that came before it, so that "Done." in one conversation never
+    matches "Done." in another. A turn with a unique call id is also filed under its content and that id, for when the
+    agent has compressed the history. If two turns with different reasoning share that second key, it is void.
     """
 
-    def __init__(self, store: ReasoningStore, caller: Iterable[bytes], conversation: str) -> None:
+    def __init__(self, store: ReasoningStore, caller: bytes, conversation: str) -> None:
         self._store = store
-        self._caller = _digest(*caller)
+        self._caller = caller
         self._conversation = conversation
-        self._next_place = 0
+        self._before = b""
         self.misses = 0
 
     def look_up(self, messages: list[Any]) -> dict[int, str]:
         """By message index, for the assistant turns that lack reasoning of their own."""
-        found = {}
-        self.misses = self._next_place = 0
+        found, self.misses = {}, 0
+        chain, prompt = _digest(self._caller, self._conversation.encode()), b""
+        asked: list[bytes] = []
         for index, message in enumerate(messages):
-            if not (isinstance(message, dict) and message.get("role") == "assistant"):
+            if not isinstance(message, dict):
                 continue
-            if not own_reasoning(message) and (keys := self._keys(message)):
-                text = self._store.get(keys[0])
-                if text is None:  # settle it now, hit or miss, so that a later twin cannot change this turn
-                    text = self._store.get(keys[1]) or ""
-                    self._store.put(keys[0], text)
-                if text:
+            if message.get("role") != "assistant":
+                asked.append(_digest(_said(message.get("content"))))
+                continue
+            if asked:  # else it answers the same prompt as the turn before it
+                prompt, asked = _digest(*asked), []
+            if not (keys := self._keys(message, chain + prompt)):
+                continue
+            chain = keys[0]
+            if not own_reasoning(message):
+                if text := self._settle(*keys):
                     found[index] = text
                 else:
                     self.misses += 1
-            self._next_place += 1
+        self._before = chain + (_digest(*asked) if asked else prompt)
         return found
 
     def keep(self, message: Json, reasoning: str) -> None:
         """File the reply to the request that was last looked up."""
-        if not is_blank(reasoning) and (keys := self._keys(message)):
-            exact, broad = keys
-            self._store.put(exact, reasoning)
-            self._store.put(broad, reasoning if self._store.get(broad) in (None, reasoning) else "")
+        if not is_blank(reasoning) and (keys := self._keys(message, self._before)):
+            in_place, by_id = keys
+            self._store.put(in_place, reasoning)
+            if by_id:
+                self._store.put(by_id, reasoning if self._store.get(by_id) in (None, reasoning) else "")
 
-    def _keys(self, message: Json) -> tuple[bytes, bytes] | None:
+    def _settle(self, in_place: bytes, by_id: bytes | None) -> str:
+        """A miss is filed too, so that a later twin cannot change this turn."""
+        text = self._store.get(in_place)
+        if text is None and by_id:
+            self._store.put(in_place, text := self._store.get(by_id) or "")
+        return text or ""
+
+    def _keys(self, message: Json, before: bytes) -> tuple[bytes, bytes | None] | None:
         text, calls = plain_text(message.get("content")).strip(), Turn(message).calls
         if not text and not calls:
             return None
-        said = [part for call in calls for part in (codec.encode(call.name), _canonical(call.arguments))]
-        broad = _digest(self._caller, codec.encode(text), *said)
-        place = [self._conversation, self._next_place, [call.id for call in calls]]
-        return _digest(broad, codec.encode(place)), broad
+        said = [_digest(codec.encode(call.name), _canonical(call.arguments)) for call in calls]
+        content = _digest(codec.encode(text), *said)
+        unique = next((call.id for call in calls if call.id and _RANDOM.search(call.id)), None)
+        return _digest(before, content), _digest(self._caller, content, codec.encode(unique)) if unique else None
+
+
+def _said(content: Any) -> bytes:
+    """The same for a string and its one text part, wherever the agent has moved its cache markers."""
+    parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    others = [{**part, "cache_control": None} for part in parts if part.get("type") != "text"]
+    text = plain_text(content) or ("" if parts else codec.to_text(content))
+    return text.encode("utf-8", "surrogatepass") + (codec.encode(others) if others else b"")
 
 
 def _canonical(arguments: Any) -> bytes:
     """The same for any spelling of the same object."""
     try:
-        value = orjson.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+        readable = isinstance(arguments, str) and not has_more_values(arguments)
+        value = orjson.loads(arguments.strip() or "{}") if readable else arguments
         return orjson.dumps(value or {}, option=orjson.OPT_SORT_KEYS)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return codec.encode(arguments)

@@ -1,8 +1,10 @@
 """Reading a client's body: streamed on other paths, and whole, within the limits, where it is repaired."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from time import monotonic
 
 import httpx
 from starlette.types import Receive
@@ -14,6 +16,10 @@ from proxy.pipeline.prepare import Body
 
 from .limits import Allowance
 
+_WHOLE_TIME_FACTOR = 10
+_SMALL_CHUNK = 1024
+_MIN_STREAMED_RATE = 16 * 1024  # bytes a second, for uploads that have no limit on their size
+
 
 @dataclass(frozen=True, slots=True)
 class BodyLimits:
@@ -22,24 +28,28 @@ class BodyLimits:
 
 
 class Upload(httpx.AsyncByteStream):
-    def __init__(self, receive: Receive, timeout: float) -> None:
+    """Only time spent waiting for the client counts. With `min_rate`, each byte that arrives earns more of it."""
+
+    def __init__(self, receive: Receive, silence: float, min_rate: float = math.inf) -> None:
         self._receive = receive
-        self._timeout = timeout
+        self._silence = silence
+        self._min_rate = min_rate
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        more = True
+        left, more = _WHOLE_TIME_FACTOR * self._silence, True
         while more:
+            started = monotonic()
             try:
-                async with asyncio.timeout(self._timeout):
+                async with asyncio.timeout(min(self._silence, left)):
                     message = await self._receive()
             except TimeoutError:
-                raise ProxyError(
-                    "upload_timeout", f"the upload stalled for {self._timeout:g} s (upload_timeout)"
-                ) from None
+                fault = f"stalled for {self._silence:g} s" if left >= self._silence else "took too long in all"
+                raise ProxyError("upload_timeout", f"the upload {fault} (upload_timeout)") from None
             if message["type"] != "http.request":
                 raise asyncio.CancelledError  # the client is gone; half a body must not pass for a whole one
-            more = message.get("more_body", False)
-            if chunk := message.get("body"):
+            chunk, more = message.get("body", b""), message.get("more_body", False)
+            left += len(chunk) / self._min_rate - (monotonic() - started)
+            if chunk:
                 yield chunk
 
 
@@ -56,7 +66,7 @@ class _Resumed(httpx.AsyncByteStream):
 
 async def open_upload(receive: Receive, headers: Headers, limits: BodyLimits) -> Upload | _Resumed | None:
     """None if there is no body. Over HTTP/2, only reading can tell that."""
-    upload = Upload(receive, limits.silence)
+    upload = Upload(receive, limits.silence, _MIN_STREAMED_RATE)
     if int(first(headers, b"content-length") or 0) or first(headers, b"transfer-encoding"):
         return upload
     start = await anext(chunks := aiter(upload), None)
@@ -66,16 +76,20 @@ async def open_upload(receive: Receive, headers: Headers, limits: BodyLimits) ->
 async def read_body(receive: Receive, headers: Headers, limits: BodyLimits, allowance: Allowance) -> Body:
     declared = int(first(headers, b"content-length") or 0)
     _check_size(declared, limits)
-    allowance.take(declared)
-    chunks, size = [], 0
+    allowance.check_room(declared)
+    chunks: list[bytes] = []
+    small, size = bytearray(), 0
     async for chunk in Upload(receive, limits.silence):
-        if not declared:
-            size += len(chunk)
-            _check_size(size, limits)
-            allowance.take(len(chunk))
-        chunks.append(chunk)
-    sent = b"".join(chunks)
-    chunks.clear()
+        size += len(chunk)
+        _check_size(size, limits)
+        allowance.take(len(chunk))  # not what was declared, which costs a client nothing
+        if len(chunk) < _SMALL_CHUNK:  # kept one by one, single bytes would cost forty each
+            small += chunk
+        else:
+            chunks += [bytes(small), chunk] if small else [chunk]
+            small.clear()
+    sent = b"".join([*chunks, small] if small else chunks)
+    del chunks, small
     encoding = first(headers, b"content-encoding")
     if is_identity(encoding):
         return Body(sent, sent)

@@ -12,16 +12,20 @@ import httptools
 from starlette.types import Message, Receive, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from proxy.errors import ProxyError
 from proxy.headers import first
 
 from .client import CLIENT_KEY, Client
+from .limits import Allowance, Load
 
 _MAX_HEAD_BYTES = 1024 * 1024
+_MAX_HEADERS = 1000  # each costs more memory than its bytes
 
 
 class ClientConnection(HttpToolsProtocol):
     upload_timeout: float
     reader_timeout: float
+    load: Load
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__(*args, **keywords)
@@ -29,6 +33,8 @@ class ClientConnection(HttpToolsProtocol):
         # Cancelled when the client hangs up, whatever they are waiting for.
         self.exchanges: set[asyncio.Task[Any]] = set()
         self._head_bytes: int | None = None
+        self._head_began = 0.0
+        self._head_allowance = Allowance(self.load)
         self._reader_timer: asyncio.TimerHandle | None = None
 
     def cut(self, reset: bool) -> None:
@@ -53,6 +59,7 @@ class ClientConnection(HttpToolsProtocol):
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
         self._stop_reader_timer()
+        self._head_allowance.release()
         self.lost = True
         # Both point back at us, which would keep an unread body alive until a collection.
         self.scope = self.cycle = None  # type: ignore[assignment]
@@ -66,21 +73,20 @@ class ClientConnection(HttpToolsProtocol):
         except httptools.HttpParserError:
             self.send_400_response("Invalid HTTP request received.")
             return
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > _MAX_HEAD_BYTES:
-                self.send_400_response("The request's headers are too large.")
-                return
+        if self._head_bytes is not None and not self._hold_head(len(data)):
+            return
         if self.cycle is None or self.cycle.response_complete:  # half a head, or the rest of a refused body
-            self._close_if_silent_for(self.upload_timeout if self._head_bytes else self.timeout_keep_alive)
+            head_left = self._head_began + self.upload_timeout - self.loop.time()
+            self._close_if_silent_for(head_left if self._head_bytes else self.timeout_keep_alive)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._head_bytes = 0
+        self._head_bytes, self._head_began = 0, self.loop.time()
         self.scope[CLIENT_KEY] = partial(_OwnClient, self)  # type: ignore[literal-required]
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
+        self._head_allowance.release()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -118,6 +124,21 @@ class ClientConnection(HttpToolsProtocol):
                 head = b"\r\n".join([b"%s %s HTTP/%s" % (method, self.url, version.encode()), *lines, b"\r\n"])
                 data = head + data[upgrade.args[0] :]
                 self.parser = httptools.HttpRequestParser(self)
+
+    def _hold_head(self, size: int) -> bool:
+        """False if the connection was closed instead."""
+        self._head_bytes = (self._head_bytes or 0) + size
+        if self._head_bytes > _MAX_HEAD_BYTES or len(self.headers) > _MAX_HEADERS:
+            self.send_400_response("The request's headers are too large.")
+            return False
+        try:
+            self._head_allowance.take(size)
+        except ProxyError as error:
+            head = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-type: application/json\r\n"
+            self.transport.write(head + b"connection: close\r\n\r\n" + error.body())
+            self.transport.close()
+            return False
+        return True
 
     def _close_if_silent_for(self, seconds: float) -> None:
         self.timeout_keep_alive_task = self.loop.call_later(seconds, self.timeout_keep_alive_handler)

@@ -31,8 +31,11 @@ class Allowance:
         self._load = load
         self._size = 0
 
-    def take(self, size: int) -> None:
+    def check_room(self, size: int) -> None:
         self._load.check_room_for_bytes(size)
+
+    def take(self, size: int) -> None:
+        self.check_room(size)
         self.add(size)
 
     def add(self, size: int) -> None:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
-from proxy.headers import Headers, first, names_a_secret, replaced, without
+from proxy.headers import Headers, replaced, without
 from proxy.learning.learner import Learner
 from proxy.pipeline.api import Api
 from proxy.pipeline.filters import filters_for
@@ -13,7 +14,7 @@ from proxy.pipeline.policy import Policy
 from proxy.pipeline.prepare import Body, Prepared, prepare
 from proxy.repair.plan import Switches
 from proxy.replies.filters import OnFirstChunk, ReplyFilter
-from proxy.replies.reasoning_store import ReasoningStore, Recall
+from proxy.replies.reasoning_store import Recall
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Try
 
@@ -31,15 +32,18 @@ async def mend(
     """Nothing that this returns holds on to the body."""
     upstream, own = incoming.upstream, incoming.upstream.settings
     repairing = own.mode == "repair"
-    learner = Learner(upstream.cures, lambda: upstream.provider, partial(_post, incoming), own.learn and repairing)
+    learner = Learner(upstream.cures, _Counterpart(incoming), own.learn and repairing)
+    store = services.reasoning
     policy = Policy(
         incoming.headers,
         learner.known,
         upstream.plan,
-        services.max_depth,
+        services.shape_limits,
         services.loops,
         repairing,
-        recall=partial(_recall, services.reasoning, incoming) if services.reasoning and repairing else None,
+        recall=(lambda conversation: Recall(store, incoming.caller, conversation))
+        if store is not None and repairing
+        else None,
         unique_ids=own.unique_call_ids and repairing,
         flags_images=bool(upstream.provider.image_headers),
     )
@@ -56,7 +60,7 @@ async def mend(
     if reply.status != 200:
         return reply, []
     filters = filters_for(reply, attempt, api, services.reporter.metrics.replaced_ids[upstream.name].inc)
-    if attempt.learned:
+    if not upstream.cures.is_empty:
         filters.append(OnFirstChunk(learner.note_reply))
     return reply, filters
 
@@ -75,22 +79,33 @@ async def _send(incoming: Incoming, body: Body, allowance: Allowance, attempt: P
     return reply
 
 
-async def _post(incoming: Incoming, path: bytes, body: bytes) -> int:
-    headers = _sized(without(incoming.forwarded, _DESCRIBE_THE_BODY), body)
-    reply = await incoming.upstream.send("POST", path, incoming.query, headers, body)
-    try:
-        await reply.hold(MAX_REFUSAL_BYTES)  # so that the connection can be used again
-    finally:
-        await reply.close()
-    return reply.status
+@dataclass(frozen=True, slots=True)
+class _Counterpart:
+    """The upstream as the learner sees it."""
 
+    incoming: Incoming
 
-def _recall(store: ReasoningStore, incoming: Incoming, conversation: str) -> Recall:
-    headers, key_header = incoming.headers, incoming.upstream.settings.api_key_header.encode()
-    secrets = sorted(b"%s:%s" % pair for pair in headers if pair[0] == key_header or names_a_secret(pair[0]))
-    # Cookies come and go within a conversation, so they count only where nothing else names the caller.
-    caller = [incoming.upstream.name.encode(), incoming.query, *(secrets or [first(headers, b"cookie")])]
-    return Recall(store, caller, conversation)
+    @property
+    def caller(self) -> bytes:
+        return self.incoming.caller
+
+    @property
+    def refusal_statuses(self) -> tuple[int, ...]:
+        return self.incoming.upstream.provider.refusal_statuses
+
+    @property
+    def can_render(self) -> bool:
+        return self.incoming.upstream.provider.probe_path is not None
+
+    async def render(self, body: bytes) -> int:
+        incoming, upstream = self.incoming, self.incoming.upstream
+        headers = _sized(without(incoming.forwarded, _DESCRIBE_THE_BODY), body)
+        reply = await upstream.send("POST", upstream.provider.probe_path or b"/", incoming.query, headers, body)
+        try:
+            await reply.hold(MAX_REFUSAL_BYTES)  # so that the connection can be used again
+        finally:
+            await reply.close()
+        return reply.status
 
 
 def _sized(headers: Headers, body: bytes) -> Headers:

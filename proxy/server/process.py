@@ -44,6 +44,7 @@ class Server(uvicorn.Server):
         class Connection(ClientConnection):
             upload_timeout = settings.upload_timeout
             reader_timeout = settings.reader_timeout
+            load = self.services.load
 
         config = uvicorn.Config(
             App(self.services, admin_port=ports[1] if ports[1:] else None),

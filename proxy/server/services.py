@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from proxy.config import Settings
-from proxy.pipeline.policy import LoopLimits
+from proxy.pipeline.policy import LoopLimits, ShapeLimits
 from proxy.replies.reasoning_store import ReasoningStore
 from proxy.telemetry.capture import Capture
 from proxy.telemetry.metrics import Metrics
@@ -26,7 +26,7 @@ class Services:
         self.guard = Guard(settings.client_token, any(each.holds_secret for each in self.upstreams.by_name.values()))
         self.load = Load(settings.max_in_flight, settings.max_buffered_bytes)
         self.body_limits = BodyLimits(settings.max_body_bytes, settings.upload_timeout)
-        self.max_depth = settings.max_depth
+        self.shape_limits = ShapeLimits(settings.max_depth, settings.max_messages)
         self.loops = LoopLimits(settings.loop_warn, settings.loop_nudge, settings.loop_reject, settings.loop_nudge_text)
         self.reasoning = (
             ReasoningStore(settings.recall_max_bytes, settings.recall_max_age) if settings.recall_reasoning else None

@@ -1,18 +1,21 @@
-"""Telling conversations apart, and new defects from old ones."""
+"""Telling callers, conversations and defects apart."""
 
 import functools
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from proxy.headers import Headers, first
-from proxy.lru import Lru
+from proxy.headers import Headers, first, names_a_secret
 from proxy.repair import Repair, codec
 from proxy.repair.content import plain_text
 
-MAX_FINGERPRINTS = 50_000
 MAX_LABEL = 128  # clients choose ids and names, and can make them any length
+_CREDENTIAL = re.compile(
+    rb"(\A|(api|access|auth|subscription|virtual|user)[-_]?)(key|token)\Z|authorization|secret|password|credential"
+)
+_PER_REQUEST = re.compile(rb"idempot|request|nonce|trace|[cx]srf|cache|tokens")
 
 
 def label(value: Any) -> str:
@@ -21,10 +24,21 @@ def label(value: Any) -> str:
     return codec.SURROGATE.sub("\ufffd", text[:MAX_LABEL])
 
 
+def caller_id(headers: Headers, query: bytes, key_header: bytes) -> bytes:
+    """A digest of the credentials. Vaguer names count only if no plainer one is there: they may change each time."""
+    pairs = headers + [(name.lower(), value) for name, _, value in (pair.partition(b"=") for pair in query.split(b"&"))]
+    secrets = (
+        [pair for pair in pairs if pair[0] == key_header or _CREDENTIAL.search(pair[0])]
+        or [pair for pair in pairs if names_a_secret(pair[0]) and not _PER_REQUEST.search(pair[0])]
+        or [pair for pair in pairs if pair[0] == b"cookie"]
+    )
+    return hashlib.sha256(repr(sorted(secrets)).encode()).digest()
+
+
 def conversation_id(headers: Headers, named: str, opening: str) -> str:
     """From a header, or else the request's own name for it, or else the first thing that the user said."""
     given = label(first(headers, b"x-session-id") or first(headers, b"x-session-affinity") or named)
-    return given or hashlib.sha256(opening[:65536].encode("utf-8", "surrogatepass")).hexdigest()[:12]
+    return given or hashlib.sha256(opening.encode("utf-8", "surrogatepass")).hexdigest()[:12]
 
 
 def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, ...]:
@@ -44,15 +58,3 @@ def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, .
         seen[kind] += 1
         found.append(hash((kind, seen[kind])))
     return tuple(found)
-
-
-class SeenDefects:
-    def __init__(self) -> None:
-        self._seen: Lru[int, bool] = Lru(MAX_FINGERPRINTS)
-
-    def is_new(self, upstream: str, conversation: str, fingerprint: int) -> bool:
-        key = hash((upstream, conversation, fingerprint))
-        if self._seen.get(key):
-            return False
-        self._seen.put(key, True)
-        return True

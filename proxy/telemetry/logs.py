@@ -1,6 +1,5 @@
 """Log events. None holds message text, a credential or a query string unless `log_previews` is on."""
 
-import contextlib
 import logging
 import sys
 from typing import Any
@@ -12,6 +11,7 @@ from proxy.repair import Repair
 
 from .identity import label
 from .outcome import Findings, Outcome, Refusal
+from .stderr import STDERR
 
 MAX_LISTED = 20
 _MAX_ERROR_PREVIEW = 500
@@ -30,24 +30,13 @@ def configure(level: str, form: str) -> None:
             console if readable else structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _Stderr(),
+        logger_factory=lambda *_: STDERR,
     )
 
 
 def adopt_library_logs() -> None:
     """For a process that is ours alone."""
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
-
-
-class _Stderr:
-    """A full disk or a closed pipe loses the log line, not the request."""
-
-    def _write(self, line: str) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            sys.stderr.write(line + "\n")
-            sys.stderr.flush()
-
-    debug = info = warning = error = _write
 
 
 class _LibraryHandler(logging.Handler):

@@ -12,18 +12,27 @@ from prometheus_client import (
     Histogram,
     ProcessCollector,
 )
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 
 from proxy.errors import STATUS_BY_CODE
 from proxy.repair import Repair
 from proxy.repair.order import RULES
 
 from .outcome import Findings, Kind, LoopAction, Outcome, RefusalResult
+from .stderr import STDERR
+
+
+class _DroppedLogLines(Collector):
+    def collect(self) -> Iterable[CounterMetricFamily]:
+        yield CounterMetricFamily("chatmend_log_lines_dropped", "Log lines that could not be written.", STDERR.dropped)
 
 
 class Metrics:
     def __init__(self, upstreams: Iterable[str]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        registry.register(_DroppedLogLines())
         names = list(upstreams)
 
         def counter(name: str, meaning: str, **labels: Iterable[str]) -> Counter:

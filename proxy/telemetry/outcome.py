@@ -22,7 +22,7 @@ class Findings:
     conversation: str = ""
     roles: str = ""  # a letter for each message
     repairs: tuple[Repair, ...] = ()
-    fingerprints: tuple[int, ...] = ()  # one for each repair
+    fingerprints: tuple[int, ...] = ()  # one for each repair of corruption
     trailing_empties: int = 0
     loop_action: LoopAction | None = None
     reasoning_hits: int = 0

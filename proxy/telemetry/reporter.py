@@ -6,10 +6,10 @@ from proxy.errors import where_raised
 
 from . import logs
 from .capture import Capture
-from .identity import SeenDefects
 from .metrics import Metrics
 from .outcome import Outcome
 from .recent import Recent
+from .seen import SeenDefects
 
 log = structlog.get_logger()
 
@@ -31,10 +31,8 @@ class Reporter:
             log.error("reporting raised", request_id=outcome.request_id, error=where_raised(error))
 
     def _record(self, outcome: Outcome) -> None:
-        findings, new = outcome.findings, []
-        if findings:
-            pairs = zip(findings.repairs, findings.fingerprints, strict=True)
-            new = [repair for repair, mark in pairs if self._seen.is_new(outcome.upstream, findings.conversation, mark)]
+        findings = outcome.findings
+        new = self._seen.new_in(outcome.upstream, findings) if findings and findings.repairs else []
         self.metrics.record(outcome, new)
         logs.write(outcome, new, self._previews)
         if self.recent:

@@ -48,18 +48,20 @@ def _entries(settings: Settings) -> tuple[str, dict[str, UpstreamSettings]]:
     chosen = settings.upstream or next(iter(settings.upstreams), None)
     if chosen is None:
         raise ConfigError("no upstream: give --upstream URL, set CHATMEND_UPSTREAM, or name one in --config")
+    # A name with a dot in it may have been taken for a host.
+    chosen = next((name for name in settings.upstreams if chosen == f"http://{name}"), chosen)
     if chosen in settings.upstreams:
         return chosen, settings.upstreams
-    name = chosen if chosen in PROVIDERS else "default"
+    name = chosen.lower() if chosen.lower() in PROVIDERS else "default"
     if name in settings.upstreams:
         raise ConfigError("upstreams: the name 'default' is taken by the URL in `upstream`")
     return name, {name: UpstreamSettings(url=chosen), **settings.upstreams}
 
 
 def _check_url(url: str, settings: Settings) -> None:
-    if "://" in url or url in _NAMES_WITH_URL:
+    if "://" in url or url.lower() in _NAMES_WITH_URL:
         return
-    if url in PROVIDERS:
+    if url.lower() in PROVIDERS:
         raise ValueError(f"{url} has no common URL; give your own")
     if not re.fullmatch(r"[\w-]+", url):
         raise ValueError("the URL must start with http:// or https://")

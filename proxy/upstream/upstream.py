@@ -28,7 +28,7 @@ class Upstream:
     def __init__(
         self, name: str, own: UpstreamSettings, profile: tuple[str, list[Switches]], environment: Mapping[str, str]
     ) -> None:
-        named = PROVIDERS.get(own.url)
+        named = PROVIDERS.get(own.url.lower())
         self.name = name
         self.settings = own
         self.address = Address.parse(named.url if named and named.url else own.url)
@@ -63,7 +63,7 @@ class Upstream:
     @property
     def profile_label(self) -> str:
         chosen = self.settings.profile
-        return self.profile if chosen == self.profile else f"{self.profile} ({chosen})"
+        return self.profile if chosen.lower() == self.profile else f"{self.profile} ({chosen})"
 
     def plan(self, model: str, learned: Switches) -> Plan:
         """A learned cure overrides the profile, and the user overrides both."""

@@ -12,9 +12,20 @@ from pydantic import ByteSize, TypeAdapter
 
 from proxy.config import load_settings
 from proxy.server.services import Services
-from tests.support.messages import looping
-from tests.support.running import ROOT, answers, clean_environment, eventually, free_port, stop
+from tests.support.messages import call, calls, chat, empty, looping, result, user
+from tests.support.running import (
+    ROOT,
+    answers,
+    clean_environment,
+    eventually,
+    free_port,
+    memory_mb,
+    on_linux,
+    raw_request,
+    stop,
+)
 
+MIB = 1 << 20
 DEPLOY = ROOT / "deploy"
 ALERTS = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
 
@@ -82,7 +93,39 @@ def test_kubernetes(tool, folder, host):
     assert probed == {settings.admin_port} == {ports[monitor["spec"]["podMetricsEndpoints"][0]["port"]]}
     assert pod["terminationGracePeriodSeconds"] > settings.shutdown_delay + settings.shutdown_timeout
     limit = TypeAdapter(ByteSize).validate_python(container["resources"]["limits"]["memory"] + "B")
-    assert limit > settings.max_buffered_bytes + settings.recall_max_bytes + 6 * settings.max_body_bytes
+    assert limit > documented_memory(settings)
+
+
+def documented_memory(settings):
+    return 400 * MIB + settings.recall_max_bytes + 2 * settings.max_buffered_bytes + 20 * settings.max_body_bytes
+
+
+def costliest_bodies(size):
+    """One emoji makes Python spend four bytes on each character, and each of these repairs copies the text."""
+    huge = "x" * (size - 1000) + "\U0001f600\ud83d"
+    cut = calls(call(arguments="{"))
+    yield chat(user(huge), empty(), user(), seed=10**30)
+    yield chat(user(), cut, result("unknown", {"a": huge, "b": None}))
+    yield chat(user(), calls(call(arguments=f"```json\n{{'a': '{huge}'}}```")), result())
+    many = calls(*[{"function": {"arguments": "{"}}] * 99_999)
+    yield chat(user(huge[7 * MIB :]), many, extra=[{"a": {}}] * 190_000, seed=10**30)
+
+
+@on_linux
+def test_the_costliest_requests_stay_under_the_documented_memory(serve, mock):
+    """With the sidecar's settings, while other requests fill the rest of the buffers."""
+    (generator,) = yaml.safe_load((DEPLOY / "kubernetes/sidecar/kustomization.yaml").read_text())["configMapGenerator"]
+    sizes = dict(line.split("=") for line in generator["literals"] if "BYTES" in line)
+    settings, proxy = loaded({**sizes, "CHATMEND_UPSTREAM": mock.url}), serve(profile="deepseek", env=sizes)
+    mock.reads_body = False
+    mock.handler = lambda r: r.wait_for_hang_up() if r.header("x-wait") else (sum(map(len, r.chunks())), r.reply())
+    filler = json.dumps(chat(user("x" * (settings.max_buffered_bytes - settings.max_body_bytes - MIB)))).encode()
+    with proxy.connect(raw_request(filler, headers=b"X-Wait: 1\r\n")):
+        eventually(lambda: mock.requests)
+        for request in costliest_bodies(settings.max_body_bytes):
+            body = json.dumps(request, ensure_ascii=False).encode("utf-8", "backslashreplace")
+            assert "x-chatmend-repairs" in proxy.chat(body, timeout=300).headers
+    assert 10 * settings.max_body_bytes < memory_mb(proxy.process.pid) * MIB < documented_memory(settings)
 
 
 def test_compose(tool):

@@ -1,12 +1,28 @@
+import contextlib
 import gzip
+import hashlib
 import json
 
 import httpx
 import pytest
 
 from proxy.replies import reasoning_store
-from tests.support.messages import assistant, call, calls, chat, looping, result, roles, user
-from tests.support.mock import completion, event
+from tests.support.messages import (
+    IMAGE,
+    assistant,
+    call,
+    calls,
+    chat,
+    empty,
+    looping,
+    result,
+    roles,
+    system,
+    text,
+    user,
+)
+from tests.support.mock import Mock, completion, event
+from tests.support.running import CHAT, Proxy
 
 THOUGHT = {"content": None, "reasoning_content": "real thought", "tool_calls": [call("c1", '{"path":"a","n":1}')]}
 ANSWERS = {
@@ -16,6 +32,12 @@ ANSWERS = {
     ),
     "streamed": lambda request: request.stream(event(THOUGHT), event({}, "tool_calls"), b"data: [DONE]\n\n"),
 }
+
+
+@pytest.fixture(scope="module")
+def deepseek():
+    with contextlib.closing(Mock()) as mock, Proxy(mock.url, profile="deepseek") as proxy:
+        yield proxy, mock
 
 
 @pytest.mark.parametrize("how", ANSWERS)
@@ -147,3 +169,70 @@ def test_the_nudge_comes_before_the_role_rules(serve, mock):
         proxy.chat(request)
     assert [roles(request.json) for request in mock.requests] == ["uat", "uatau", "uau"]
     assert "empty" in mock.last.json["messages"][-1]["content"]
+
+
+def recalled(proxy, mock, *history, **options):
+    proxy.chat(chat(*history), **options)
+    return [message["reasoning_content"] for message in mock.last.json["messages"] if message["role"] == "assistant"]
+
+
+@pytest.mark.parametrize("turn", [assistant("Done."), calls(call("call_0")), calls(call("functions.read_file:10"))])
+@pytest.mark.parametrize(
+    "other",
+    [
+        [system(), user("b"), assistant("Which?"), user("that")],
+        [system(), user("a"), assistant("Which?"), user("the other")],
+        [system("other"), user("a"), assistant("Which?"), user("that")],
+        [system(), user("a"), assistant("Which?"), user([text("that"), IMAGE])],
+    ],
+)
+def test_the_same_answer_in_another_conversation_gets_no_reasoning(deepseek, turn, other):
+    proxy, mock = deepseek
+    own = [system(), user("a"), assistant("Which?"), user("that")]
+    mock.handler = lambda request: request.reply(completion({**turn, "reasoning_content": "mine"}))
+    proxy.chat(chat(*own))
+    mock.reset()
+    with_marker = [*own[:3], user([text("that", cache_control={"type": "ephemeral"})])]
+    assert [recalled(proxy, mock, *each, turn, user())[-1] for each in (other, with_marker)] == [" ", "mine"]
+
+
+@pytest.mark.parametrize("unique", ["call_00_Xq3vT8mZk2LpR7aYw4Nb", "chatcmpl-tool-9f8e7d6c5b4a3928", "D681PevKs"])
+def test_a_unique_call_id_finds_its_reasoning_after_compression(deepseek, unique):
+    proxy, mock = deepseek
+    mock.handler = lambda request: request.reply(completion(calls(call(unique), reasoning_content="mine")))
+    proxy.chat(chat(user("a long story")))
+    assert recalled(proxy, mock, user("a summary"), calls(call(unique)), result(unique)) == ["mine"]
+
+
+@pytest.mark.parametrize("key", [{}, {"authorization": "k"}])
+@pytest.mark.parametrize("name", ["idempotency-key", "x-idempotency-token", "x-request-key", "x-max-tokens"])
+def test_what_changes_with_each_request_makes_no_new_caller(deepseek, key, name):
+    proxy, mock = deepseek
+    mock.handler = ANSWERS["plain"]
+    proxy.chat(chat(user(name)), CHAT + "?request=1", headers={**key, name: "1"})
+    history = user(name), calls(*THOUGHT["tool_calls"]), result()
+    assert recalled(proxy, mock, *history, path=CHAT + "?request=2", headers={**key, name: "2"}) == ["real thought"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "settings"),
+    [([assistant("It says")], {}), ([assistant("a"), empty()], {}), ([empty(), empty()], {"loop_nudge": 2})],
+)
+def test_a_mock_that_signs_the_history_takes_every_later_request(serve, mock, ending, settings):
+    def signature(messages):
+        return hashlib.sha256(json.dumps(messages).encode()).hexdigest()
+
+    def sign(request):
+        messages = request.json["messages"]
+        signed = [(place, block) for place, each in enumerate(messages) for block in each.get("thinking_blocks", ())]
+        if messages[-1]["role"] != "user" or any(b["signature"] != signature(messages[:p]) for p, b in signed):
+            return request.refuse("The block is bound to a different conversation.")
+        block = {"type": "thinking", "thinking": "", "signature": signature(messages)}
+        return request.reply(completion({"content": "Done.", "thinking_blocks": [block]}))
+
+    mock.handler, history = sign, [user()]
+    proxy = serve(profile="claude", learn=False, **settings)
+    for added in (ending, [user()], [], ending, [user()]):
+        history += added
+        history.append(proxy.chat(chat(*history, model="claude-opus-5-5")).json()["choices"][0]["message"])
+    assert sum("thinking_blocks" in message for message in mock.last.json["messages"]) == 4

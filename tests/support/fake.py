@@ -8,7 +8,7 @@ from proxy.learning.learner import Learner
 from proxy.learning.memory import CureMemory
 from proxy.pipeline.chat import ChatApi
 from proxy.pipeline.negotiate import negotiate
-from proxy.pipeline.policy import LoopLimits, Policy
+from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
 from proxy.pipeline.prepare import Body, prepare
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
@@ -22,7 +22,8 @@ class Fake:
 
     def __init__(self, judge, provider=None, profile="generic", served="m"):
         self.judge, self.profile, self.served = judge, profile, served
-        self.provider = PROVIDERS.get(provider, ANY_PROVIDER)
+        provider = PROVIDERS.get(provider, ANY_PROVIDER)
+        self.refusal_statuses, self.can_render, self.caller = provider.refusal_statuses, provider.probe_path, b"me"
         self.memory = CureMemory()
         self.sent, self.probes, self.open_replies = [], [], 0
 
@@ -33,9 +34,9 @@ class Fake:
 
     async def asking(self, request, **headers):
         data, tries, error = json.dumps(request).encode(), [], None
-        learner = Learner(self.memory, lambda: self.provider, self._probe, True)
+        learner = Learner(self.memory, self, True)
         pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
-        policy = Policy(pairs, learner.known, self._plan, 1024, LoopLimits(reject=25))
+        policy = Policy(pairs, learner.known, self._plan, ShapeLimits(), LoopLimits(reject=25))
 
         async def prepare_with(learned):
             return prepare(Body(data, data), ChatApi(), policy, learned)
@@ -76,6 +77,6 @@ class Fake:
         self.open_replies += 1
         return Reply(status, [], chunks(), close)
 
-    async def _probe(self, path, body):
+    async def render(self, body):
         self.probes.append(json.loads(body))
         return self._verdict(self.probes[-1])[0]

@@ -134,7 +134,9 @@ def _about_message(request, place, traits):
     if role == "assistant":
         yield from _about_assistant(request, place, traits)
     elif role != "tool" and not says_something(message):
-        others = [m for m in messages if m is not message and m["role"] not in ("system", "developer")]
+        signed = (p for p in range(place, len(messages)) if has(messages[p], "reasoning_opaque"))
+        asked = messages[: next(signed, None)]  # the request that drew a signed reply must stay as it was
+        others = [m for m in asked if m is not message and m["role"] not in ("system", "developer")]
         is_only_prompt = not others or (others[-1]["role"] == "assistant")
         if not is_only_prompt or traits & {"kimi", "claude"}:
             yield "empty message"

@@ -1,10 +1,14 @@
 import json
 import stat
+import subprocess
+import sys
 
 import pytest
 
 from proxy.repair import Repair
 from proxy.telemetry import identity
+from proxy.telemetry.outcome import Findings
+from proxy.telemetry.seen import SeenDefects
 from tests.support.messages import CUT, call, calls, chat, cut_off, looping, result, system, user
 from tests.support.running import chatmend, eventually
 
@@ -147,3 +151,35 @@ def test_a_full_or_stuck_disk_fails_no_request(serve, tmp_path, fault):
     assert {proxy.chat(cut_off(prompt_cache_key=str(number))).status_code for number in range(270)} == {200}
     assert eventually(lambda: proxy.metric("captures_total", result="dropped")) > 0
     assert proxy.metric("captures_total", result="saved") == 0
+
+
+def test_a_log_pipe_that_nobody_reads_loses_lines_and_counts_them(serve, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os\nreader, writer = os.pipe()\nos.dup2(writer, 2)\n")
+    proxy = serve(env={"PYTHONPATH": str(tmp_path)})
+    wordy = chat(user(), calls(*(call(f"{n:0120}", name="x" * 120) for n in range(20))))
+    assert {proxy.chat(wordy, headers={"x-session-id": str(n)}).status_code for n in range(300)} == {200}
+    assert 0 < proxy.metric("log_lines_dropped_total") < 300
+    proxy.process.terminate()
+    assert proxy.process.wait(10) == 0
+
+
+def test_a_log_pipe_gets_every_line_in_order_up_to_the_last():
+    program = "from proxy.telemetry.stderr import STDERR\nfor n in range(5000): STDERR.write(str(n))"
+    written = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert written.split() == [str(n) for n in range(5000)]
+
+
+def test_routine_repairs_do_not_push_real_defects_out_of_memory():
+    seen, cut = SeenDefects(), Repair("invalid-arguments", 1)
+
+    def new_in_each(fills):
+        repairs = (cut, *[Repair("missing-reasoning", 2, corruption=False)] * fills)
+        return {len(seen.new_in("up", Findings("m", str(n), "", repairs, (7,)))) for n in range(300)}
+
+    assert [new_in_each(fills) for fills in (500, 500, 501)] == [{501}, {0}, {1}]
+
+
+def test_one_huge_conversation_does_not_push_the_others_out():
+    seen, cut = SeenDefects(), Repair("invalid-arguments", 1)
+    small, huge = Findings("m", "a", "", (cut,), (1,)), Findings("m", "b", "", (cut,) * 200_000, tuple(range(200_000)))
+    assert [len(seen.new_in("up", each)) for each in (small, huge, small, huge)] == [1, 200_000, 0, 0]

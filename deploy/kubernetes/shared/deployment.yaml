@@ -33,7 +33,7 @@ spec:
             - {name: chatmend-admin, containerPort: 8485}
           resources:
             requests: {cpu: 500m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 2560Mi}
           startupProbe:
             httpGet: {path: /healthz, port: chatmend-admin}
             periodSeconds: 1

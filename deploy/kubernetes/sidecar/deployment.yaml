@@ -33,7 +33,7 @@ spec:
             - {name: chatmend-admin, containerPort: 8485}
           resources:
             requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 768Mi}
+            limits: {memory: 2Gi}
           startupProbe:
             httpGet: {path: /healthz, port: chatmend-admin}
             periodSeconds: 1

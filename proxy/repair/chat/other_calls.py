@@ -12,6 +12,7 @@ _CALL_IN_TEXT = re.compile(
     r"<(?:\w+:)?(?:tool_call|function_calls|function=|invoke )|\[TOOL_CALLS\]|<\|(?:tool_call|python_tag)|tool▁call"
     r'|\A\s*\[?\s*\{\s*"name"\s*:'
 )
+_MAX_TAGGED_TEXT = 256 * 1024  # more than a model writes in one turn
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 
 
@@ -48,6 +49,8 @@ def _is_call_part(part: Any) -> bool:
 
 
 def _without_tagged_calls(text: str, found: list[Json]) -> str:
+    if len(text) > _MAX_TAGGED_TEXT:
+        return text
     first, *pieces = text.split(_OPEN)
     kept = [first]
     for piece in pieces:

@@ -6,6 +6,7 @@ import orjson
 
 from .. import codec
 from ..content import MEDIA_PARTS, is_blank
+from ..crowding import has_more_values
 from ..handles import Call, Json, Result, is_json_object, read_id
 from .other_calls import has_other_calls
 
@@ -221,7 +222,7 @@ def _is_call(raw: Any) -> bool:
 
 def _as_entries(value: Any) -> list[Any]:
     """Calls stored as one object, or as JSON text straight from a database column."""
-    if isinstance(value, str):
+    if isinstance(value, str) and not has_more_values(value):
         try:
             data = value.encode()
             orjson.loads(data)

@@ -3,6 +3,7 @@
 from ... import codec
 from ...builders import assistant, call, calling, result, user
 from ...content import is_blank
+from ...crowding import has_more_values
 from ...handles import Json, Result, Step, is_json_object, read_id
 from ...rule import Setting, Settings, rule
 from ..history import ChatHistory
@@ -125,7 +126,7 @@ def _function_from(value: object) -> Json:
     """The function may have been stored as its JSON text, or as its name alone."""
     if not isinstance(value, str):
         return {}
-    if is_json_object(value):
+    if is_json_object(value) and not has_more_values(value):
         return dict(codec.load(value.encode()))
     return {"arguments": value} if value.lstrip().startswith("{") else {"name": value}
 
