@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.runtime
 DEV := .venv/.dev
 
-.PHONY: install demo test check format docs judges benchmark soak pins newest
+.PHONY: install demo test check format docs judges benchmark soak study pins newest
 
 install: $(READY)  ## Put chatmend in .venv/bin
 
@@ -37,6 +37,11 @@ benchmark: $(DEV)  ## Needs nginx; installs LiteLLM in .tools/
 
 soak: $(DEV)
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+study:  ## A real model's calls after a repair; downloads 3.5 GB and takes about half an hour on two cores
+	test -x .tools/study/bin/pip || $(PYTHON) -m venv .tools/study
+	.tools/study/bin/pip install -q -r benchmarks/study/requirements.txt
+	.tools/study/bin/python -m benchmarks.study
 
 pins:  ## Needs uv
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt

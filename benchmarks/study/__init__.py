@@ -1,0 +1,1 @@
+"""Does a real model call its tools properly after a repair?"""
