@@ -19,6 +19,7 @@ api_key_header: authorization    # Azure wants api-key
 
 mode: repair                     # observe reports defects and forwards the original bytes
 learn: true                      # after a refusal that a rule cures, repair again and resend
+guess: true                      # also try likely repairs after a refusal whose text is unknown
 unique_call_ids: false           # give reused or missing call ids in replies fresh ones
 connect_timeout: 10
 # read_timeout: 1800             # of silence; by default 600 for hosted providers and 1800 for others

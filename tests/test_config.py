@@ -39,7 +39,7 @@ def test_flags_over_environment_over_yaml(tmp_path, encoding):
         ("client_token", "1_000", "1_000"),
         ("client_token", "12:30", "12:30"),
         ("client_token", "${TOKEN}", "t0k"),
-        ("client_token", "$TOKEN", "t0k"),
+        *[("client_token", each, "t0k") for each in ("$TOKEN", "$S3_TOKEN", "${TOKEN:?needed}", "${TOKEN-other}")],
         ("client_token", "a$b$${TOKEN}", "a$b${TOKEN}"),
         ("api_key_env", "${TOKEN}", "TOKEN"),
         ("port", "${UNSET:-81}", 81),
@@ -62,7 +62,7 @@ def test_flags_over_environment_over_yaml(tmp_path, encoding):
 )
 def test_a_value_means_what_was_meant(tmp_path, source, key, written, meant):
     text, variables = (f"{key}: {written}", {}) if source == "file" else ("", {f"CHATMEND_{key.upper()}": written})
-    assert getattr(load(tmp_path, text, TOKEN="t0k", **variables), key) == meant
+    assert getattr(load(tmp_path, text, TOKEN="t0k", S3_TOKEN="t0k", **variables), key) == meant
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ groups:
   - name: chatmend
     rules:
       - alert: ChatmendRefusalsNotCured
-        expr: sum by (upstream) (increase(chatmend_refusals_total{result!="cured"}[15m])) > 2
+        expr: sum by (upstream) (increase(chatmend_refusals_total{result=~"uncured|unrecognised"}[15m])) > 2
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.upstream }} keeps refusing requests that no repair cures."

@@ -18,6 +18,11 @@ A rule's name describes the defect. It is also its metric label, log field and c
 `chatmend rules NAME` prints one section of this page, and `chatmend rules "some error text"` finds the rule.
 The errors are quoted from public reports, except llama-server's; see [providers](providers.md).
 """
+_LOSSY = ("**Lossy:** the model sees less than the agent sent. Set the rule to `false` to forbid it.", "")
+
+
+def marked(rule: Rule) -> str:
+    return f"{rule.defect} (Lossy.)" if rule.lossy else rule.defect
 
 
 def in_listing_order() -> list[Rule]:
@@ -38,7 +43,17 @@ def where_on(rule: Rule) -> str:
 def section(rule: Rule) -> str:
     after = repair(rule.example, rules={rule.name: rule.example_settings}).request
     used = f" With `{json.dumps(rule.example_settings)}`:" if rule.example_settings else ""
-    lines = [f"## {rule.name}", "", rule.defect, "", rule.remedy, "", f"On in: {where_on(rule)}.{used}", ""]
+    lines = [
+        f"## {rule.name}",
+        "",
+        rule.defect,
+        "",
+        rule.remedy,
+        "",
+        *(_LOSSY if rule.lossy else ()),
+        f"On in: {where_on(rule)}.{used}",
+        "",
+    ]
     lines += ["```text", "Before:", *_shown(rule.example), "After:", *_shown(after), "```"]
     if errors := [f"{cure.provider}: {cure.error}" for cure in CURES if cure.rule == rule.name]:
         lines += ["", "Errors that it cures:", "", "```text", *errors, "```"]
@@ -52,7 +67,7 @@ def section(rule: Rule) -> str:
 
 def whole() -> str:
     rules = in_listing_order()
-    table = [f"| [{rule.name}](#{rule.name}) | {rule.defect} | {where_on(rule)} |" for rule in rules]
+    table = [f"| [{rule.name}](#{rule.name}) | {marked(rule)} | {where_on(rule)} |" for rule in rules]
     heading = "| Rule | Defect | On in |\n|---|---|---|"
     return "\n".join([_INTRODUCTION, heading, *table, "", "\n\n".join(map(section, rules))])
 

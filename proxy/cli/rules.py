@@ -20,7 +20,7 @@ def rules(name: str | None, markdown: bool) -> None:
         click.echo(manual.whole())
     elif name is None:
         for rule in manual.in_listing_order():
-            click.echo(f"{rule.name:22}{' ' if rule.everywhere else '*'} {rule.defect}")
+            click.echo(f"{rule.name:22}{' ' if rule.everywhere else '*'} {manual.marked(rule)}")
         click.echo("\n* On where a profile asks for it, or a refusal teaches it. `chatmend rules NAME` explains one.")
     else:
         click.echo("\n\n".join(manual.section(RULES[each]) for each in _find(name)))

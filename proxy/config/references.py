@@ -8,13 +8,13 @@ from .settings import ConfigError
 
 _FOR_THE_MODEL = ("rules", "loop_nudge_text")  # their text may well be about a shell
 _REFERENCE = re.compile(
-    r"\$(?P<escaped>\$\{)|\$\{(?P<name>\w+)(:-(?P<default>[^}]*))?\}|\A\$\(?(?P<alone>[A-Z][A-Z_]+\d*)\)?\Z"
+    r"\$(?P<escaped>\$\{)|\$\{(?P<name>\w*)(:?-(?P<default>[^}]*)|[^}]*)\}|\A\$\(?(?P<alone>[A-Z][A-Z\d_]+)\)?\Z"
 )
 
 
 def expand(key: str, value: Any, environment: Mapping[str, str], origin: str) -> Any:
     def replace(match: re.Match[str]) -> str:
-        name = match["name"] or match["alone"]
+        name = match["name"] or match["alone"] or ""
         if match["escaped"] or key == "api_key_env":  # which names a variable already
             return match["escaped"] or name
         if found := environment.get(name) or match["default"]:

@@ -51,6 +51,7 @@ class Shared(_Strict):
     mode: Annotated[Literal["repair", "observe"], ANY_CASE] = "repair"
     rules: Rules = {}
     learn: Switch = True
+    guess: Switch = True
     unique_call_ids: Switch = False
     connect_timeout: Seconds = 10
     read_timeout: Seconds | None = None  # by default 600 for hosted providers, else 1800

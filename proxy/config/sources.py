@@ -36,8 +36,7 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
             both_mappings = isinstance(value, dict) and isinstance(values.get(key), dict)
             values[key] = {**values[key], **value} if both_mappings else value
             origins[key] = origin(key)
-    expanded = {key: expand(key, value, environment, origins[key]) for key, value in values.items()}
-    settings = settings_from(expanded, origins)
+    settings = settings_from(values, environment, origins)
     key_variables = {settings.api_key_env, *(each.api_key_env for each in settings.upstreams.values())}
     for name in sorted(strangers - key_variables - set(re.findall(r"\$[({]?(\w+)", repr(values)))):
         known = [PREFIX + key.upper() for key in ("config", *Settings.model_fields)]
@@ -45,14 +44,18 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
     return settings
 
 
-def settings_from(values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Settings:
+def settings_from(
+    values: Mapping[str, Any], environment: Mapping[str, str], origins: Mapping[str, str] | None = None
+) -> Settings:
     """`origins` says where each key was given, for the error."""
+    origins = origins or {}
+    values = {key: expand(key, value, environment, origins.get(key, key)) for key, value in values.items()}
     if isinstance(named := values.get("upstreams"), dict):
         values = {**values, "upstreams": {name: {"url": v} if isinstance(v, str) else v for name, v in named.items()}}
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
-        raise ConfigError(_describe(error, origins or {})) from None
+        raise ConfigError(_describe(error, origins)) from None
 
 
 def _from_environment(environment: Mapping[str, str]) -> tuple[dict[str, Any], set[str]]:

@@ -17,6 +17,7 @@ class Cure:
     marked: str
     settings: Settings = field(default_factory=dict)
     also: Switches = field(default_factory=dict)  # other rules to switch
+    vague: bool = False  # the provider says this of other faults too, so guessing may follow
 
     @property
     def error(self) -> str:
@@ -31,6 +32,7 @@ _DROP_REASONING: Switches = {"reasoning-only": {"action": "drop"}}
 _KEEP_REASONING: Switches = {"reasoning-only": {"action": "keep"}}
 _NULL_BESIDE_CALLS: Switches = {"call-content": {"value": None}}
 _LET_REASONING_STAY: Switches = {"unsupported-field": False}
+_ALWAYS = {"always": True, "fill": True}
 _FOREIGN_CALL: Switches = {"foreign-call": True}
 _STRICT_ROLES: Switches = {"late-system": True, "missing-user": True}
 
@@ -55,7 +57,7 @@ CURES = (
 
     Cure("malformed-call", "OpenAI", "Missing required parameter: 'messages[N].«tool_calls[N].type'»"),
     Cure("malformed-call", "OpenAI", "Invalid 'messages[N].tool_calls[0].«function.name': empty string». Expected a string with minimum length 1"),
-    Cure("malformed-call", _LLAMA, "«Failed to parse messages»: Missing tool call type"),
+    Cure("malformed-call", _LLAMA, "«Failed to parse messages»: Missing tool call type", vague=True),
     Cure("missing-call-id", "DeepSeek", "messages[N]: «missing field `tool_call_id`»"),
     Cure("missing-call-id", "DeepSeek", "messages[N]: «missing field `id`»"),
     Cure("missing-call-id", "Mistral", "«Tool call id has to be defined» in serving mode."),
@@ -105,14 +107,17 @@ CURES = (
     Cure("result-content", _LLAMA, "«Expected 'content' to be a string or an array»"),
     Cure("image-in-result", "OpenAI", "«Image URLs are only allowed for messages with role 'user'», but this message with role 'tool' contains an image URL."),
 
-    Cure("missing-reasoning", "DeepSeek", "The «`reasoning_content` in the thinking mode must be passed back» to the API.", also=_LET_REASONING_STAY),
-    Cure("missing-reasoning", "DeepSeek", "«Missing `reasoning_content` field» in the assistant message at message index N.", also=_LET_REASONING_STAY),
-    Cure("missing-reasoning", "Kimi", "thinking is enabled but «reasoning_content is missing» in assistant tool call message at index N", also=_LET_REASONING_STAY),
-    Cure("missing-reasoning", "Kimi", "preserved thinking (thinking.keep=all) «requires reasoning_content on every assistant» message", also=_LET_REASONING_STAY),
+    Cure("missing-reasoning", "DeepSeek", "The «`reasoning_content` in the thinking mode must be passed back» to the API.", _ALWAYS, _LET_REASONING_STAY),
+    Cure("missing-reasoning", "DeepSeek", "«Missing `reasoning_content` field» in the assistant message at message index N.", _ALWAYS, _LET_REASONING_STAY),
+    Cure("missing-reasoning", "Kimi", "thinking is enabled but «reasoning_content is missing» in assistant tool call message at index N", _ALWAYS, _LET_REASONING_STAY),
+    Cure("missing-reasoning", "Kimi", "preserved thinking (thinking.keep=all) «requires reasoning_content on every assistant» message", _ALWAYS, _LET_REASONING_STAY),
     Cure("missing-signature", "Gemini", "Function call is «missing a thought_signature» in functionCall parts."),
+    Cure("missing-signature", "Gemini", "Function call `X` in the `N.` content block is «missing a `thought_signature`»."),
     Cure("unsupported-field", "Groq, Cerebras", "«property 'KEY' is unsupported»", {**_REMOVE, "rename": {"reasoning_content": "reasoning"}}),
     Cure("unsupported-field", "Mistral, Fireworks", "«Extra inputs are not permitted, field: 'KEY'»", _REMOVE),
     Cure("unsupported-field", "OpenCode Go", '«KEY: "name" is not supported» by this endpoint', {"remove": ["tool.name"]}),
+    Cure("unsupported-field", "Groq", "messages[N].reasoning: «reasoning is not supported with this model»", {"remove": ["reasoning"]}),
+    Cure("unsupported-field", "xAI", "«Only messages of role 'user' can have a name».", {"remove": ["system.name", "developer.name", "assistant.name", "tool.name"]}),
     Cure("unsupported-field", "Mistral", "«Assistant message with prefix True must be last» message"),
 
     Cure("trailing-assistant", "Claude", "This model «does not support assistant message prefill». The conversation must end with a user message.", _NO_PREFILL),
@@ -134,7 +139,7 @@ CURES = (
     Cure("developer-role", "DashScope", "«developer is not one of» ['system', 'assistant', 'user', 'tool', 'function']"),
     Cure("developer-role", "vLLM", "«Unexpected message role»."),
     Cure("missing-user", "Gemini", "Please ensure that «function call turn comes immediately after a user turn» or after a function response turn."),
-    Cure("missing-user", "GLM", "«The messages parameter is illegal». Please check the documentation."),
+    Cure("missing-user", "GLM", "«The messages parameter is illegal». Please check the documentation.", vague=True),
     Cure("missing-user", "Qwen templates", "«No user query found in messages»."),
     Cure("parallel-calls", _LLAMA, "This model «only supports single tool-calls at once»!"),
 
@@ -142,5 +147,37 @@ CURES = (
     Cure("empty-tools", "vLLM", "«`tools` must not be an empty array». Either provide at least one tool or omit the field entirely."),
     Cure("empty-tools", "Copilot", "«tools are required when tool choice is specified»"),
     Cure("history-without-tools", "Bedrock", "The «toolConfig field must be defined» when using toolUse and toolResult content blocks."),
+
+    Cure("incomplete-schema", "OpenAI, Copilot", "Invalid schema for function 'X': In context=(), «object schema missing properties»."),
+    Cure("incomplete-schema", "OpenAI, Copilot", "Invalid schema for function 'X': In context=('properties', 'X'), «array schema missing items»."),
+    Cure("incomplete-schema", "DeepSeek", "Invalid schema for function 'X': «schema must be a JSON Schema of 'type»: \"object\"', got 'type: null'."),
+    Cure("incomplete-schema", _LLAMA, "«Failed to parse tools»: [json.exception.type_error.302] type must be string, but is null", vague=True),
+    Cure("unsupported-schema", _LLAMA, "«JSON schema conversion failed»: Pattern must start with '^' and end with '$'"),
+    Cure("unsupported-schema", "Kimi", "tools.function.parameters is «not a valid moonshot flavored json schema», details: <At path 'X': conflicting keywords found after $ref expansion: description>", also={"incomplete-schema": True}),
+
+    Cure("unsupported-media", _LLAMA, "«image input is not supported» - hint: if this is unexpected, you may need to provide the mmproj"),
+    Cure("unsupported-media", _LLAMA, "«audio input is not supported» - hint: if this is unexpected, you may need to provide the mmproj"),
+    Cure("unsupported-media", _LLAMA, "«unsupported content[].type»", also={"thinking-part": True, "foreign-call": True}, vague=True),
+    Cure("unsupported-media", "DeepSeek", "messages[N]: «unknown variant `image_url`», expected `text`"),
+    Cure("unsupported-media", "OpenRouter", "«No endpoints found that support image input»"),
+    Cure("unsupported-media", "Claude", "At least one of the «image dimensions exceed max allowed size» for many-image requests: 2000 pixels"),
+    Cure("unsupported-media", "Claude", "«image exceeds N MB maximum»"),
+    Cure("unsupported-media", "Claude", "«Could not process image»", also={"media-type": True}),
+    Cure("unsupported-media", "Claude", "«too many images and documents»"),
+    Cure("unsupported-media", "DeepSeek", "«You have uploaded an unsupported image». Please make sure your image is valid", also={"image-in-result": True, "media-type": True}),
+    Cure("unsupported-media", "Copilot", "413 «Request Entity Too Large»"),
+    Cure("media-type", "Claude", "«Image does not match the provided media type» image/jpeg"),
+    Cure("media-type", "Claude", "«The image was specified using the» image/jpeg media type"),
+
+    Cure("text-parts", "DeepSeek", "messages[N]: «invalid type: sequence, expected a string»", vague=True),
+    Cure("thinking-part", "DeepSeek", "messages[N]: «unknown variant `thinking`», expected `text`"),
+    Cure("text-and-reasoning", "gpt-oss templates", "«Cannot pass both content and thinking» in an assistant message with tool calls!"),
+    Cure("special-token", _LLAMA, "«Failed to tokenize prompt»", vague=True),
+    Cure("channel-tags", "gpt-oss templates", "You have passed a message containing «<|channel|> tags in the» content field.", vague=True),
+
+    Cure("hollow-reasoning", "Vercel", "Invalid input: expected string, received undefined; messages.N.«reasoning_details.N.data»"),
+    Cure("refused-signature", "Gemini", "«Corrupted thought signature»."),
+    Cure("refused-signature", "Claude", "«Invalid `signature` in `thinking` block»"),
+    Cure("refused-signature", "Claude", "«Invalid `data` in `redacted_thinking` block»"),
 )
 # fmt: on

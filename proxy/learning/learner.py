@@ -1,17 +1,26 @@
 """All that one request learns: what is known beforehand, what to try after a refusal, and what to keep."""
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from dataclasses import dataclass
+from typing import Literal, Protocol
 
+from proxy.repair.order import RULES
 from proxy.repair.plan import Switches
 
-from .memory import CureMemory, Scope
+from .guesses import STEPPED_RULES
+from .memory import CureMemory, Scope, is_shareable
 from .minimal import GivesSameBody, that_mattered
-from .probes import probe_after_refusal
+from .probes import is_rendered, probe_after_refusal
+from .reading import Reading
 from .recognise import combine
+from .search import Refused, Search
 
+MAX_ATTEMPTS = 12
+_MAX_ATTEMPTS_BY_TABLE = 8
+_MAX_RENDERED_GUESSES = 40
 _BUSY = (402, 429, 502, 503, 504, 529)
+_MAY_CARRY_A_KNOWN_TEXT = (401, 404, 500)
+_WORTH_NAMING = (402, 403, 429)
 
 
 class Counterpart(Protocol):
@@ -31,21 +40,24 @@ class Counterpart(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Refused:
-    body: bytes = field(repr=False)  # as it went up, inflated
-    learned: Switches  # in force for it
-    cures: Switches  # that the error's text points to
+class Candidate:
+    learned: Switches
+    # A cure follows from the error. A step or a guess is on trial: only its acceptance shows anything.
+    source: Literal["cure", "step", "guess"] = "cure"
 
 
 class Learner:
-    def __init__(self, memory: CureMemory, counterpart: Counterpart, enabled: bool) -> None:
-        self._memory = memory
+    def __init__(self, memory: CureMemory, counterpart: Counterpart, learns: bool, guesses: bool) -> None:
+        self._memory, self._trials = memory, memory.trials
         self._counterpart = counterpart
-        self._enabled = enabled
+        self._learns = learns
+        self._guesses = guesses
         self._scope = Scope("")
         self._remembered: Switches = {}
         self._proven: Switches | None = None  # by probes
         self._probed = False
+        self._search = Search()
+        self._first_error = ""
         self._cures: Switches = {}
 
     def known(self, scope: Scope) -> Switches:
@@ -54,41 +66,112 @@ class Learner:
             self._remembered = self._memory.recall(self._own_scope)
         return self._remembered
 
-    def is_refusal(self, status: int) -> bool:
-        return status in self._counterpart.refusal_statuses
+    def is_worth_reading(self, status: int) -> bool:
+        return status in (*self._counterpart.refusal_statuses, *_MAY_CARRY_A_KNOWN_TEXT, *_WORTH_NAMING)
 
-    def is_past_refusal(self, status: int) -> bool:
+    def is_refusal(self, reading: Reading) -> bool:
+        """An unknown 500 or 404 is just a failure."""
+        return bool(reading.status in self._counterpart.refusal_statuses or reading.cures or reading.doubtful)
+
+    def is_past_refusal(self, status: int, candidate: Candidate) -> bool:
         """A busy upstream has stopped objecting, and the agent's retry should not have to learn that again."""
-        return 200 <= status < 300 or status in _BUSY
+        return 200 <= status < 300 or (status in _BUSY and candidate.source == "cure")
 
-    async def candidates(self, refused: Refused) -> AsyncIterator[Switches]:
-        """What to try next, likeliest first."""
-        if not self._enabled:
+    async def candidates(
+        self, refused: Refused, last: Candidate, attempts: int, size: int
+    ) -> AsyncGenerator[Candidate, None]:
+        """What to try next, likeliest first. `attempts` have been made, for a request of `size` messages."""
+        reading, left = refused.reading, MAX_ATTEMPTS - attempts
+        self._first_error = self._first_error or reading.gist
+        if not self._learns or reading.unrelated or left <= 0:
             return
-        if refused.cures:
-            yield combine(refused.learned, refused.cures)
-        if self._counterpart.can_render and not self._probed:
-            self._probed = True
-            # What the probes show replaces what was remembered, which may be from another model.
-            self._proven = await probe_after_refusal(refused.body, self._counterpart.render)
-            if self._proven is not None:
-                yield combine(refused.cures, self._proven)
+        if attempts < _MAX_ATTEMPTS_BY_TABLE or last.source != "cure":
+            for cures in _in_turn(reading.cures):
+                yield Candidate(combine(refused.learned, cures), last.source)
+        may_search = not self._trials.has_failed((self._own_scope, size))
+        for rule in STEPPED_RULES if may_search else ():
+            if reading.cures.get(rule) or (reading.doubtful.get(rule) and not reading.cures):
+                async for learned in self._search.steps(rule, refused, left):
+                    yield Candidate(learned, "guess" if last.source == "guess" else "step")
+        if await self._probe(refused):
+            # What the probes show replaces what was shared, which may be from another model.
+            own = {rule: switch for rule, switch in refused.learned.items() if not is_shareable(rule, switch)}
+            yield Candidate(combine(combine(own, _stated(reading.cures)), self._proven or {}), last.source)
+        if may_search and not reading.cures and (doubtful := _stated(reading.doubtful)):
+            yield Candidate(combine(refused.learned, doubtful), "step")
+        if may_search and self._guesses and (not reading.is_specific or last.source == "guess"):
+            async for learned in self._guess(refused, left):
+                yield Candidate(learned, "guess")
 
-    async def confirm(self, worked: Switches, gives_same_body: GivesSameBody) -> Switches:
+    async def confirm(self, worked: Candidate, gives_same_body: GivesSameBody) -> Switches:
         """Remember what worked, and return the part of it that is new."""
-        before = {rule: switch for rule, switch in self._remembered.items() if rule in worked}
-        proven = {rule: worked[rule] for rule in self._proven or () if rule in worked}
-        new = {rule: switch for rule, switch in worked.items() if before.get(rule) != switch and rule not in proven}
-        new = {**proven, **await that_mattered({**before, **proven}, new, gives_same_body)}
+        scope, learned = self._own_scope, worked.learned
+        before = {rule: switch for rule, switch in self._remembered.items() if rule in learned}
+        proven = {rule: learned[rule] for rule in self._proven or () if rule in learned}
+        tried = {rule: switch for rule, switch in learned.items() if before.get(rule) != switch and rule not in proven}
+        new = await that_mattered({**before, **proven}, tried, gives_same_body)
         # Only the difference is written, because another request may have learned something meanwhile.
-        self._memory.forget(self._own_scope, self._remembered.keys() - worked.keys())
-        self._memory.remember(self._own_scope, new)
-        self._cures = new
-        return {rule: switch for rule, switch in new.items() if switch and before.get(rule) != switch}
+        self._memory.forget(scope, self._remembered.keys() - learned.keys())
+        self._memory.remember(scope, proven)
+        self._memory.remember(scope, new, private=worked.source != "cure")
+        if worked.source == "guess":
+            self._trials.note_good_guess(scope.model, self._first_error, new)
+        self._cures = {**proven, **new} if worked.source == "cure" else proven
+        return {rule: switch for rule, switch in {**proven, **new}.items() if switch and before.get(rule) != switch}
+
+    def give_up(self, size: int) -> None:
+        """So that an agent's own retries do not multiply ours."""
+        self._trials.note_failure((self._own_scope, size))
+
+    def note_accepted(self, learned: Switches, repaired_by: Collection[str]) -> None:
+        """A signed reply needs its "Continue." in every later request, whatever options those have."""
+        if "trailing-assistant" in learned and "trailing-assistant" in repaired_by:
+            switch = learned["trailing-assistant"]
+            if not isinstance(switch, bool) and switch.get("refuses_prefill"):
+                lasting: Switches = {"trailing-assistant": {"before_signed": True}}
+                self._memory.remember(self._own_scope._replace(options=""), lasting, private=True)
 
     def note_reply(self, start: bytes) -> None:
-        self._memory.check_served(self._scope, self._cures, start)
+        if not self._memory.is_empty:
+            self._memory.check_served(self._scope, self._cures, start)
+
+    def note_late_error(self, body: str) -> None:
+        """One that came inside a 200. The reply is the client's by then, so it is kept for the agent's retry."""
+        if self._learns:
+            self._trials.keep_late_error(self._own_scope, body)
+
+    def take_late_error(self) -> str | None:
+        return self._trials.take_late_error(self._own_scope) if self._trials.has_late_errors else None
+
+    async def _probe(self, refused: Refused) -> bool:
+        if self._probed or not self._counterpart.can_render or refused.reading.status == 200:
+            return False
+        self._probed = True
+        self._proven = await probe_after_refusal(refused.body, self._counterpart.render)
+        return self._proven is not None
+
+    async def _guess(self, refused: Refused, left: int) -> AsyncIterator[Switches]:
+        worked_before = self._trials.good_guesses(self._scope.model, self._first_error)
+        if self._proven is not None:  # the template is at fault, and rendering can judge a guess for nothing
+            async for learned in self._search.guesses(refused, _MAX_RENDERED_GUESSES, worked_before):
+                if await is_rendered(await refused.body_with(learned), self._counterpart.render):
+                    yield learned
+        elif refused.reading.status in (400, 413, 422):
+            async for learned in self._search.guesses(refused, left, worked_before):
+                yield learned
 
     @property
     def _own_scope(self) -> Scope:
         return self._scope._replace(conversation=self._counterpart.caller.hex() + self._scope.conversation)
+
+
+def _stated(cures: Switches) -> Switches:
+    """Without the rules for which it has to be found out how much to remove."""
+    return {rule: switch for rule, switch in cures.items() if rule not in STEPPED_RULES}
+
+
+def _in_turn(cures: Switches) -> list[Switches]:
+    """Where an error points to several rules, those that lose nothing get their chance first."""
+    stated = _stated(cures)
+    lossless = {rule: switch for rule, switch in stated.items() if not RULES[rule].lossy}
+    return [each for each in (lossless, stated if stated != lossless else {}) if each]

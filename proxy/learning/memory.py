@@ -6,20 +6,25 @@ from time import monotonic
 from typing import NamedTuple
 
 from proxy.lru import Lru
+from proxy.repair.chat.turns import REASONING
 from proxy.repair.plan import Switches
+from proxy.repair.rule import Settings
 
 from .recognise import combine
+from .trials import Trials
 
 MAX_MODELS = 256
 MAX_CONVERSATIONS = 4096
 MAX_IDLE_SECONDS = 24 * 3600
 _MAX_VARIANTS = 32  # of one model's options, and of its served names
+_SHORTEST_NAME = 4  # a shorter one can be in another by chance
 _SERVED_MODEL = re.compile(rb'"model":\s*"([^"]{1,300})"')
 
 # Any rule that is in neither list may have been about what one conversation holds.
 _FACTS_ABOUT_A_MODEL = {
     *("call-id-format", "tool-name-format", "call-content", "parallel-calls", "foreign-call", "image-in-result"),
     *("role-alternation", "late-system", "developer-role", "missing-user", "history-without-tools"),
+    *("incomplete-schema", "media-type", "text-parts", "thinking-part", "text-and-reasoning", "hollow-reasoning"),
 }
 _DEPEND_ON_OPTIONS = {
     "trailing-assistant",
@@ -56,6 +61,7 @@ class CureMemory:
         self._conversations: Lru[tuple[str, str], _ByOptions] = Lru(
             MAX_CONVERSATIONS, max_idle=MAX_IDLE_SECONDS, clock=monotonic
         )
+        self.trials = Trials()
 
     @property
     def is_empty(self) -> bool:
@@ -73,14 +79,14 @@ class CureMemory:
     def remember(self, scope: Scope | str, switches: Switches, private: bool = False) -> None:
         """Adds to what is there. With `private`, nothing is shared with other conversations."""
         model, options, conversation = _fields(scope)
-        shared = {} if private else _only(switches, _FACTS_ABOUT_A_MODEL | _DEPEND_ON_OPTIONS)
+        shared = {} if private else _shareable(switches)
         if shared:
             entry = self._models.get(model) or _Model()
             entry.cures = _united(entry.cures, _by_options(shared, options))
             self._models.put(model, entry)
         key = model, conversation
         # What a conversation holds of its own would hide the newer setting.
-        own = _without(self._conversations.get(key) or {}, options, set(shared))
+        own = _without(self._conversations.get(key) or {}, options, shared.keys() - {"unsupported-field"})
         own = _united(own, _by_options(_only(switches, switches.keys() - shared.keys()), options))
         self._conversations.put(key, own) if own else self._conversations.remove(key)
 
@@ -98,10 +104,11 @@ class CureMemory:
         if not (match and entry):
             return
         # A name that holds the one asked for is that model, from another host or with a date.
-        served = b"" if model and _plain(model.encode()) in _plain(match[1]) else match[1]
+        asked = _plain(model.encode())
+        served = b"" if len(asked) >= _SHORTEST_NAME and asked in _plain(match[1]) else match[1]
         if entry.served and served not in entry.served:
             entry.set_aside = _united(entry.set_aside, entry.cures)
-            entry.cures = _by_options(_only(just_learned, _FACTS_ABOUT_A_MODEL | _DEPEND_ON_OPTIONS), options)
+            entry.cures = _by_options(_shareable(just_learned), options)
         elif entry.served and served != entry.served[-1]:  # they take turns, so each request must suit them all
             entry.cures, entry.set_aside = _united(entry.set_aside, entry.cures), {}
         entry.served = (*(name for name in entry.served[-_MAX_VARIANTS:] if name != served), served)
@@ -113,6 +120,16 @@ class CureMemory:
             for model, entry in self._models.items()
             if entry.cures
         }
+
+
+def is_shareable(rule: str, switch: bool | Settings) -> bool:
+    if rule == "unsupported-field" and not isinstance(switch, bool):  # a key that was refused in one place only
+        return all("." in key or key in REASONING for key in switch.get("remove", ()))
+    return rule in _FACTS_ABOUT_A_MODEL or rule in _DEPEND_ON_OPTIONS
+
+
+def _shareable(switches: Switches) -> Switches:
+    return {rule: switch for rule, switch in switches.items() if is_shareable(rule, switch)}
 
 
 def _fields(scope: Scope | str) -> Scope:

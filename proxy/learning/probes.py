@@ -40,7 +40,7 @@ PROBES: tuple[tuple[list[Json], Switches], ...] = (
     ([user(), assistant("", reasoning_content="Hm."), user()], {"reasoning-only": {"action": "drop"}}),
     (
         [user(), {**calling(call(_A), content="Reading."), "reasoning_content": "Hm."}, _RESULT],
-        {"unsupported-field": {"remove": ["reasoning_content"]}},
+        {"text-and-reasoning": True},
     ),
     ([user(), assistant("It says")], {"trailing-assistant": {"refuses_prefill": True}}),
 )
@@ -69,6 +69,14 @@ async def probe_after_refusal(body: bytes, render: Render) -> Switches | None:
             return await probe(lambda history: renders(codec.encode({**context, **history})))
     except (ProbeFailed, ProxyError, TimeoutError):
         return None
+
+
+async def is_rendered(body: bytes, render: Render) -> bool:
+    try:
+        async with asyncio.timeout(_MAX_SECONDS):
+            return await render(body) == 200
+    except (ProxyError, TimeoutError):
+        return False
 
 
 async def probe(accepts: Accepts) -> Switches:

@@ -2,57 +2,44 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
-import orjson
-
-from proxy.inflate import Inflater, Unreadable
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Settings
 
 from .cures import CURES, Cure
+from .texts import words_of
 
-_MAX_BODY = 4 * 1024 * 1024
-_MAX_TEXT = 64 * 1024
 _MAX_KEYS = 32
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_ESCAPE = re.compile(rb"\\+(?:u[0-9a-fA-F]{4}|[nrt])?")
-_ESCAPED_SPACE = re.compile(r"\\[nrt]")
-_NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _QUOTES = "'\"`"
 
 
-def error_body(body: bytes, encoding: bytes) -> str:
-    pieces, size = [], 0
-    try:
-        for piece in Inflater(encoding).feed(body):
-            pieces.append(piece)
-            size += len(piece)
-            if size > _MAX_BODY:
-                break
-    except Unreadable:
-        pass
-    return b"".join(pieces).decode("utf-8", "replace")
+@dataclass(frozen=True, slots=True)
+class Found:
+    words: str
+    switches: Switches
+    is_vague: bool
+    names_a_key: bool
 
 
-def recognise(body: str, request: bytes = b"") -> Switches:
-    """Empty if no cure knows this error. Words that are also in `request` may be a quotation, and are ignored."""
-    text = _ESCAPED_SPACE.sub(" ", "\n".join(_messages(body, depth=12))[:_MAX_TEXT])
-    matches = [(cure, match) for cure, pattern in _patterns() for match in islice(pattern.finditer(text), _MAX_KEYS)]
-    sent = _letters(request) if matches else b""
-    is_quoted = functools.cache(lambda words: _letters(words.encode()) in sent)
-    found: Switches = {}
-    for cure, match in matches:
-        if not is_quoted(match[0]):
-            found = combine(found, _switches(cure, match))
-    return found
+def recognise(body: str) -> Switches:
+    """Empty if no cure knows this error."""
+    return switches_of(cures_in(words_of(body)))
 
 
-def _letters(data: bytes) -> bytes:
-    """What is left of a text however it was escaped or quoted."""
-    return _ESCAPE.sub(b"", data).lower().translate(None, _NOT_LETTERS)
+def cures_in(words: str) -> list[Found]:
+    return [
+        Found(match[0], switches, cure.vague, "KEY" in cure.marked)
+        for cure, pattern in _patterns()
+        for match in islice(pattern.finditer(words), _MAX_KEYS)
+        if (switches := _switches(cure, match))
+    ]
+
+
+def switches_of(found: list[Found]) -> Switches:
+    return functools.reduce(combine, (each.switches for each in found), {})
 
 
 def combine(old: Switches, new: Switches) -> Switches:
@@ -70,25 +57,6 @@ def combine(old: Switches, new: Switches) -> Switches:
     return merged
 
 
-def _messages(value: Any, depth: int) -> Iterator[str]:
-    """Every text in any envelope, including an error that a gateway quotes as JSON inside its own."""
-    if depth == 0:
-        return
-    if isinstance(value, str):
-        try:
-            yield from _messages(orjson.loads(value), depth - 1)
-        except orjson.JSONDecodeError:
-            yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _messages(item, depth - 1)
-    elif isinstance(value, dict):
-        if isinstance(value.get("loc"), list):  # pydantic's form, which also quotes the request
-            yield f"{value.get('msg')}, field: '{'.'.join(map(str, value['loc']))}'"
-        else:
-            yield from _messages(list(value.values()), depth)
-
-
 @functools.cache
 def _patterns() -> list[tuple[Cure, re.Pattern[str]]]:
     return [(cure, re.compile(_pattern(cure), re.IGNORECASE)) for cure in CURES]
@@ -96,7 +64,7 @@ def _patterns() -> list[tuple[Cure, re.Pattern[str]]]:
 
 def _pattern(cure: Cure) -> str:
     pattern = re.escape(cure.marked.partition("«")[2].partition("»")[0])
-    pattern = re.sub(f"[{_QUOTES}]", rf"\\\\?[{_QUOTES}]?", pattern)  # reports differ on the quotes
+    pattern = re.sub(f"[{_QUOTES}]", f"[{_QUOTES}]?", pattern)  # reports differ on the quotes
     pattern = re.sub(r"\bN\b", r"(?P<N>\\d{1,6})", pattern)
     return pattern.replace("KEY", r"(?P<KEY>[\w.\[\]-]{1,200})")
 

@@ -8,6 +8,7 @@ from proxy.errors import ProxyError
 from proxy.repair import Repair
 from proxy.repair.engine import Dialect
 from proxy.repair.handles import Json
+from proxy.repair.rule import Plan
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.reasoning_store import Recall
 
@@ -39,7 +40,7 @@ class Api(Protocol):
 
     def call_ids(self, request: Json) -> frozenset[str]: ...
 
-    def look_up_reasoning(self, request: Json, summary: Summary, recall: Recall) -> dict[int, str] | None:
+    def look_up_reasoning(self, request: Json, summary: Summary, plan: Plan, recall: Recall) -> dict[int, str] | None:
         """By message index. None if the provider will not want reasoning back in this conversation."""
 
     def reasoning_reader(self, recall: Recall, encoding: bytes, streamed: bool) -> ReplyFilter: ...

@@ -12,6 +12,7 @@ from proxy.repair.chat.rules.reasoning import needs_reasoning
 from proxy.repair.chat.turns import Turn
 from proxy.repair.content import is_image, plain_text
 from proxy.repair.handles import Json
+from proxy.repair.rule import Plan
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.reasoning_reader import ReasoningReader
 from proxy.replies.reasoning_store import Recall
@@ -22,7 +23,9 @@ from .api import Summary
 
 _LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
 _OPENING = 65536
-_OPTION = re.compile(r"think|reason|template|prefi(x|ll)|continue|generation_prompt|format|grammar|provider|extra_body")
+_OPTION = re.compile(
+    r"think|reason|template|prefi(x|ll)|continue|generation_prompt|format|grammar|provider|extra_body|tool_choice"
+)
 
 
 class ChatApi:
@@ -59,8 +62,8 @@ class ChatApi:
     def call_ids(self, request: Json) -> frozenset[str]:
         return frozenset(call.id for message in request["messages"] for call in Turn(message).calls if call.id)
 
-    def look_up_reasoning(self, request: Json, summary: Summary, recall: Recall) -> dict[int, str] | None:
-        wanted = needs_reasoning(request, has_calls="t" in summary.roles)
+    def look_up_reasoning(self, request: Json, summary: Summary, plan: Plan, recall: Recall) -> dict[int, str] | None:
+        wanted = needs_reasoning(request, "t" in summary.roles, plan["missing-reasoning"])
         return recall.look_up(request["messages"]) if wanted else None
 
     def reasoning_reader(self, recall: Recall, encoding: bytes, streamed: bool) -> ReplyFilter:

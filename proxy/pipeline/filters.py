@@ -3,19 +3,36 @@
 from collections.abc import Callable
 
 from proxy.inflate import is_identity
+from proxy.learning.learner import Learner
 from proxy.replies.filters import ReplyFilter
+from proxy.replies.opening import Opening
 from proxy.reply import Reply
 
 from .api import Api
 from .prepare import Prepared
 
 
-def filters_for(reply: Reply, attempt: Prepared, api: Api, on_new_id: Callable[[], None]) -> list[ReplyFilter]:
+def filters_for(
+    reply: Reply,
+    attempt: Prepared,
+    api: Api,
+    learner: Learner,
+    on_new_id: Callable[[], None],
+    on_late_error: Callable[[str], None],
+) -> list[ReplyFilter]:
     """Those that edit come first, so that the others see what the client sees."""
-    filters, encoding = [], reply.header(b"content-encoding")
+
+    def on_error(body: str) -> None:
+        learner.note_late_error(body)
+        on_late_error(body)
+
+    filters: list[ReplyFilter] = []
+    encoding = reply.header(b"content-encoding")
     if attempt.call_ids is not None and is_identity(encoding):
         kimi_form = attempt.plan.get("call-id-format", {}).get("format") == "kimi"
         filters.append(api.id_editor(attempt.call_ids, kimi_form, reply.is_event_stream, on_new_id))
     if attempt.recall:
         filters.append(api.reasoning_reader(attempt.recall, encoding, reply.is_event_stream))
+    if is_identity(encoding):
+        filters.append(Opening(reply.is_event_stream, learner.note_reply, on_error))
     return filters

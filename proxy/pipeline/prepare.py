@@ -1,11 +1,13 @@
 """From a client's body to the body that goes upstream. Nothing here waits for the network."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 from time import perf_counter
 from typing import Any
 
 from proxy.errors import ProxyError, where_raised
 from proxy.learning.memory import Scope
+from proxy.learning.survey import Survey
 from proxy.repair import RuleError, codec
 from proxy.repair.crowding import has_more_values
 from proxy.repair.engine import run
@@ -18,6 +20,8 @@ from proxy.telemetry.outcome import Findings
 
 from .api import Api
 from .policy import Policy, ShapeLimits
+
+_MAX_PARAMETERS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +44,8 @@ class Prepared:
     recall: Recall | None = None  # set if the reply's reasoning is worth keeping
     call_ids: frozenset[str] | None = None  # set if the reply's ids must differ from these
     seconds: float = 0
+    parameters: tuple[str, ...] = ()  # the request's top-level keys
+    sources: tuple[tuple[int, ...], ...] = ()
 
 
 def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = None) -> Prepared:
@@ -75,7 +81,7 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
     plan = policy.plan(model, learned)
 
     recall = policy.recall(conversation) if policy.recall and "missing-reasoning" in plan else None
-    recalled = api.look_up_reasoning(request, summary, recall) if recall else None
+    recalled = api.look_up_reasoning(request, summary, plan, recall) if recall else None
     nudge = Nudge(policy.loops.nudge, policy.loops.nudge_text) if policy.loops.nudge and policy.repairing else None
     hints = Hints(recalled or {}, nudge, valid_unicode=not exact)
     result = run(request, plan, api.dialect, hints)
@@ -108,7 +114,16 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
         recall=recall if recalled is not None else None,
         call_ids=call_ids,
         seconds=perf_counter() - started,
+        parameters=tuple(islice(request, _MAX_PARAMETERS)),
+        sources=result.sources,
     )
+
+
+def survey(body: Body, api: Api, attempt: Prepared) -> Survey:
+    history = api.dialect.read(codec.load(body.plain), Hints())
+    assert history
+    history.unlink()
+    return Survey.of(history, attempt.sources, attempt.plan)
 
 
 def _decode(body: bytes, api: Api, limits: ShapeLimits) -> tuple[Any, bool]:

@@ -32,6 +32,11 @@ class Step:
         """Whether it holds a call in a form that is not this API's, which a result may answer all the same."""
         return False
 
+    @property
+    def other_call_ids(self) -> Sequence[Any]:
+        """The ids of such calls, where they have any."""
+        return ()
+
 
 class Result(Step):
     __slots__ = ("owner",)

@@ -7,6 +7,7 @@ from typing import Any
 
 from .handles import Call, Json, Result, Step
 from .pairing import Doubts
+from .pieces import Piece
 
 PREVIEW_LENGTH = 120
 
@@ -70,6 +71,10 @@ class History(ABC):
     def declare_tool(self, name: str, description: str) -> None: ...
 
     @abstractmethod
+    def edit_tools(self, edit: Callable[[Json, str], Json]) -> None:
+        """Pass each function's definition, with the key of its schema, through `edit`, and report what it changes."""
+
+    @abstractmethod
     def mend_all_text(self, mend: Callable[[Any], Any]) -> None:
         """Pass each message, and the rest of the request, through `mend`, and report what it changes."""
 
@@ -93,6 +98,14 @@ class History(ABC):
     @abstractmethod
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
         """The request to send, and for each of its messages the indexes of the client's that it came from."""
+
+    def pieces(self) -> list[Piece]:
+        """What the lossy rules could remove, oldest first."""
+        return []
+
+    def extra_keys(self) -> list[str]:
+        """Optional keys that a strict provider might refuse."""
+        return []
 
     def set(self, key: str, value: Any) -> None:
         self.request = {**self.request, key: value}

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import cast
 
+from .blocks import Block, in_blocks
 from .content import is_blank
 from .handles import Call, Result, Step, read_id
 from .matching import by_name_and_position, by_near_id, reach_back
@@ -26,34 +26,28 @@ class Doubts:
     asked_by: dict[Result, Step] = field(default_factory=dict)  # a turn that wrote its call another way
 
 
-@dataclass(slots=True)
-class _Block:
-    """Calls with no result between them, and the results that follow, up to the next call."""
-
-    calls: list[Call]
-    results: list[Result]
-    asker: Step | None = None  # in place of calls
-    near: int | None = None  # how many results came before the conversation moved on; None if all did
-    touches_next: bool = False  # nothing is said between its results and the next call
-
-
 def pair(steps: Sequence[Step]) -> Doubts:
-    blocks, doubts = _blocks(steps), Doubts()
+    blocks, doubts = in_blocks(steps), Doubts()
     repeats = _pair_by_id(blocks)
     # Only now, so that a result with an id has first claim on its call wherever it stands.
-    loose = [[result for result in block.results if result.owner is None] for block in blocks]
-    if not any(loose):
+    if all(result.owner for block in blocks for result in block.results):
         return doubts
     unclaimed = [[call for call in block.calls if not call.results] for block in blocks]
+    _pair_with_later_calls(blocks, repeats)
+    askers = {read_id(each): step for step in steps for each in step.other_call_ids if read_id(each)}
     earlier: deque[Call] = deque(maxlen=_MAX_EARLIER_CALLS)
-    for block, results, own, following in zip(blocks, loose, unclaimed, [*unclaimed[1:], []], strict=True):
-        if results:
-            _pair_with_later_calls(results, following, repeats)
-            unknown = [result for result in results if result not in repeats]
+    for block, own, following in zip(blocks, unclaimed, [*unclaimed[1:], []], strict=True):
+        if loose := [result for result in block.results if result.owner is None]:
+            unknown = [result for result in loose if result not in repeats]
+            doubts.asked_by |= {each: asker for each in unknown if (asker := askers.get(read_id(each.call_id)))}
+            unknown = [result for result in unknown if result not in doubts.asked_by]
             by_near_id([*earlier, *own[:_MAX_OWN_CALLS]], unknown)
+            by_near_id(following[:_MAX_EARLIER_CALLS], unknown)
             by_near_id(block.calls[:_MAX_OWN_CALLS], unknown, answered=True)
             _pair_in_place(block, repeats, doubts)
             _find_likely_owners(block.results, own, doubts)
+            idless = [result for result in loose if not read_id(result.call_id)]
+            _find_likely_owners(idless, [call for call in earlier if not call.results], doubts)
         earlier += own
     for block, after in pairwise(blocks):
         if block.touches_next and after.calls:
@@ -61,41 +55,7 @@ def pair(steps: Sequence[Step]) -> Doubts:
     return doubts
 
 
-def _blocks(steps: Sequence[Step]) -> list[_Block]:
-    blocks = [block := _Block([], [])]
-    spoken: list[Step] = []  # since the last call or result
-    for step in steps:
-        if step.role == "tool":
-            if spoken:
-                block = _after_speech(blocks, spoken)
-                spoken = []
-            block.results.append(cast(Result, step))
-        elif step.calls:
-            if block.results:
-                block.touches_next = not spoken or all(is_blank(each.content) for each in spoken)
-                blocks.append(block := _Block([], []))
-            block.calls += step.calls
-            spoken = []
-        else:
-            spoken.append(step)
-    return blocks
-
-
-def _after_speech(blocks: list[_Block], spoken: list[Step]) -> _Block:
-    """The block for a result that has other messages before it."""
-    block, user_spoke = blocks[-1], False
-    for step in spoken:
-        if step.calls_otherwise:
-            blocks.append(block := _Block([], [], step))
-            user_spoke = False
-        elif step.role == "user":
-            user_spoke = True
-        elif step.role == "function" or (user_spoke and step.role == "assistant" and not is_blank(step.content)):
-            block.near = len(block.results) if block.near is None else block.near
-    return block
-
-
-def _pair_by_id(blocks: list[_Block]) -> dict[Result, Call]:
+def _pair_by_id(blocks: list[Block]) -> dict[Result, Call]:
     """Returns the results whose id is that of an answered call. They are repeats unless a better owner turns up."""
     latest: dict[str | None, Call] = {}
     waiting: dict[str | None, list[Call]] = {}  # the next to answer last
@@ -126,27 +86,32 @@ def _pair_by_id(blocks: list[_Block]) -> dict[Result, Call]:
     return repeats
 
 
-def _pair_with_later_calls(results: list[Result], later: list[Call], repeats: dict[Result, Call]) -> None:
-    unanswered = {call.id: call for call in reversed(later) if call.id}
-    for result in results:
-        repeated = repeats[result].results[:1] if result in repeats else []
-        if not (repeated and repeated[0].content == result.content) and (
-            call := unanswered.pop(read_id(result.call_id) or "", None)
-        ):
-            call.link(result)
+def _pair_with_later_calls(blocks: list[Block], repeats: dict[Result, Call]) -> None:
+    """An id that an earlier call has too is weak evidence, so then the later call must stand straight behind."""
+    later: dict[str | None, Call] = {}
+    for block, after in reversed(list(pairwise(blocks))):
+        later.update((call.id, call) for call in reversed(after.calls) if call.id and not call.results)
+        touched = after.calls[0].turn if block.touches_next and after.calls else None
+        for result in block.results:
+            if result.owner is None and (call := later.get(read_id(result.call_id))):
+                repeated = repeats[result].results[:1] if result in repeats else []
+                if not repeated or (call.turn is touched and repeated[0].content != result.content):
+                    later.pop(call.id).link(result)
 
 
-def _pair_in_place(block: _Block, repeats: dict[Result, Call], doubts: Doubts) -> None:
-    near = [result for result in block.results[: block.near] if result.owner is None]
+def _pair_in_place(block: Block, repeats: dict[Result, Call], doubts: Doubts) -> None:
+    near = [result for result in block.results[: block.near] if not (result.owner or result in doubts.asked_by)]
     # A reused id on a result whose own call lost it is likelier than a late repeat of an older call's.
     own = set(block.calls)
     by_name_and_position(block.calls, [result for result in near if repeats.get(result) not in own])
     asker = block.asker
+    if asker and not near and not block.closed:  # it is still waiting, however far off its result stands
+        near = [result for result in block.results[:1] if result not in doubts.asked_by]
     if not asker and all(call.results for call in block.calls):  # a turn may call in both ways at once
-        asker = next((turn for turn in dict.fromkeys(c.turn for c in block.calls) if turn.calls_otherwise), None)
-        near = [result for result in near if result not in repeats]
+        turns = dict.fromkeys([*block.lead_in, *(call.turn for call in block.calls)])
+        asker = next((turn for turn in turns if turn.calls_otherwise), None)
     if asker:
-        doubts.asked_by.update((result, asker) for result in near if result.owner is None)
+        doubts.asked_by |= {each: asker for each in near if each.owner is None and repeats.get(each) not in own}
     for result in block.results:
         if result.owner is None and result in repeats and result not in doubts.asked_by:
             repeats[result].link(result)

@@ -35,14 +35,15 @@ def _reasoning_renamed(*assistant_keys: str) -> Profile:
 
 PROFILES: dict[str, Profile] = {
     "generic": Profile(),
-    "vllm": Profile(),
-    "ollama": Profile(),
+    "vllm": Profile({"reasoning-key": True}),
+    "ollama": Profile({"reasoning-key": True}),
     "llama-server": Profile({"reasoning-only": {"action": "drop-last"}}),
     "openai": Profile(
         {
             "call-id-format": {"format": "max-length", "max_length": 40},
             "tool-name-format": True,
             "image-in-result": True,
+            "incomplete-schema": True,
             **_STRICT_PAIRS,
         }
     ),
@@ -50,6 +51,7 @@ PROFILES: dict[str, Profile] = {
         {
             "missing-reasoning": True,
             "reasoning-only": {"action": "keep"},
+            "incomplete-schema": True,
             "developer-role": True,
             **_STRICT_PAIRS,
         },
@@ -95,12 +97,14 @@ PROFILES: dict[str, Profile] = {
             "tool-name-format": True,
             "reasoning-only": {"action": "drop"},
             "trailing-assistant": {"trim": True},
+            "media-type": True,
             **_NOTHING_EMPTY,
             **_STRICT_PAIRS,
         },
         _CLAUDE_FROM_4_6,
     ),
     "gemini": Profile({"missing-signature": True, "missing-user": True, **_STRICT_PAIRS}, _GEMINI_FROM_3_6),
+    "zai": Profile({"missing-reasoning": {"fill": False}}),
     "groq": _reasoning_renamed("function_call"),
     "cerebras": _reasoning_renamed(),
     "openrouter": Profile(_GATEWAY_TRANSLATES, gateway=True, prefills_for=("deepseek", "mistral")),

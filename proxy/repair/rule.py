@@ -32,6 +32,7 @@ class Rule:
     settings: Mapping[str, Setting]
     everywhere: bool  # on in every profile
     corruption: bool  # a sign that something broke, not a difference between providers
+    lossy: bool  # the model sees less than the client sent
 
 
 def rule(
@@ -42,6 +43,7 @@ def rule(
     example_settings: Settings | None = None,
     everywhere: bool = True,
     harmless: bool = False,
+    lossy: bool = False,
 ) -> Callable[[Apply], Rule]:
     """The function's name becomes the rule's, and its docstring the description of the repair."""
 
@@ -55,7 +57,8 @@ def rule(
             example_settings=example_settings or {},
             settings=settings or {},
             everywhere=everywhere,
-            corruption=everywhere and not harmless,
+            corruption=lossy or (everywhere and not harmless),
+            lossy=lossy,
         )
 
     return define

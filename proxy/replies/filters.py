@@ -1,6 +1,6 @@
-"""Work on a reply beyond relaying it. The relay runs a list of these, which is usually empty."""
+"""Work on a reply beyond relaying it. The relay runs a list of these."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 
@@ -25,22 +25,3 @@ def finish_all(filters: Sequence[ReplyFilter], whole: bool) -> bytes:
     for each in filters:
         rest = (each.feed(rest) if rest else b"") + each.finish(whole)
     return rest
-
-
-class OnFirstChunk:
-    """Shows `look` the first chunk that is more than a keep-alive."""
-
-    edits = False
-
-    def __init__(self, look: Callable[[bytes], None]) -> None:
-        self._look = look
-        self._done = False
-
-    def feed(self, chunk: bytes) -> bytes:
-        if not self._done and chunk.strip():
-            self._done = True
-            self._look(chunk)
-        return chunk
-
-    def finish(self, whole: bool) -> bytes:
-        return b""

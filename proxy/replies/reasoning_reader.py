@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from proxy.inflate import Inflater
-from proxy.repair.chat.turns import REASONING_TEXT
+from proxy.repair.chat.turns import REASONING_BLOCKS, REASONING_TEXT
 from proxy.repair.handles import Json
 
 from .completion import MAX_REPLY_BYTES, CallTracker, Choice, choices, text_of
@@ -25,7 +25,7 @@ class _Draft:
         message = choice.message
         added = [
             (self._content, text_of(message.get("content"))),
-            (self.reasoning, next(filter(None, (text_of(message.get(key)) for key in REASONING_TEXT)), "")),
+            (self.reasoning, _reasoning_in(message)),
         ]
         for _, call, function in choice.calls():
             lists = self._calls[self._tracker.number(choice, call, function)]
@@ -104,6 +104,18 @@ class ReasoningReader:
     def _deliver(self, index: int) -> None:
         draft = self._drafts.pop(index)
         self._keep(draft.message(), _joined(draft.reasoning))
+
+
+def _reasoning_in(message: Json) -> str:
+    """Servers that send it under several names send the same text under each."""
+    for key in REASONING_TEXT:
+        if text := text_of(message.get(key)):
+            return text
+    for key, field in REASONING_BLOCKS:
+        blocks = message.get(key)
+        if isinstance(blocks, list) and (text := "".join(text_of(b.get(field)) for b in blocks if isinstance(b, dict))):
+            return text
+    return ""
 
 
 def _joined(pieces: list[str]) -> str:

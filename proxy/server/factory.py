@@ -16,7 +16,7 @@ from .services import Services
 def make_app(given: Settings | Mapping[str, Any] | None) -> App:
     settings = load_settings({}, os.environ) if given is None else given
     if not isinstance(settings, Settings):
-        settings = settings_from(settings)
+        settings = settings_from(settings, os.environ)
     if not structlog.is_configured():  # else the host's own set-up takes our events too
         logs.configure(settings.log_level, settings.log_format)
     return App(Services(settings, os.environ))

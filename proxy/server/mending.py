@@ -7,13 +7,14 @@ from functools import partial
 
 from proxy.headers import Headers, replaced, without
 from proxy.learning.learner import Learner
+from proxy.learning.survey import Survey
 from proxy.pipeline.api import Api
 from proxy.pipeline.filters import filters_for
 from proxy.pipeline.negotiate import MAX_REFUSAL_BYTES, negotiate
 from proxy.pipeline.policy import Policy
-from proxy.pipeline.prepare import Body, Prepared, prepare
+from proxy.pipeline.prepare import Body, Prepared, prepare, survey
 from proxy.repair.plan import Switches
-from proxy.replies.filters import OnFirstChunk, ReplyFilter
+from proxy.replies.filters import ReplyFilter
 from proxy.replies.reasoning_store import Recall
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Try
@@ -21,8 +22,8 @@ from proxy.telemetry.outcome import Try
 from .incoming import Incoming
 from .limits import Allowance
 from .services import Services
+from .worker import Worker
 
-_THREAD_FROM_BYTES = 1024 * 1024  # below this, repair is too quick to hold up other requests
 _DESCRIBE_THE_BODY = (b"content-encoding", b"content-md5", b"digest", b"content-digest", b"repr-digest")
 
 
@@ -32,7 +33,7 @@ async def mend(
     """Nothing that this returns holds on to the body."""
     upstream, own = incoming.upstream, incoming.upstream.settings
     repairing = own.mode == "repair"
-    learner = Learner(upstream.cures, _Counterpart(incoming), own.learn and repairing)
+    learner = Learner(upstream.cures, _Counterpart(incoming), own.learn and repairing, own.guess)
     store = services.reasoning
     policy = Policy(
         incoming.headers,
@@ -48,21 +49,34 @@ async def mend(
         flags_images=bool(upstream.provider.image_headers),
     )
 
-    async def prepare_with(learned: Switches | None) -> Prepared:
-        if len(body.plain) < _THREAD_FROM_BYTES:
-            return prepare(body, api, policy, learned)
-        return await asyncio.get_running_loop().run_in_executor(services.worker, prepare, body, api, policy, learned)
-
-    reply, attempt = await negotiate(prepare_with, partial(_send, incoming, body, allowance), learner, record)
+    preparer = _Preparer(body, api, policy, services.worker)
+    reply, attempt = await negotiate(preparer, partial(_send, incoming, body, allowance), learner, record)
     if attempt.findings.repairs:
         counts = ", ".join(f"{rule}={count}" for rule, count in attempt.findings.counts().items())
         reply.headers.append((b"x-chatmend-repairs", counts.encode()))
     if reply.status != 200:
         return reply, []
-    filters = filters_for(reply, attempt, api, services.reporter.metrics.replaced_ids[upstream.name].inc)
-    if not upstream.cures.is_empty:
-        filters.append(OnFirstChunk(learner.note_reply))
-    return reply, filters
+    reporter, findings = services.reporter, attempt.findings
+    on_late_error = partial(reporter.note_late_error, upstream.name, findings.conversation, findings.model)
+    return reply, filters_for(
+        reply, attempt, api, learner, reporter.metrics.replaced_ids[upstream.name].inc, on_late_error
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Preparer:
+    body: Body
+    api: Api
+    policy: Policy
+    worker: Worker
+
+    async def prepare(self, learned: Switches | None) -> Prepared:
+        if learned is not None:
+            await asyncio.sleep(0)  # a search prepares many, and others must get their turn
+        return await self.worker.run(len(self.body.plain), prepare, self.body, self.api, self.policy, learned)
+
+    async def survey(self, attempt: Prepared) -> Survey:
+        return await self.worker.run(len(self.body.plain), survey, self.body, self.api, attempt)
 
 
 async def _send(incoming: Incoming, body: Body, allowance: Allowance, attempt: Prepared) -> Reply:

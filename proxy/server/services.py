@@ -1,7 +1,6 @@
 """What all requests share. The settings are taken apart here, so that each part gets only its own."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from proxy.config import Settings
 from proxy.pipeline.policy import LoopLimits, ShapeLimits
@@ -15,6 +14,7 @@ from proxy.upstream.routing import Upstreams
 from .body import BodyLimits
 from .guard import Guard
 from .limits import Load
+from .worker import Worker
 
 
 class Services:
@@ -36,12 +36,11 @@ class Services:
         metrics.buffered.set_function(lambda: self.load.buffered)
         capture = Capture(settings.capture, settings.capture_max_bytes, metrics.captures) if settings.capture else None
         self.reporter = Reporter(metrics, Recent() if settings.status_page else None, capture, settings.log_previews)
-        # One thread, so that only one large request is unpacked in memory at a time.
-        self.worker = ThreadPoolExecutor(1, "repair")
+        self.worker = Worker()
 
     async def close(self) -> None:
         for upstream in self.upstreams.by_name.values():
             await upstream.client.close()
-        self.worker.shutdown(cancel_futures=True)
+        self.worker.close()
         if self.reporter.capture:
             self.reporter.capture.close()

@@ -55,7 +55,9 @@ class Capture:
         self._writer.submit(self._write, path, _file_pieces(outcome, now))
 
     def close(self) -> None:
-        self._writer.shutdown()
+        """Waits for what is being written. It can go on saving afterwards."""
+        writer, self._writer = self._writer, ThreadPoolExecutor(1, "capture")
+        writer.shutdown()
 
     def _write(self, path: Path, pieces: list[bytes]) -> None:
         size = sum(map(len, pieces))

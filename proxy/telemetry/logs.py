@@ -2,12 +2,15 @@
 
 import logging
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import structlog
 
 from proxy.errors import where_raised
 from proxy.repair import Repair
+from proxy.repair.order import RULES
+from proxy.repair.plan import Switches
 
 from .identity import label
 from .outcome import Findings, Outcome, Refusal
@@ -95,6 +98,7 @@ def _write_findings(
             **about,
             profile=outcome.profile,
             counts=findings.counts(),
+            **_lossy(findings.counts()),
             new=len(new),
             repairs=[describe(repair, previews) for repair in listed[:MAX_LISTED]],
         )
@@ -113,11 +117,29 @@ def _write_refusal(outcome: Outcome, refusal: Refusal, about: dict[str, Any], pr
     if previews:
         fields["error"] = refusal.body[:_MAX_ERROR_PREVIEW]
     if refusal.result == "cured":
-        log.info("refusal cured", **fields, learned=outcome.cures)
+        cured = {"learned": _without_names(outcome.cures), "guessed": outcome.cured_by_guess, **_lossy(outcome.cures)}
+        log.info("refusal cured", **fields, **cured)
+    elif refusal.kind:
+        log.warning("refusal not about the history", **fields, kind=refusal.kind)
     elif refusal.result == "uncured":
         log.warning("refusal not cured", **fields, rules=list(refusal.rules))
     else:
         log.warning("refusal not recognised", **fields)
+
+
+def write_late_error(upstream: str, conversation: str, model: str, body: str, previews: bool) -> None:
+    preview = {"error": body[:_MAX_ERROR_PREVIEW]} if previews else {}
+    log.warning("reply opens with an error", upstream=upstream, conversation=conversation, model=model, **preview)
+
+
+def _lossy(rules: Iterable[str]) -> dict[str, list[str]]:
+    lossy = [rule for rule in rules if RULES[rule].lossy]
+    return {"lossy": lossy} if lossy else {}
+
+
+def _without_names(cures: Switches) -> dict[str, Any]:
+    """The names of removed pieces are digests, and there can be hundreds."""
+    return {rule: True if not isinstance(on, bool) and "only" in on else on for rule, on in cures.items()}
 
 
 def describe(repair: Repair, preview: bool = False) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from proxy.errors import STATUS_BY_CODE
+from proxy.learning.unrelated import Unrelated
 from proxy.repair import Repair
 from proxy.repair.order import RULES
 
@@ -52,6 +53,11 @@ class Metrics:
         self.rule_errors = counter("rule_errors", "Rules that raised.", rule=RULES, upstream=names)
         self.cures = counter("cures", "Rules learned from a refusal.", rule=RULES, upstream=names)
         self.refusals = counter("refusals", "Refused chat requests.", upstream=names, result=get_args(RefusalResult))
+        self.unrelated = counter(
+            "unrelated_refusals", "Refusals that are not about the history.", upstream=names, kind=get_args(Unrelated)
+        )
+        self.guesses = counter("guesses", "Attempts that were a guess.", upstream=names, result=["accepted", "refused"])
+        self.late_errors = counter("late_errors", "Replies that opened with an error behind a 200.", upstream=names)
         self.responses = counter("upstream_responses", "Upstream replies, by status.", upstream=names, status=["200"])
         codes = [f"chatmend_{code}" for code in STATUS_BY_CODE]
         self.errors = counter("errors", "Errors that chatmend itself answered with.", upstream=names, code=codes)
@@ -106,6 +112,11 @@ class Metrics:
             self.errors.labels(upstream, f"chatmend_{outcome.error.code}").inc()
         if outcome.refusal:
             self.refusals.labels(upstream, outcome.refusal.result).inc()
+            if outcome.refusal.kind:
+                self.unrelated.labels(upstream, outcome.refusal.kind).inc()
+        if outcome.guesses:
+            self.guesses.labels(upstream, "accepted").inc(outcome.cured_by_guess)
+            self.guesses.labels(upstream, "refused").inc(outcome.guesses - outcome.cured_by_guess)
         for rule in outcome.cures:
             self.cures.labels(rule, upstream).inc()
         if new:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from proxy.errors import ProxyError
+from proxy.learning.unrelated import Unrelated
 from proxy.repair import Repair
 from proxy.repair.plan import Switches
 
 Kind = Literal["clean", "repaired", "observed", "unparsed", "passthrough", "error"]
-RefusalResult = Literal["cured", "uncured", "unrecognised"]
+RefusalResult = Literal["cured", "uncured", "unrecognised", "unrelated"]
 LoopAction = Literal["warn", "nudge", "reject"]
 
 
@@ -41,6 +42,7 @@ class Refusal:
     body: str = field(repr=False)  # quotes the request, so it counts as message text
     result: RefusalResult
     rules: tuple[str, ...] = ()  # that the error points to
+    kind: Unrelated | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,8 @@ class Try:
     first_byte_seconds: float | None = None
     refusal: Refusal | None = None
     cures: Switches | None = None  # set if it got past a refusal: the rules that this took
+    guessed: bool = False
+    discarded: bool = False  # a trial whose reply the client does not get
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,12 +81,16 @@ class Outcome(Subject):
     learned: Switches = field(default_factory=dict)
     cures: Switches = field(default_factory=dict)
     error: ProxyError | None = None
+    status: int | None = None  # what the client got; None if it hung up first
+    guesses: int = 0
+    cured_by_guess: bool = False
 
     @classmethod
     def of(cls, subject: Subject, tries: Sequence[Try], error: ProxyError | None) -> Self:
-        last = tries[-1] if tries else Try()
-        answered = [each for each in tries if each.status]
-        refusal = next((each.refusal for each in reversed(tries) if each.refusal), None)
+        kept = [each for each in tries if not each.discarded]
+        last = kept[-1] if kept else Try()
+        answered = [each for each in kept if each.status]
+        refusal = next((each.refusal for each in reversed(kept) if each.refusal), None)
         if refusal and not last.refusal:
             refusal = replace(refusal, result="uncured" if last.cures is None else "cured")
         return cls(
@@ -99,6 +107,9 @@ class Outcome(Subject):
             learned=last.learned,
             cures=last.cures or {},
             error=error,
+            status=error.status if error else answered[-1].status if answered else None,
+            guesses=sum(each.guessed for each in tries),
+            cured_by_guess=last.guessed and last.cures is not None,
         )
 
     @property
@@ -112,8 +123,3 @@ class Outcome(Subject):
         if not self.findings.repairs:
             return "clean"
         return "observed" if self.observing else "repaired"
-
-    @property
-    def status(self) -> int | None:
-        """What the client got. None if it hung up first."""
-        return self.error.status if self.error else self.statuses[-1] if self.statuses else None

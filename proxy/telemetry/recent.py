@@ -31,6 +31,7 @@ class Recent:
             "outcome": outcome.kind,
             "status": outcome.status,
             "refusal": outcome.refusal.result if outcome.refusal else None,
+            "refusal_kind": outcome.refusal.kind if outcome.refusal else None,
             "counts": findings.counts(),
             "messages": len(findings.roles),
         }

@@ -37,9 +37,14 @@ class Reporter:
         logs.write(outcome, new, self._previews)
         if self.recent:
             self.recent.add(outcome)
-        worth_keeping = outcome.refusal or any(repair.corruption for repair in new)
+        refused = outcome.refusal and outcome.refusal.kind not in ("key", "quota")  # those say nothing of the body
+        worth_keeping = refused or any(repair.corruption for repair in new)
         if self.capture and worth_keeping and findings and not findings.unparsed:
             self.capture.save(outcome)
+
+    def note_late_error(self, upstream: str, conversation: str, model: str, body: str) -> None:
+        self.metrics.late_errors.labels(upstream).inc()
+        logs.write_late_error(upstream, conversation, model, body, self._previews)
 
     def note_other_post(self, path: bytes) -> None:
         for api in (b"/responses", b"/messages"):

@@ -48,7 +48,8 @@ def data(upstreams: Upstreams, reporter: Reporter) -> dict[str, Any]:
         ],
         "requests": _totals(metrics.requests, "outcome"),
         "rules": {
-            name: {"defect": rule.defect, "repairs": repairs[name], "new": new[name]} for name, rule in RULES.items()
+            name: {"defect": rule.defect, "lossy": rule.lossy, "repairs": repairs[name], "new": new[name]}
+            for name, rule in RULES.items()
         },
         "recent": reporter.recent.as_json() if reporter.recent else [],
     }

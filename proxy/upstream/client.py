@@ -32,8 +32,9 @@ class Client:
         if proxy and tls:
             connect = partial(ProxiedConnection, proxy, tls)
         self._origin = origin
+        self._pool = Pool(connect, ends_connection)
         self._httpx = _WithoutCookies(
-            transport=Pool(connect, ends_connection), timeout=timeout, event_hooks={"response": [_set_headers_aside]}
+            transport=self._pool, timeout=timeout, event_hooks={"response": [_set_headers_aside]}
         )
 
     async def send(self, method: str, target: bytes, headers: Headers, body: bytes | httpx.AsyncByteStream) -> Reply:
@@ -45,7 +46,8 @@ class Client:
         return Reply(response.status_code, response.extensions["headers"], response.aiter_raw(), response.aclose)
 
     async def close(self) -> None:
-        await self._httpx.aclose()
+        """Closes the idle connections. It can go on sending afterwards."""
+        await self._pool.aclose()
 
 
 class _ForgottenOnceRead(httpx.ByteStream):

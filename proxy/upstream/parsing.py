@@ -21,8 +21,10 @@ class ReplyParser:
         self._has_body = method != "HEAD"
         self._head_bytes = 0
         self._parser = httptools.HttpResponseParser(self)
-        # Small servers get line ends wrong, and agents' own clients put up with it.
-        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True)
+        # Small servers fold headers and get line ends wrong, and agents' own clients put up with it.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
 
     def feed(self, data: bytes) -> None:
         try:

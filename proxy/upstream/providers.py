@@ -1,6 +1,7 @@
 """Known providers, and all that is special about each. This file is data: no other compares a provider's name."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from proxy import __version__
 
@@ -9,12 +10,12 @@ from proxy import __version__
 class Provider:
     url: str | None  # None where each customer has their own
     profile: str
-    domains: tuple[str, ...] = ()  # none for a server that users run themselves
+    domains: tuple[str, ...] = ()  # with their subdomains; none for a server that users run themselves
     server_header: bytes | None = None  # gives it away wherever it runs
     strips_v1: bool = False
     default_headers: tuple[tuple[bytes, bytes], ...] = ()  # sent unless the client sent them
     image_headers: tuple[tuple[bytes, bytes], ...] = ()  # the same, for a request with an image
-    refusal_statuses: tuple[int, ...] = (400, 422)  # mean that the request was not carried out
+    refusal_statuses: tuple[int, ...] = (400, 413, 422)  # mean that the request was not carried out
     probe_path: bytes | None = None  # renders a history without running the model
     closes_after_stream: bool = False  # without saying so, and the next request would race that
 
@@ -26,18 +27,18 @@ PROVIDERS = {
         "http://127.0.0.1:8080/v1",
         "llama-server",
         server_header=b"llama.cpp",
-        refusal_statuses=(400, 422, 500),
+        refusal_statuses=(400, 413, 422, 500),
         probe_path=b"/apply-template",
         closes_after_stream=True,
     ),
     "vllm": Provider("http://127.0.0.1:8000/v1", "vllm"),
     "ollama": Provider("http://127.0.0.1:11434/v1", "ollama"),
     "openai": Provider("https://api.openai.com/v1", "openai", ("api.openai.com",)),
-    "azure": Provider(None, "openai", ("openai.azure.com",)),
+    "azure": Provider(None, "openai", ("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com")),
     "copilot": Provider(
         "https://api.githubcopilot.com",
         "copilot",
-        ("githubcopilot.com",),
+        ("githubcopilot.com", "copilot-api.*.ghe.com"),
         strips_v1=True,
         # Agents send these only to Copilot's own host.
         default_headers=((b"editor-version", b"chatmend/" + __version__.encode()),),
@@ -50,14 +51,14 @@ PROVIDERS = {
     "gemini": Provider(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         "gemini",
-        ("generativelanguage.googleapis.com",),
+        ("generativelanguage.googleapis.com", "aiplatform.googleapis.com", "*-aiplatform.googleapis.com"),
     ),
     "groq": Provider("https://api.groq.com/openai/v1", "groq", ("groq.com",)),
     "cerebras": Provider("https://api.cerebras.ai/v1", "cerebras", ("cerebras.ai",)),
     "openrouter": Provider("https://openrouter.ai/api/v1", "openrouter", ("openrouter.ai",)),
     "fireworks": Provider("https://api.fireworks.ai/inference/v1", "generic", ("fireworks.ai",)),
     "xai": Provider("https://api.x.ai/v1", "generic", ("x.ai",)),
-    "zai": Provider("https://api.z.ai/api/paas/v4", "generic", ("z.ai",)),
+    "zai": Provider("https://api.z.ai/api/paas/v4", "zai", ("z.ai", "bigmodel.cn")),
     "minimax": Provider("https://api.minimax.io/v1", "generic", ("minimax.io", "minimaxi.com")),
     "dashscope": Provider(
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
@@ -71,4 +72,4 @@ BY_SERVER_HEADER = {each.server_header: each for each in PROVIDERS.values() if e
 
 def provider_at(host: str) -> Provider | None:
     dotted = "." + host.lower().rstrip(".")
-    return next((each for each in PROVIDERS.values() if any(dotted.endswith("." + d) for d in each.domains)), None)
+    return next((each for each in PROVIDERS.values() if any(fnmatchcase(dotted, "*." + d) for d in each.domains)), None)

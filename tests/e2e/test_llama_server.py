@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.support.llama import STOP_AT_ONCE, TEMPLATES, damaged_histories, llama_server
-from tests.support.messages import call, calls, chat, cut_off, looping, result, system, user
+from tests.support.messages import assistant, call, calls, chat, cut_off, looping, png, result, system, text, tool, user
 from tests.support.running import CHAT, free_port
 
 QWEN = TEMPLATES / "qwen3_6.jinja"
@@ -20,8 +20,8 @@ OTHERS = [
 
 
 @pytest.fixture(autouse=True)
-def _installed(tool):
-    tool("llama-server")
+def _installed(request):
+    request.getfixturevalue("tool")("llama-server")
 
 
 def post(url, request):
@@ -84,3 +84,48 @@ def test_the_server_changes_its_model(serve):
         assert [reply.status_code for reply in replies] == [200] * 3
         last_repairs.append(replies[-1].headers.get("x-chatmend-repairs"))
     assert last_repairs == ["call-id-format=2", "parallel-calls=1", None]
+
+
+FILE = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}}
+BEYOND_MESSAGES = {
+    "an old image": chat(user([text("a"), png()]), assistant(), user()),
+    "a file part": chat(user([text("a"), FILE]), assistant(), user()),
+    "a thinking part": chat(user(), assistant([{"type": "thinking", "thinking": "hm"}, text("ok")]), user()),
+    "a pattern": chat(user(), tools=[tool("f", q={"type": "object", "properties": {"w": {"pattern": "[a-z]+"}}})]),
+    "a null description": chat(user(), tools=[{"type": "function", "function": {"name": "f", "description": None}}]),
+}
+
+
+@pytest.mark.parametrize("template", [QWEN, NEMO, TEMPLATES / f"llama.cpp/{OTHERS[2]}.jinja"], ids=lambda p: p.stem)
+def test_media_parts_and_schemas_are_cured_with_only_a_url(serve, template):
+    cases = list(BEYOND_MESSAGES.values())
+    all_at_once = chat(
+        *(m for each in cases[:3] for m in each["messages"]), tools=cases[3]["tools"] + cases[4]["tools"]
+    )
+    with llama_server(template) as url:
+        for name, case in {**BEYOND_MESSAGES, "all at once": all_at_once}.items():
+            request, proxy = {**case, **STOP_AT_ONCE}, serve(url)
+            assert post(url + CHAT, request).status_code in (400, 500), name
+            assert proxy.chat(request).status_code == 200, name
+            attempts = proxy.metric("upstream_responses_total")
+            assert proxy.chat({**request, "messages": [*request["messages"], assistant(), user()]}).status_code == 200
+            assert proxy.metric("upstream_responses_total") == attempts + 1, name
+
+
+def test_a_guess_is_judged_by_rendering_so_that_an_unknown_500_is_never_resent(serve):
+    request = chat(user(), tools=[tool("f", q={"type": "array"})], **STOP_AT_ONCE)
+    with llama_server(TEMPLATES / f"llama.cpp/{OTHERS[2]}.jinja") as url:
+        proxy = serve(url)
+        assert proxy.chat(request).headers["x-chatmend-repairs"] == "incomplete-schema=1"
+    assert [proxy.metric("upstream_responses_total", status=status) for status in ("500", "200")] == [1, 1]
+
+
+def test_an_overflow_and_the_users_new_image_are_theirs_to_see(serve):
+    with llama_server(QWEN) as url:
+        proxy = serve(url)
+        for request in (chat(user("a b " * 40_000), calls(), result()), chat(user([text("a"), png()]))):
+            assert proxy.chat(request).text == post(url + CHAT, request).text
+    assert (proxy.metric("upstream_responses_total"), proxy.metric("unrelated_refusals_total", kind="overflow")) == (
+        2,
+        1,
+    )

@@ -64,6 +64,9 @@ REPORTS = {
     "cerebras": ([user(), assistant(reasoning_content="hm"), user()], mentions("reasoning_content"), "property 'messages.1.assistant.reasoning_content' is unsupported"),
     "fireworks": ([user(), assistant(thinking_blocks=[{}]), user()], mentions("thinking_blocks"), "Extra inputs are not permitted, field: 'messages[1].thinking_blocks'"),
     "opencode go": ([user(), calls(), result(name="who")], mentions("who"), 'messages[2]: "name" is not supported by this endpoint'),
+    "xai name": ([system(name="who"), user()], mentions("who"), "Only messages of role 'user' can have a name."),
+    "vertex signature": (LOOP, lacks("thought_signature"), "Unable to submit request because function call `default_api:read` in the 2. content block is missing a `thought_signature`."),
+    "groq reasoning": ([user(), assistant(reasoning="hm"), user()], mentions("hm"), "messages[1].reasoning: reasoning is not supported with this model"),
     "ollama null": (LOOP, mentions("null"), "invalid message content type: <nil>"),
     "minimax": ([user(), system()], mentions("\"system\""), "invalid params, chat content has invalid message role: system (2013)"),
     "dashscope": ([say("developer", "a"), user()], mentions("developer"), "<400> InternalError.Algo.InvalidParameter: developer is not one of ['system', 'assistant', 'user', 'tool', 'function']"),
@@ -134,10 +137,33 @@ def test_several_cures_in_turn_are_counted_once(serve, mock):
     assert proxy.logs("refusal cured")[0]["learned"]["call-id-format"] == {"format": "nine"}
 
 
-@pytest.mark.parametrize("status", [200, 401, 403, 404, 413, 429, 500, 502, 503])
+@pytest.mark.parametrize("status", [200, 403, 429, 502, 503])
 def test_no_other_status_is_resent(proxy, upstream, status):
     upstream.handler = lambda request: request.refuse(NINE, status)
-    assert (proxy.chat(chat(*LOOP)).status_code, len(upstream.requests)) == (status, 1)
+    assert (proxy.chat(chat(*LOOP, model=str(status))).status_code, len(upstream.requests)) == (status, 1)
+
+
+@pytest.mark.parametrize("status", [401, 404, 413, 500])
+def test_a_known_text_is_cured_under_these_statuses_too(proxy, upstream, status):
+    upstream.handler = refusing((has_long_id, NINE), status=status)
+    assert (proxy.chat(chat(*LOOP, model=str(status))).status_code, len(upstream.requests)) == (200, 2)
+
+
+@pytest.mark.parametrize("status", [401, 404, 500])
+def test_an_unknown_text_is_not_resent_under_them(proxy, upstream, status):
+    upstream.handler = lambda request: request.refuse("No.", status)
+    assert (proxy.chat(chat(*LOOP, model="unknown")).status_code, len(upstream.requests)) == (status, 1)
+
+
+EXTRA_NAME = {"detail": [{"loc": ["body", "messages", 0, "user", "name"], "msg": "Extra inputs are not permitted"}]}
+
+
+@pytest.mark.parametrize("inner", [EXTRA_NAME, {"error": {"message": "property 'name' is unsupported"}}])
+@pytest.mark.parametrize("spell", [json.dumps, lambda inner: repr(json.dumps(inner).encode())])
+def test_a_text_behind_a_gateways_prefix(inner, spell):
+    error = f"litellm.BadRequestError: MistralException - {spell(inner)}. Received Model Group=m"
+    (removed,) = recognise(json.dumps({"error": {"message": error}}))["unsupported-field"]["remove"]
+    assert removed in ("name", "user.name")
 
 
 @pytest.mark.parametrize(
@@ -155,7 +181,7 @@ def test_what_the_user_switched_off_stays_off(serve, mock, settings):
 
 
 def test_when_nothing_works_the_upstreams_error_comes_back_and_nothing_is_remembered(serve, mock):
-    proxy = serve()
+    proxy = serve(guess=False)
     for error, attempts in ((NINE, 2), (NINE, 2), ("Your secret text is too long", 1)):
         mock.reset()
         mock.handler = lambda request, error=error: request.reply(f" {error} ".encode(), 400, [("X-Trace", "7")])

@@ -24,6 +24,7 @@ def wants_nine(request):
         ({"reasoning_effort": "high"}, {}),
         ({}, {"thinking": {"type": "disabled"}}),
         ({}, {"tools": None}),
+        ({"tool_choice": "required"}, {"tool_choice": "none"}),
     ],
 )
 def test_a_refused_prefill_stays_with_its_options(refused, taken):
@@ -65,12 +66,13 @@ def test_an_error_that_quotes_the_request_teaches_only_in_its_own_words(quote):
 
 
 def test_only_switches_that_changed_the_accepted_body_are_remembered():
-    error = "conversation roles must alternate; property 'a' is unsupported; property 'b' is unsupported"
+    error = "conversation roles must alternate; property 'messages.0.user.a' is unsupported"
+    error += "; property 'messages.0.user.b' is unsupported"
     fake = Fake(lambda request: "uu" in roles(request) and error)
     fake.ask(chat(user(a=1), user()))
     assert fake.memory.everything()["m"] == {
         "role-alternation": {"filler": "OK."},
-        "unsupported-field": {"remove": ["a"]},
+        "unsupported-field": {"remove": ["user.a"]},
     }
 
 
@@ -111,3 +113,30 @@ def test_a_model_that_comes_back_gets_its_cures_back():
     for fake.served, history in (("left", LONG_ID), ("right", []), ("left", [])):
         fake.ask(chat(user(), *history, model="gpt-5"))
     assert fake.ask(chat(user(), *LONG_ID, model="gpt-5")).statuses == (200,)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_an_error_that_the_user_has_pasted_is_still_cured_for_that_conversation(status):
+    error = "System message must be at the beginning."
+    fake = Fake(lambda request: "s" in roles(request) and (status, error), guess=False)
+    request = chat(user(), assistant(), system(), user(f"I got: {error}"))
+    assert [fake.ask(request).statuses for _ in range(2)] == [(status, 200), (200,)]
+    assert fake.memory.everything() == {}
+
+
+def test_a_key_that_was_refused_somewhere_is_not_taken_from_other_conversations():
+    error = "Extra inputs are not permitted, field: 'cache_control'"
+    fake = Fake(lambda request: "cache_control" in request["messages"][-1] and roles(request)[-1] == "t" and error)
+    assert fake.ask(chat(user("a"), calls(), result(cache_control={}))).statuses == (400, 200)
+    assert fake.ask(chat(user("b", cache_control={}))).kind == "clean"
+
+
+def test_a_learned_user_turn_stays_before_its_signed_reply_when_the_options_change():
+    error = "Assistant response prefill is incompatible with it"
+    fake = Fake(lambda request: roles(request)[-1] == "a" and request["reasoning_effort"] == "high" and error)
+    for opening in ("the one that is refused", "one that shares its cure"):
+        history = [user(opening), assistant("It says")]
+        fake.ask(chat(*history, reasoning_effort="high"))
+        history += [assistant(reasoning_opaque="signed"), user(), assistant("Again")]
+        fake.ask(chat(*history, reasoning_effort="low"))
+        assert roles(fake.sent[0]) == "uauaua"

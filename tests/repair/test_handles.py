@@ -42,7 +42,7 @@ class Item(Result):
 
 
 class Flat(History):
-    declare_tool = mend_all_text = add_nudges = tools = None  # no rule below needs them
+    declare_tool = edit_tools = mend_all_text = add_nudges = tools = None  # no rule below needs them
 
     def __init__(self, request, hints):
         super().__init__(request, hints)

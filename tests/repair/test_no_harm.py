@@ -5,6 +5,7 @@ import json
 import pytest
 
 from proxy.repair import repair
+from tests.support import judge
 from tests.support.messages import TOOLS, assistant, call, calls, chat, empty, result, roles, say, system, text, user
 
 UNCERTAIN = "[This result did not carry the id of this call, so it may belong to another.]\n\n"
@@ -73,6 +74,12 @@ def test_an_id_that_is_clearly_the_calls(own, theirs):
         ([calls(call("c0")), calls(call("c0", "{}")), result("c0", "1"), result("c0", "2")], ["1", "2"]),
         ([calls(call("c0")), user(), calls(call("c0")), result("c0", "ok"), result("c0", "ok")], ["ok", "ok"]),
         ([calls(call("c0")), user(), calls(call("c0")), result("c0", "1")], [None, "1"]),
+        ([calls(), result(content="1"), result(content="2"), assistant(), user(), calls(), user()], ["1\n\n2", None]),
+        ([result("b", "2"), calls(call("a")), result("a", "1"), calls(call("b")), user()], ["1", "2"]),
+        ([result("call_abc", "1"), user(), calls(call("call_abc|fc_1")), user()], ["1"]),
+        ([calls(call("a"), call("b")), result("b", "2"), calls(), result(), result(None, "1")], ["?1", "2", "a.txt"]),
+        ([calls(call("")), assistant('{"name": "Alice"}'), result(None, "1"), user()], ["1"]),
+        ([calls(call("")), assistant("<tool_call>?"), result(None, "1"), user()], ["1"]),
     ],
 )
 def test_a_result_that_some_call_could_own_is_kept(messages, expected):
@@ -84,9 +91,12 @@ OTHER_FORMS = [
     assistant([text("Reading."), {"type": "tool_use", "id": "c1", "name": "read_file", "input": {"path": "a"}}]),
     assistant('Reading.\n<tool_call>\n{"name": "read_file", "arguments": {"path": "a"}}\n</tool_call>'),
 ]
+AS_JSON = assistant('```json\n{"name": "read_file", "arguments": {"path": "a"}}\n```')
 
 
-@pytest.mark.parametrize("asker", [*OTHER_FORMS, assistant("[TOOL_CALLS]read"), assistant('{"name": "read"}')])
+@pytest.mark.parametrize(
+    "asker", [*OTHER_FORMS, AS_JSON, assistant("[TOOL_CALLS]read"), assistant("", reasoning_content="<tool_call>")]
+)
 @pytest.mark.parametrize("answer", [result(), result(None)])
 def test_a_result_of_a_call_written_another_way_stays(asker, answer):
     request = chat(user(), calls(), result(content="first"), asker, answer)
@@ -105,6 +115,27 @@ def test_a_strict_provider_gets_that_call_in_tool_calls(asker):
 def test_a_call_in_text_that_cannot_be_read_stays_there():
     _, turn, answer = mended(user(), assistant("<tool_call>ls"), result(name="sh"), profile="openai")
     assert (turn, answer) == (calls(call("c1", "{}", "sh"), content="<tool_call>ls"), result(name="sh"))
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        *([asker, calls(call("b")), result(), result("b")] for asker in OTHER_FORMS),
+        *([asker, user(), assistant("Wait."), result()] for asker in OTHER_FORMS),
+        [result(), OTHER_FORMS[1], user()],
+    ],
+)
+@pytest.mark.parametrize("profile", ["generic", "openai"])
+def test_such_a_result_is_kept_wherever_it_stands(messages, profile):
+    after = repair(chat(user(), *messages), profile).request
+    assert result() in after["messages"]
+    assert profile == "generic" or judge.complaints(after, [profile]) == []
+
+
+def test_json_is_a_call_only_with_a_name_and_arguments():
+    assert mended(user(), AS_JSON, result(), profile="openai")[1]["tool_calls"][0]["function"]["name"] == "read_file"
+    answer = [user(), assistant('{"name": "Alice", "age": 3}')]
+    assert mended(*answer, result("gone"), user(), profile="openai") == [*answer, user()]
 
 
 def test_an_answered_legacy_call_excuses_no_later_orphan():

@@ -134,6 +134,7 @@ def test_mistrals_own_validator_accepts(writer):
 @given(writer=writers, switches=st.fixed_dictionaries({name: st.booleans() for name in RULES}))
 def test_a_rule_that_is_off_reports_nothing_and_no_text_is_lost(writer, switches):
     request = writer.damaged()
+    switches["text-and-reasoning"] = False  # it moves text out of the content
     repaired = repair(request, rules=switches)
     assert all(switches[each.rule] for each in repaired.repairs)
     assert set(spoken(repaired.request)) == set(spoken(request))

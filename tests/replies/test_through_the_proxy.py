@@ -236,3 +236,18 @@ def test_a_mock_that_signs_the_history_takes_every_later_request(serve, mock, en
         history += added
         history.append(proxy.chat(chat(*history, model="claude-opus-5-5")).json()["choices"][0]["message"])
     assert sum("thinking_blocks" in message for message in mock.last.json["messages"]) == 4
+
+
+def test_reasoning_that_comes_only_as_details_is_recalled(deepseek):
+    proxy, mock = deepseek
+    pieces = [{"reasoning_details": [{"type": "reasoning.text", "text": each}]} for each in ("real", " ", "thought")]
+    mock.handler = lambda request: request.stream(*map(event, pieces), event({"content": "Done."}, "stop"))
+    proxy.chat(chat(user("details")))
+    assert recalled(proxy, mock, user("details"), assistant("Done."), user()) == ["real thought"]
+
+
+def test_zai_gets_real_reasoning_back_and_no_filler(serve, mock):
+    proxy, mock.handler = serve(profile="zai"), ANSWERS["plain"]
+    proxy.chat(chat(user()))
+    proxy.chat(chat(user(), calls(*THOUGHT["tool_calls"]), result(), assistant(), user()))
+    assert [message.get("reasoning_content") for message in mock.last.json["messages"][1::2]] == ["real thought", None]

@@ -132,3 +132,14 @@ def test_a_held_key_serves_only_local_clients_wherever_the_server_listens(mock):
 def test_a_mistake_in_the_settings_is_named():
     with pytest.raises(ConfigError, match="upstraem: unknown key 'upstraem'; did you mean 'upstream'"):
         create_app({"upstraem": "vllm"})
+
+
+def test_settings_given_in_code_may_refer_to_variables_and_the_app_outlives_a_lifespan(mock, monkeypatch, tmp_path):
+    monkeypatch.setenv("TOKEN", "secret")
+    app = create_app({"upstream": mock.url, "client_token": "${TOKEN}", "capture": tmp_path})
+    for opening in "ab":
+        request = cut_off(padding="x" * 2_000_000, prompt_cache_key=opening)
+        with TestClient(app) as client:
+            replies = [client.post(CHAT, json=request, headers={"x-chatmend-token": t}) for t in ("${TOKEN}", "secret")]
+        assert [reply.status_code for reply in replies] == [401, 200]
+    assert len(list(tmp_path.iterdir())) == 2

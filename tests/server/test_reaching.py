@@ -50,6 +50,13 @@ def test_paths(serve, mock, url, profile, paths):
         ("llama-server", "llama-server", 1800),
         ("https://api.business.githubcopilot.com", "copilot", 600),
         ("https://api.moonshot.cn/v1", "kimi", 600),
+        ("https://copilot-api.acme.ghe.com", "copilot", 600),
+        ("https://api.acme.ghe.com", "generic", 1800),
+        ("https://acme.cognitiveservices.azure.com/openai/v1", "openai", 600),
+        ("https://acme.services.ai.azure.com/openai/v1", "openai", 600),
+        ("https://europe-west4-aiplatform.googleapis.com/v1/projects/p", "gemini", 600),
+        ("https://aiplatform.googleapis.com/v1/projects/p", "gemini", 600),
+        ("zai", "zai", 600),
         ("https://notdeepseek.com/v1", "generic", 1800),
     ],
 )

@@ -300,11 +300,11 @@ def test_a_refusal_too_large_to_hold_loses_nothing(proxy, upstream):
     assert proxy.chat(HEALTHY).content == body
 
 
-def test_trailers_and_bare_line_feeds(proxy, upstream):
-    head = b"HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n"
+def test_trailers_folded_headers_and_bare_line_feeds(proxy, upstream):
+    head = b"HTTP/1.1 200 OK\nX-Folded: a\r\n b\nTransfer-Encoding: chunked\n\n"
     upstream.handler = lambda request: request.send(head + b"2\r\nhi\r\n0\r\nX-Late: 1\r\n\r\n")
     reply = proxy.chat(HEALTHY)
-    assert (reply.text, "x-late" in reply.headers) == ("hi", False)
+    assert (reply.text, reply.headers["x-folded"], "x-late" in reply.headers) == ("hi", "a b", False)
 
 
 HTTP_1_0 = raw_request(HEALTHY).replace(b"HTTP/1.1", b"HTTP/1.0")

@@ -7,11 +7,13 @@ from proxy.errors import ProxyError
 from proxy.learning.learner import Learner
 from proxy.learning.memory import CureMemory
 from proxy.pipeline.chat import ChatApi
+from proxy.pipeline.filters import filters_for
 from proxy.pipeline.negotiate import negotiate
 from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
-from proxy.pipeline.prepare import Body, prepare
+from proxy.pipeline.prepare import Body, prepare, survey
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
+from proxy.replies.filters import feed_all
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Outcome, Subject
 from proxy.upstream.providers import ANY_PROVIDER, PROVIDERS
@@ -20,8 +22,8 @@ from proxy.upstream.providers import ANY_PROVIDER, PROVIDERS
 class Fake:
     """`judge` sees each request. It returns nothing to accept it, a refusal's text, or a status and a text."""
 
-    def __init__(self, judge, provider=None, profile="generic", served="m"):
-        self.judge, self.profile, self.served = judge, profile, served
+    def __init__(self, judge, provider=None, profile="generic", served="m", guess=True):
+        self.judge, self.profile, self.served, self.guess = judge, profile, served, guess
         provider = PROVIDERS.get(provider, ANY_PROVIDER)
         self.refusal_statuses, self.can_render, self.caller = provider.refusal_statuses, provider.probe_path, b"me"
         self.memory = CureMemory()
@@ -34,18 +36,23 @@ class Fake:
 
     async def asking(self, request, **headers):
         data, tries, error = json.dumps(request).encode(), [], None
-        learner = Learner(self.memory, self, True)
+        learner = Learner(self.memory, self, True, self.guess)
         pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
         policy = Policy(pairs, learner.known, self._plan, ShapeLimits(), LoopLimits(reject=25))
 
-        async def prepare_with(learned):
-            return prepare(Body(data, data), ChatApi(), policy, learned)
+        body, api = Body(data, data), ChatApi()
+
+        class Preparer:
+            async def prepare(self, learned):
+                return prepare(body, api, policy, learned)
+
+            async def survey(self, attempt):
+                return survey(body, api, attempt)
 
         try:
-            reply, _ = await negotiate(prepare_with, self._send, learner, tries.append)
-            self.text = b"".join([chunk async for chunk in reply.chunks()]).decode()
-            if reply.status == 200:
-                learner.note_reply(self.text.encode())
+            reply, attempt = await negotiate(Preparer(), self._send, learner, tries.append)
+            filters = filters_for(reply, attempt, api, learner, None, lambda _: None) if reply.status == 200 else []
+            self.text = b"".join([feed_all(filters, chunk) async for chunk in reply.chunks()]).decode()
             await reply.close()
         except ProxyError as raised:
             error = raised

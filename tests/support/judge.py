@@ -184,5 +184,7 @@ def _about_assistant(request, place, traits):
         "prefix",
     }:
         yield "extra key"
+    if traits & {"vllm", "ollama"} and has(message, "reasoning_content") and not has(message, "reasoning"):
+        yield "reasoning under a key that is not read"
     if "signatures" in traits and message.get("tool_calls") and "extra_content" not in message["tool_calls"][0]:
         yield "no signature"

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import re
 import subprocess
 
 from tests.support.generator import Writer
@@ -45,5 +46,5 @@ def damaged_histories(generated=30):
         "reasoning and text beside a call": chat(user(), calls(content="a", reasoning_content="hm"), result()),
     }
     mixtures = ((f"mixture {seed}", Writer(random.Random(seed)).damaged()) for seed in range(1000))
-    histories |= [pair for pair in mixtures if "image_url" not in json.dumps(pair[1])][:generated]
+    histories |= [pair for pair in mixtures if not re.search("image_url|novel", json.dumps(pair[1]))][:generated]
     return {name: {**request, "model": "m", "seed": 1, **STOP_AT_ONCE} for name, request in histories.items()}

@@ -1,6 +1,8 @@
 """Builders for tests. Like the judge, they import nothing from the product."""
 
+import base64
 import json
+import struct
 from pathlib import Path
 
 TOOLS = [
@@ -16,6 +18,16 @@ TOOLS = [
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 CUT = '{"path": "/sr'
 CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/samples.jsonl").read_text().splitlines()]
+
+
+def png(width=1, height=1, padding=b""):
+    """An image part with the start of a real PNG."""
+    data = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + b"\x08\0\0\0\0" + bytes(4) + padding
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(data).decode()}"}}
+
+
+def tool(name, **properties):
+    return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": properties}}}
 
 
 def say(role, content, **keys):

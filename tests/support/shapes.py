@@ -21,5 +21,6 @@ SHAPES = {
     "one turn, unknown ids": lambda n: _flat([[calls(*map(call, map(str, range(n))))], [result("?")] * n]),
     "calls in text": lambda n: _flat([assistant("<tool_call>?"), result()] for _ in range(n)),
     "signed replies": lambda n: _flat([assistant(reasoning_opaque="s"), empty(), user("")] for _ in range(n)),
+    "blank lines before a result": lambda n: _flat([[calls(), assistant("\n" * 20 * n), result()]]),
     "system messages": lambda n: [system(f"s{i}") for i in range(n)] + [user("")] * n,
 }

@@ -8,6 +8,8 @@ from ..builders import result, tool, user
 from ..content import as_content, is_blank
 from ..handles import Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
+from ..pieces import Piece
+from . import removable
 from .markers import pass_marker_back
 from .merging import merge
 from .turns import ChatCall, Turn, is_marked_prefill, trailing_empties
@@ -61,6 +63,32 @@ class ChatHistory(History):
 
     def declare_tool(self, name: str, description: str) -> None:
         self.set("tools", [tool(name, description)])
+
+    def edit_tools(self, edit: Callable[[Json, str], Json]) -> None:
+        if edited := self._edited_tools(self.request, None, edit):
+            self.set("tools", edited)
+        for turn in self.turns:
+            if "tools" in turn.message and (edited := self._edited_tools(turn.message, turn, edit)):
+                turn.set("tools", edited)
+
+    def _edited_tools(self, holder: Json, where: Turn | None, edit: Callable[[Json, str], Json]) -> list[Any] | None:
+        listed = holder.get("tools")
+        tools, before = list(listed) if isinstance(listed, list) else [], len(self.repairs)
+        for place, each in enumerate(tools):
+            function = each.get("function") if isinstance(each, dict) else None
+            if isinstance(function, dict) and (new := edit(function, "parameters")) is not function:
+                tools[place] = {**each, "function": new}
+                self.report(where)
+        return tools if len(self.repairs) > before else None
+
+    def as_sent(self) -> list[Turn]:
+        return [Turn(entry, index) for index, entry in enumerate(self.request["messages"])]
+
+    def pieces(self) -> list[Piece]:
+        return [*removable.media(self.turns), *removable.signatures(self.turns), *removable.reasoning(self.turns)]
+
+    def extra_keys(self) -> list[str]:
+        return removable.extra_keys(self.turns)
 
     def mend_all_text(self, mend: Callable[[Any], Any]) -> None:
         for position, turn in enumerate(self.turns):

@@ -6,7 +6,7 @@ from ..engine import Dialect
 from ..history import Hints
 from ..rules import arguments, call_ids, results, tools, unicode
 from .history import ChatHistory
-from .rules import calls, empties, fields, placement, reasoning, roles
+from .rules import calls, empties, fields, parts, placement, reasoning, removals, roles, tokens
 from .turns import is_chat_request
 
 # Ids have to be readable before results are paired with calls.
@@ -14,6 +14,16 @@ BEFORE_PAIRING = (unicode.invalid_unicode,)
 
 # Mend each call and result where it stands.
 IN_PLACE = (
+    # These find their pieces by the places that the client gave them.
+    removals.unsupported_media,
+    removals.refused_signature,
+    removals.refused_reasoning,
+    reasoning.hollow_reasoning,
+    parts.thinking_part,
+    parts.media_type,
+    tokens.channel_tags,
+    tools.incomplete_schema,
+    tools.unsupported_schema,
     tools.empty_tools,
     roles.developer_role,
     calls.foreign_call,  # before the rules that complete the calls that it makes
@@ -50,9 +60,13 @@ FINISH = (
     roles.role_alternation,  # after all that adds a user turn
     tools.tool_name_format,
     call_ids.call_id_format,  # after the names, which Kimi's ids contain
-    calls.call_content,
     reasoning.missing_reasoning,  # after all that adds an assistant turn
+    parts.text_and_reasoning,
+    parts.text_parts,  # after all that makes a list of parts
+    calls.call_content,
+    reasoning.reasoning_key,
     reasoning.missing_signature,
+    tokens.special_token,  # after all that adds text, such as a note that quotes arguments
     tools.history_without_tools,
 )
 

@@ -9,9 +9,11 @@ from ..handles import Json, is_json_object
 
 _CALL_PARTS = ("tool_use", "tool_call", "tool-call", "function_call")
 _CALL_IN_TEXT = re.compile(
-    r"<(?:\w+:)?(?:tool_call|function_calls|function=|invoke )|\[TOOL_CALLS\]|<\|(?:tool_call|python_tag)|tool▁call"
-    r'|\A\s*\[?\s*\{\s*"name"\s*:'
+    r"<(?:\w{1,20}:)?(?:tool_call|function_calls|function=|invoke )|\[TOOL_CALLS\]"
+    r"|<\|(?:tool_call|python_tag)|tool▁call"
+    r'|"name"\s*+:\s*+"[^"]{1,100}"\s*+,\s*+"(?:arguments|parameters)"\s*+:'
 )
+_FENCE = re.compile(r"\A\s*+```\w*+|```\s*+\Z")
 _MAX_TAGGED_TEXT = 256 * 1024  # more than a model writes in one turn
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 
@@ -19,7 +21,13 @@ _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 def has_other_calls(message: Json) -> bool:
     content = message.get("content")
     in_parts = isinstance(content, list) and any(map(_is_call_part, content))
-    return bool(message.get("function_call") or in_parts or _CALL_IN_TEXT.search(plain_text(content)))
+    texts = (plain_text(message.get(key)) for key in ("content", "reasoning_content", "reasoning"))
+    return bool(message.get("function_call") or in_parts or any(map(_CALL_IN_TEXT.search, texts)))
+
+
+def other_call_ids(message: Json) -> list[Any]:
+    content = message.get("content")
+    return [_id_of(part) for part in content if _is_call_part(part)] if isinstance(content, list) else []
 
 
 def take_other_calls(message: Json) -> tuple[Json, list[Json]]:
@@ -51,13 +59,15 @@ def _is_call_part(part: Any) -> bool:
 def _without_tagged_calls(text: str, found: list[Json]) -> str:
     if len(text) > _MAX_TAGGED_TEXT:
         return text
+    if whole := _read_call(_FENCE.sub("", text)):
+        found.append(whole)
+        return ""
     first, *pieces = text.split(_OPEN)
     kept = [first]
     for piece in pieces:
         inside, closed, after = piece.partition(_CLOSE)
-        call = codec.load(inside.encode()) if closed and is_json_object(inside) else {}
-        if "name" in call and call.keys() <= {"name", "arguments", "parameters", "id"}:
-            found.append(_entry(call))
+        if closed and (call := _read_call(inside)):
+            found.append(call)
             kept.append(after)
         else:
             kept += [_OPEN, piece]
@@ -65,12 +75,21 @@ def _without_tagged_calls(text: str, found: list[Json]) -> str:
     return text if rest == text else rest.strip()
 
 
+def _read_call(text: str) -> Json | None:
+    call = codec.load(text.encode()) if is_json_object(text) else {}
+    return _entry(call) if "name" in call and call.keys() <= {"name", "arguments", "parameters", "id"} else None
+
+
+def _id_of(call: Json) -> Any:
+    return _first(call, "call_id", "toolCallId", "id")
+
+
 def _entry(call: Json) -> Json:
     holder = {**call, **call["function"]} if isinstance(call.get("function"), dict) else call
     arguments = _first(holder, "arguments", "input", "args", "parameters")
     text = arguments if isinstance(arguments, str) else codec.to_text({} if arguments is None else arguments)
     function = {"name": _first(holder, "name", "toolName"), "arguments": text}
-    return {"id": _first(holder, "call_id", "toolCallId", "id"), "type": "function", "function": function}
+    return {"id": _id_of(holder), "type": "function", "function": function}
 
 
 def _first(holder: Json, *keys: str) -> Any:

@@ -8,9 +8,10 @@ from .. import codec
 from ..content import MEDIA_PARTS, is_blank
 from ..crowding import has_more_values
 from ..handles import Call, Json, Result, is_json_object, read_id
-from .other_calls import has_other_calls
+from .other_calls import has_other_calls, other_call_ids
 
 REASONING_TEXT = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+REASONING_BLOCKS = (("reasoning_details", "text"), ("thinking_blocks", "thinking"))  # and the key of their text
 REASONING = (*REASONING_TEXT, "reasoning_details", "reasoning_opaque", "thinking_blocks")
 SYSTEM_ROLES = ("system", "developer")
 PREFILL_MARKS = ("prefix", "partial")
@@ -114,6 +115,10 @@ class Turn(Result):
     @property
     def calls_otherwise(self) -> bool:
         return self.role == "assistant" and has_other_calls(self.message)
+
+    @property
+    def other_call_ids(self) -> list[Any]:
+        return other_call_ids(self.message) if self.role == "assistant" else []
 
     @property
     def is_signed(self) -> bool:

@@ -1,13 +1,22 @@
 """The tools that a request declares, and their names in the history."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
+from .. import schemas
 from ..builders import call, calling, result, user
+from ..codec import recursing
+from ..handles import Json
 from ..history import History
 from ..rule import Setting, Settings, rule
 
 _GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+def _declared(schema: Json) -> Json:
+    return {"type": "function", "function": {"name": "find", "parameters": schema}}
 
 
 @rule(
@@ -68,3 +77,38 @@ def tool_name_format(history: History, _: Settings) -> None:
             each.set_name(new_name)
         for answer, name in renamed:
             answer.set_tool_name(name)
+
+
+@rule(
+    "A tool's schema lacks a keyword that the provider demands, or has a null `description`.",
+    {"messages": [user()], "tools": [_declared({})]},
+    everywhere=False,
+)
+def incomplete_schema(history: History, _: Settings) -> None:
+    """The root gets `type: "object"` and `properties: {}`, an array gets `items: {}`, and a null `description` is
+    removed. The same arguments are valid as before."""
+    history.edit_tools(lambda tool, key: _with_schema(schemas.without_null_description(tool), key, schemas.completed))
+
+
+@rule(
+    "A tool's schema has a keyword that the server cannot take.",
+    {"messages": [user()], "tools": [_declared({"properties": {"word": {"type": "string", "pattern": "[a-z]+"}}})]},
+    settings={
+        "remove": Setting(
+            (schemas.UNANCHORED, schemas.REF_SIBLINGS, schemas.UNKNOWN),
+            "Keywords such as `pattern` or `format`, or the three kinds that are the default. "
+            "Unknown keywords include a `$ref` that leads nowhere.",
+        )
+    },
+    everywhere=False,
+    lossy=True,
+)
+def unsupported_schema(history: History, settings: Settings) -> None:
+    """The keyword is removed, and a simple constraint is told in the description instead. A `$ref` with siblings is
+    written out if it is short, and otherwise loses them. Names, types and `required` stay, and so arguments that were
+    valid stay valid."""
+    history.edit_tools(lambda tool, key: _with_schema(tool, key, lambda old: schemas.loosened(old, settings["remove"])))
+
+
+def _with_schema(tool: Json, key: str, edit: Callable[[Any], Any]) -> Json:
+    return {**tool, key: new} if key in tool and (new := recursing(edit, tool[key])) is not tool[key] else tool

@@ -9,8 +9,9 @@ from ...handles import Json
 from ...ids import SIGNATURE_MARK
 from ...rule import Setting, Settings, rule
 from ..history import ChatHistory, declared_tools
+from ..removable import SKIP_SIGNATURE
 from ..runs import drop_and_close_gaps
-from ..turns import REASONING, REASONING_TEXT, Turn
+from ..turns import REASONING, REASONING_BLOCKS, REASONING_TEXT, Turn
 
 # Where each kind of server lets a request switch thinking off.
 _THINKING_OFF: tuple[tuple[tuple[str, ...], Any], ...] = (
@@ -24,8 +25,10 @@ _THINKING_OFF: tuple[tuple[tuple[str, ...], Any], ...] = (
 )
 
 
-def needs_reasoning(request: Json, has_calls: bool) -> bool:
+def needs_reasoning(request: Json, has_calls: bool, settings: Settings) -> bool:
     """Providers ask for it back when thinking is on and the request has tools or calls."""
+    if settings["always"]:
+        return True
     thinking = not any(_dig(request, path) == off for path, off in _THINKING_OFF)
     return thinking and (has_calls or bool(declared_tools(request)))
 
@@ -35,7 +38,7 @@ def own_reasoning(message: Json) -> str | None:
     for key in REASONING_TEXT:
         if isinstance(text := message.get(key), str) and not is_blank(text):
             return text
-    for key, field in (("reasoning_details", "text"), ("thinking_blocks", "thinking")):
+    for key, field in REASONING_BLOCKS:
         if isinstance(blocks := message.get(key), list):
             texts = [_dig(block, (field,)) for block in blocks]
             if joined := join(text for text in texts if isinstance(text, str)):
@@ -46,22 +49,55 @@ def own_reasoning(message: Json) -> str | None:
 @rule(
     "An assistant turn lacks the `reasoning_content` that the provider wants back.",
     [user(), calling(), result()],
+    settings={
+        "always": Setting(False, "Apply whatever the request says about thinking or tools. A refusal sets this."),
+        "fill": Setting(True, 'Supply `" "` where no real reasoning is known.'),
+    },
     everywhere=False,
 )
-def missing_reasoning(history: ChatHistory, _: Settings) -> None:
+def missing_reasoning(history: ChatHistory, settings: Settings) -> None:
     """On every assistant turn of a request that has tools or calls, unless it switches thinking off, the
     text is taken from `reasoning` or the like, or from the reply that the proxy saw. Otherwise it is `" "`.
     It is never prose, which is reported to make DeepSeek answer with nothing."""
-    if not needs_reasoning(history.request, bool(history.calls)):
+    if not needs_reasoning(history.request, bool(history.calls), settings):
         return
     for turn in history.with_role("assistant"):
         present = turn.message.get("reasoning_content")
         if isinstance(present, str) and not is_blank(present):
             continue
         text = own_reasoning(turn.message) or join(map(history.hints.recalled.get, turn.sources))
-        if text or not (isinstance(present, str) and present):
+        if text or (settings["fill"] and not (isinstance(present, str) and present)):
             turn.set("reasoning_content", text or " ")
             history.report(turn)
+
+
+@rule(
+    "Reasoning is only in `reasoning_content`, and the server reads only `reasoning`.",
+    [user(), {**calling(), "reasoning_content": "Hm."}, result()],
+    everywhere=False,
+)
+def reasoning_key(history: ChatHistory, _: Settings) -> None:
+    """It is copied to `reasoning`. Ollama and some versions of vLLM would otherwise drop it without a word."""
+    for turn in history.with_role("assistant"):
+        text = turn.message.get("reasoning_content")
+        if isinstance(text, str) and not is_blank(text) and is_blank(turn.message.get("reasoning")):
+            turn.set("reasoning", text)
+            history.report(turn)
+
+
+@rule(
+    "An entry of encrypted reasoning has lost its data.",
+    [user(), {**calling(), "reasoning_details": [{"type": "reasoning.encrypted", "id": "c1"}]}, result()],
+    everywhere=False,
+)
+def hollow_reasoning(history: ChatHistory, _: Settings) -> None:
+    """The entry is removed from `reasoning_details`. It held nothing."""
+    for turn in history.with_role("assistant"):
+        if isinstance(details := turn.message.get("reasoning_details"), list):
+            kept = [each for each in details if _dig(each, ("type",)) != "reasoning.encrypted" or each.get("data")]
+            if len(kept) < len(details):
+                turn.set("reasoning_details", kept) if kept else turn.remove("reasoning_details")
+                history.report(turn)
 
 
 @rule(
@@ -102,7 +138,7 @@ def _has_only_reasoning(turn: Turn) -> bool:
 @rule(
     "A turn's first call lacks Gemini's thought signature.",
     [user(), calling(), result()],
-    settings={"value": Setting("skip_thought_signature_validator", "The value that Gemini documents for this.")},
+    settings={"value": Setting(SKIP_SIGNATURE, "The value that Gemini documents for this.")},
     everywhere=False,
 )
 def missing_signature(history: ChatHistory, settings: Settings) -> None:

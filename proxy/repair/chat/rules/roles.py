@@ -54,6 +54,7 @@ def _traits(turn: Turn) -> set[str]:
     settings={
         "text": Setting(CONTINUE, "The appended user turn."),
         "refuses_prefill": Setting(False, "Also append it when the client itself put an unmarked assistant last."),
+        "before_signed": Setting(False, "Do that where a signed reply follows such a message, but not at the end."),
         "trim": Setting(False, "Trim whitespace from the end of a prefill that stays."),
     },
 )
@@ -88,7 +89,8 @@ def _ending(history: ChatHistory, turns: list[Turn], end: int, settings: Setting
     last = turns[-1]
     alone = len(turns) == 1 or turns[-2].role != "assistant"
     clients_own = alone and last.sources == (end - 1,)
-    if not history.is_prefill(last) and (settings["refuses_prefill"] or not clients_own):
+    refused = settings["refuses_prefill"] or (settings["before_signed"] and end < history.length)
+    if not history.is_prefill(last) and (refused or not clients_own):
         history.report(last, harmless=clients_own)
         return [Turn(user(settings["text"]))]
     if settings["trim"] and isinstance(last.content, str) and last.content[-1:].isspace():

@@ -1,0 +1,41 @@
+"""What an upstream's error says."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from proxy.repair.plan import Switches
+
+from .recognise import cures_in, switches_of
+from .texts import Sent, gist, words_of
+from .unrelated import Unrelated, unrelated_kind
+
+_MAX_PASTED_ERRORS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    status: int
+    words: str = field(repr=False)
+    cures: Switches = field(default_factory=dict)  # that its own words point to
+    # Those of words that are in the request too. Users paste the errors that they get, so it may be no quotation.
+    doubtful: Switches = field(default_factory=dict)
+    is_specific: bool = False  # its words name one cause
+    unrelated: Unrelated | None = None
+
+    @property
+    def gist(self) -> str:
+        return gist(self.words)
+
+
+def read(status: int, body: str, request: bytes, parameters: Iterable[str]) -> Reading:
+    words, sent = words_of(body), Sent(request)
+    found = cures_in(words)
+    own, quoted = [each for each in found if each.words not in sent], [each for each in found if each.words in sent]
+    # "property 'store' is unsupported" reads the same for a parameter as for a message's key.
+    kind = unrelated_kind(status, words, sent, parameters)
+    if kind and (kind == "parameter" or status in (402, 403, 429)):
+        own = [each for each in own if kind == "parameter" and not each.names_a_key]
+    if kind and not own:
+        return Reading(status, words, unrelated=kind)
+    doubtful = switches_of(quoted) if len({each.words for each in quoted}) <= _MAX_PASTED_ERRORS else {}
+    return Reading(status, words, switches_of(own), doubtful, any(not each.is_vague for each in own))

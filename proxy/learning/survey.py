@@ -1,0 +1,42 @@
+"""What could be removed from a refused request. It holds none of the request, because a search can take long."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import imagesize
+
+from proxy.repair.history import History
+from proxy.repair.media import image_type, inline_data, url_of
+from proxy.repair.pieces import Piece
+from proxy.repair.rule import Plan
+
+# Claude's limits, which are the tightest of the usual ones.
+MANY_IMAGES, _MAX_PIXELS_IF_MANY, _MAX_PIXELS, _MAX_URL_LENGTH = 20, 2000, 8000, 5 * 1024 * 1024
+_HEADER_BYTES = 256 * 1024  # a JPEG's size stands behind its thumbnail
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    pieces: Sequence[Piece]
+    unfit: frozenset[str]  # the names of images that look broken or too large
+    extra_keys: Sequence[str]
+    sources: Sequence[tuple[int, ...]]  # for each message that went up, the client's indexes; none if unchanged
+    plan: Plan
+
+    @classmethod
+    def of(cls, history: History, sources: Sequence[tuple[int, ...]], plan: Plan) -> Self:
+        pieces = history.pieces()
+        images = [each for each in pieces if each.kind == "image"]
+        unfit = frozenset(each.name for each in images if _looks_unfit(url_of(each.value), len(images)))
+        return cls([replace(each, value=None) for each in pieces], unfit, history.extra_keys(), sources, plan)
+
+
+def _looks_unfit(url: str, among: int) -> bool:
+    if (inline := inline_data(url, _HEADER_BYTES)) is None:
+        return bool(url) and not url.startswith(("http://", "https://"))
+    if image_type(inline[1]) is None or len(url) > _MAX_URL_LENGTH:
+        return True
+    longest_side: int = max(imagesize.get(io.BytesIO(inline[1])))
+    return longest_side > (_MAX_PIXELS_IF_MANY if among > MANY_IMAGES else _MAX_PIXELS)

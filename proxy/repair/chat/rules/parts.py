@@ -1,0 +1,93 @@
+"""Content in a shape that the provider does not take."""
+
+from typing import Any
+
+from ...builders import assistant, calling, result, user
+from ...content import is_blank, is_image, join, plain_text, text_part
+from ...media import image_type, inline_data, url_of
+from ...rule import Settings, rule
+from ..history import ChatHistory
+from ..removable import is_thinking_part
+from ..turns import REASONING_TEXT, is_signed_block
+
+_PNG_AS_JPEG = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,iVBORw0KGgoA"}}
+_TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+@rule("An image's declared type is not what its bytes show.", [user([_PNG_AS_JPEG])], everywhere=False)
+def media_type(history: ChatHistory, _: Settings) -> None:
+    """The type in a data URL is set from the first bytes, for PNG, JPEG, GIF and WebP."""
+    for turn in history.turns:
+        if isinstance(turn.content, list):
+            parts = [_retyped(part) if is_image(part) else part for part in turn.content]
+            if any(new is not old for new, old in zip(parts, turn.content, strict=True)):
+                turn.set_content(parts)
+                history.report(turn)
+
+
+def _retyped(part: dict[str, Any]) -> dict[str, Any]:
+    url, held = url_of(part), part.get("image_url")
+    declared, start = inline_data(url, 12) or ("", b"")
+    if not held or (real := image_type(start)) in (None, declared):
+        return part
+    url = f"data:{real}{url.removeprefix(f'data:{declared}')}"
+    return {**part, "image_url": {**held, "url": url} if isinstance(held, dict) else url}
+
+
+@rule(
+    "Content is a list of text parts, and the provider takes only a string.",
+    [user([text_part("Read"), text_part("a.txt")])],
+    everywhere=False,
+)
+def text_parts(history: ChatHistory, _: Settings) -> None:
+    """The texts are joined with a blank line, and cache markers on them go. Content with any other part stays."""
+    for turn in history.turns:
+        parts = turn.content
+        if isinstance(parts, list) and parts and all(map(_is_text, parts)):
+            turn.set_content(join(part if isinstance(part, str) else part["text"] for part in parts) or "")
+            history.report(turn)
+
+
+def _is_text(part: Any) -> bool:
+    if isinstance(part, dict):
+        return part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
+    return isinstance(part, str)
+
+
+@rule(
+    "Reasoning is a `thinking` part of the content, which the provider does not know.",
+    [user(), assistant([{"type": "thinking", "thinking": "Hm."}, text_part("Done.")]), user("Thanks")],
+    everywhere=False,
+)
+def thinking_part(history: ChatHistory, _: Settings) -> None:
+    """Its text moves to `reasoning_content`. A signed part also moves, as it is, to `thinking_blocks`."""
+    for turn in history.with_role("assistant"):
+        if not (isinstance(turn.content, list) and (found := list(filter(is_thinking_part, turn.content)))):
+            continue
+        own, blocks = turn.message.get("reasoning_content"), turn.message.get("thinking_blocks")
+        texts = [plain_text(part.get("thinking", part.get("text"))) for part in found]
+        if text := join(dict.fromkeys([plain_text(own), *texts])):
+            turn.set("reasoning_content", text)
+        if (signed := list(filter(is_signed_block, found))) and is_blank(blocks):
+            turn.set("thinking_blocks", signed)
+        turn.set_content([part for part in turn.content if not is_thinking_part(part)] or (None if turn.calls else ""))
+        history.report(turn)
+
+
+@rule(
+    "A turn with calls has both text and reasoning, and the model's template takes only one.",
+    [user(), {**calling(content="Reading."), "reasoning_content": "Hm."}, result()],
+    everywhere=False,
+)
+def text_and_reasoning(history: ChatHistory, _: Settings) -> None:
+    """The text moves to the end of the reasoning, which is where gpt-oss's template shows either of them."""
+    for turn in history.turns:
+        keys = [key for key in REASONING_TEXT if isinstance(turn.message.get(key), str) and turn.message[key]]
+        only_text = isinstance(turn.content, str) or (
+            isinstance(turn.content, list) and all(map(_is_text, turn.content))
+        )
+        if turn.calls and keys and only_text and turn.content and not turn.is_signed:
+            for key in keys:
+                turn.set(key, join([turn.message[key], plain_text(turn.content)]) or turn.message[key])
+            turn.set_content("")
+            history.report(turn)

@@ -1,0 +1,95 @@
+"""Removing what a provider has refused. These run first, while each turn and part is still in its place."""
+
+from collections.abc import Callable
+
+from ...builders import assistant, call, calling, result, user
+from ...content import text_part
+from ...ids import SIGNATURE_MARK
+from ...media import describe
+from ...pieces import ONLY, chosen
+from ...rule import Setting, Settings, rule
+from .. import removable
+from ..history import ChatHistory
+from ..turns import REASONING, Turn, is_signed_block
+
+_IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
+_SIGNED = {**call(), "extra_content": {"google": {"thought_signature": "Zm9yZWlnbg=="}}}
+
+
+@rule(
+    "The history holds an image, a file, audio or another part that the model cannot take.",
+    [user([text_part("What is this?"), _IMAGE]), assistant("A chart."), user("Thanks")],
+    settings={
+        "note": Setting(
+            "[Removed, because the model could not take it: {what}]",
+            "Stands in the part's place. `{what}` is its kind, and its name or type.",
+        ),
+        "only": ONLY,
+    },
+    everywhere=False,
+    lossy=True,
+)
+def unsupported_media(history: ChatHistory, settings: Settings) -> None:
+    """The part becomes a note that tells the model what was there. After a refusal, as few go as will do: those that
+    the error names or that look broken, and otherwise the oldest. What the user attached in the newest message is never
+    removed."""
+    contents: dict[Turn, list[object]] = {}
+    for piece in chosen(removable.media(history.as_sent()), settings):
+        turn = history.turns[piece.index]
+        note = text_part(settings["note"].replace("{what}", describe(turn.content[piece.position])))
+        if "cache_control" in piece.value:
+            note["cache_control"] = piece.value["cache_control"]
+        if turn not in contents:
+            contents[turn] = list(turn.content)
+        contents[turn][piece.position] = note
+        history.report(turn)
+    for turn, content in contents.items():
+        turn.set_content(content)
+
+
+@rule(
+    "Signed or encrypted reasoning is refused, because it is damaged or comes from another provider or account.",
+    [user(), calling(_SIGNED), result()],
+    settings={"only": ONLY},
+    everywhere=False,
+    lossy=True,
+)
+def refused_signature(history: ChatHistory, settings: Settings) -> None:
+    """A turn's signed blocks are removed, and a Gemini call gets the skip value in place of its signature. After a
+    refusal, the oldest turns go first, and newer ones keep theirs. Reasoning in plain text stays."""
+    for piece in chosen(removable.signatures(history.as_sent()), settings):
+        turn = history.turns[piece.index]
+        _keep_parts(turn, lambda part: not (removable.is_thinking_part(part) and is_signed_block(part)))
+        if isinstance(details := turn.message.get("reasoning_details"), list):
+            unsigned = [block for block in details if not is_signed_block(block)]
+            turn.set("reasoning_details", unsigned) if unsigned else turn.remove("reasoning_details")
+        turn.remove("reasoning_opaque", "thinking_blocks")
+        if removable.google_signature(turn.message):
+            turn.remove("extra_content")
+        for each in filter(removable.has_real_signature, turn.calls):
+            if removable.google_signature(each.raw):
+                each.set("extra_content", {"google": {"thought_signature": removable.SKIP_SIGNATURE}})
+            if each.id and SIGNATURE_MARK in each.id:
+                each.set_id(each.id.partition(SIGNATURE_MARK)[0] or "call")
+        history.report(turn)
+
+
+@rule(
+    "The provider refuses the reasoning in the history, under any of its names.",
+    [user(), assistant("Done.", reasoning_content="Hm."), user("Thanks")],
+    settings={"only": ONLY},
+    everywhere=False,
+    lossy=True,
+)
+def refused_reasoning(history: ChatHistory, settings: Settings) -> None:
+    """It is removed. After a refusal, turns that come later keep theirs."""
+    for piece in chosen(removable.reasoning(history.as_sent()), settings):
+        turn = history.turns[piece.index]
+        _keep_parts(turn, lambda part: not removable.is_thinking_part(part))
+        turn.remove(*REASONING)
+        history.report(turn)
+
+
+def _keep_parts(turn: Turn, stays: Callable[[object], bool]) -> None:
+    if isinstance(turn.content, list) and not all(map(stays, turn.content)):
+        turn.set_content(list(filter(stays, turn.content)) or (None if turn.calls else ""))

@@ -1,0 +1,29 @@
+"""Where work on a large body runs, so that other requests go on."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+_THREAD_FROM_BYTES = 1024 * 1024  # below this, repair is too quick to hold up other requests
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
+
+
+class Worker:
+    """One thread, so that only one large request is unpacked in memory at a time."""
+
+    def __init__(self) -> None:
+        self._thread: ThreadPoolExecutor | None = None
+
+    async def run(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        if size < _THREAD_FROM_BYTES:
+            return work(*arguments)
+        self._thread = self._thread or ThreadPoolExecutor(1, "repair")
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    def close(self) -> None:
+        """It starts again if it is needed, as it is when a host's tests run a lifespan each."""
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)
+        self._thread = None
