@@ -159,6 +159,7 @@ CURES = (
     Cure("unsupported-media", _LLAMA, "«audio input is not supported» - hint: if this is unexpected, you may need to provide the mmproj"),
     Cure("unsupported-media", _LLAMA, "«unsupported content[].type»", also={"thinking-part": True, "foreign-call": True}, vague=True),
     Cure("unsupported-media", "DeepSeek", "messages[N]: «unknown variant `image_url`», expected `text`"),
+    Cure("unsupported-media", "Ollama", "this model is «missing data required for image input»"),
     Cure("unsupported-media", "OpenRouter", "«No endpoints found that support image input»"),
     Cure("unsupported-media", "Claude", "At least one of the «image dimensions exceed max allowed size» for many-image requests: 2000 pixels"),
     Cure("unsupported-media", "Claude", "«image exceeds N MB maximum»"),

@@ -53,12 +53,12 @@ LOSSLESS = (
 # Then those that lose a little.
 SLIGHT = (
     Guess({"channel-tags": True}, r"channel"),
-    Guess({"special-token": True}, r"token|marker"),
     Guess({"reasoning-only": {"action": "drop"}, "empty-assistant": {"keep_unknown": False}}, r"empty|assistant"),
 )
 
 # And last those that can lose more or less. ladders.py gives each its steps.
 LADDERS = (
+    Guess({"special-token": True}, r"token|marker"),
     Guess({"unsupported-field": True}, r"extra|additional|unknown (field|name)|unrecogni[sz]ed|not permitted"),
     Guess({"unsupported-schema": True}, r"tools|schema|parameters|grammar|pattern"),
     Guess({"refused-signature": True}, r"signature|encrypted|decrypt"),
@@ -67,7 +67,7 @@ LADDERS = (
 )
 
 # Where a known error names one of these, its steps are climbed all the same.
-STEPPED_RULES = ("unsupported-schema", "refused-signature", "refused-reasoning", "unsupported-media")
+STEPPED_RULES = ("special-token", "unsupported-schema", "refused-signature", "refused-reasoning", "unsupported-media")
 
 
 def is_risky(switches: Switches) -> bool:

@@ -16,10 +16,16 @@ from .survey import MANY_IMAGES, Survey
 
 _PATH = re.compile(r"messages[.\[](\d{1,6})(?:\]?\.content[.\[](\d{1,6}))?")
 _MOST_IMAGES = re.compile(
-    r"(?:at most|more than|up to|maximum|max\b|limit)\D{0,30}(\d{1,3})\b(?! ?(?:[km]i?b|p))", re.I
+    r"(?:at most|more than|up to|max\w{0,4}|limit)\D{0,12}(\d{1,3}) images?\b"
+    r"|(?:number of|too many) images\b.{0,60}?(?:max\w{0,4}|limit|allowed)\D{0,12}(\d{1,3})\b",
+    re.IGNORECASE,
 )
+_ABOUT_SIZE = re.compile(r"size|large|\bbig|\d ?[km]i?b\b|bytes|pixels", re.IGNORECASE)
+_MUCH_SMALLER = 8
+_ABOUT_FORMAT = re.compile(r"(image|file|media|mime).(type|format)|image/\w", re.IGNORECASE)
 _TAKES_NONE = re.compile(
-    r"(image|vision|audio|video|multi-?modal)\w*( \w+){0,2} (is |are )?(not|un|only) ?support|unknown variant|text.only"
+    r"(image|vision|audio|video|multi-?modal)\w*( \w+){0,2} (is |are )?(not|un|only) ?support|unknown variant"
+    r"|text.only|required for image"
     r"|support(s)? (image|vision|audio|video|multi-?modal)|not a (vlm|multi-?modal|vision)",
     re.IGNORECASE,
 )
@@ -43,10 +49,12 @@ def steps(rule: str, survey: Survey, reading: Reading) -> list[Step]:
     there = [each for each in survey.pieces if each.rule == rule and each.name not in already]
     pieces, named = [each for each in there if not each.protected], _named(there, survey, reading.words)
     if rule == "unsupported-media":
-        choices = _media_choices(there, survey.unfit, named, reading)
+        choices = _media_choices(there, survey, named, reading)
     elif rule == "refused-signature":  # never from the middle, which would break the later ones
         up_to_named = [each for each in pieces if named and each.index <= named[-1].index]
         choices = [(up_to_named, 1), *_growing(pieces, len(up_to_named))]
+    elif rule == "special-token":  # <video> may be a token, but it is likelier to be HTML
+        choices = [([each for each in pieces if not each.name.isalpha()], 1), (pieces, 0)]
     else:
         choices = [(pieces, 0)]
     return [Step({rule: {"only": gone + [each.name for each in some]}}, rank) for some, rank in choices if some]
@@ -63,24 +71,30 @@ def _schema_steps(words: str) -> list[Step]:
 
 
 def _media_choices(
-    there: list[Piece], unfit: frozenset[str], named: list[Piece], reading: Reading
+    there: list[Piece], survey: Survey, named: list[Piece], reading: Reading
 ) -> list[tuple[list[Piece], int]]:
     opening, pieces = reading.words[:500], [each for each in there if not each.protected]
     images = [each for each in pieces if each.kind == "image"]
     count = sum(each.kind == "image" for each in there)
-    if _TAKES_NONE.search(opening):
+    if _TAKES_NONE.search(opening) and not (_ABOUT_FORMAT.search(opening) or _ABOUT_SIZE.search(opening)):
         kinds = [kind for kind in ("audio", "video", "file") if kind in opening.lower()] or ["image"]
         return [([each for each in pieces if each.kind in kinds], 1), (pieces, 0)]
-    suspects = [each for each in images if each.name in unfit]
+    suspects = [each for each in images if each.name in survey.unfit]
     others = [each for each in pieces if each.kind != "image"]
-    stated = _MOST_IMAGES.search(opening) if "image" in opening.lower() else None
-    too_many = images[: max(0, count - (int(stated[1]) if stated else MANY_IMAGES))]
+    stated = _MOST_IMAGES.search(opening)
+    too_many = images[: max(0, count - (int(stated[1] or stated[2]) if stated else MANY_IMAGES))]
     likely = [too_many if stated else [], [each for each in named if not each.protected], suspects]
-    if reading.status != 413 and "image" not in opening.lower():
+    about_size = reading.status == 413 or bool(_ABOUT_SIZE.search(opening))
+    if not about_size:
         likely += [[each for each in others if each.kind == kind] for kind in ("part", "file", "audio", "video")]
         likely.append([*suspects, *others])
-    oldest_first = [*suspects, *(each for each in pieces if each.name not in unfit)]
-    growing = [*_growing(oldest_first, len(suspects)), (too_many, 1)]
+    # Removing a small part would not help with a size, however old it is.
+    largest = max((survey.sizes[each.name] for each in pieces), default=0)
+    heavy = [each for each in pieces if survey.sizes[each.name] * _MUCH_SMALLER > largest]
+    if len(heavy) * 3 <= len(pieces) and not about_size:
+        likely.append(heavy)
+    in_turn = list({each.name: each for each in (*suspects, *(heavy if about_size else ()), *pieces)}.values())
+    growing = [*_growing(in_turn, len(suspects)), (too_many, 1)]
     return [(some, 1) for some in likely] + sorted(growing, key=lambda choice: len(choice[0]))
 
 

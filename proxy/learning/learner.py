@@ -14,6 +14,8 @@ from .probes import is_rendered, probe_after_refusal
 from .reading import Reading
 from .recognise import combine
 from .search import Refused, Search
+from .texts import gist, words_of
+from .trials import LateError, Size
 
 MAX_ATTEMPTS = 12
 _MAX_ATTEMPTS_BY_TABLE = 8
@@ -58,7 +60,10 @@ class Learner:
         self._probed = False
         self._search = Search()
         self._first_error = ""
-        self._cures: Switches = {}
+        self._cures: Switches = {}  # learned by this request, and shared
+        self._own_cures: Switches = {}
+        self._late_error: LateError | None = None
+        self._size = Size(0, 0)
 
     def known(self, scope: Scope) -> Switches:
         self._scope = scope
@@ -77,10 +82,8 @@ class Learner:
         """A busy upstream has stopped objecting, and the agent's retry should not have to learn that again."""
         return 200 <= status < 300 or (status in _BUSY and candidate.source == "cure")
 
-    async def candidates(
-        self, refused: Refused, last: Candidate, attempts: int, size: int
-    ) -> AsyncGenerator[Candidate, None]:
-        """What to try next, likeliest first. `attempts` have been made, for a request of `size` messages."""
+    async def candidates(self, refused: Refused, last: Candidate, attempts: int) -> AsyncGenerator[Candidate, None]:
+        """What to try next, likeliest first. `attempts` have been made."""
         reading, left = refused.reading, MAX_ATTEMPTS - attempts
         self._first_error = self._first_error or reading.gist
         if not self._learns or reading.unrelated or left <= 0:
@@ -88,7 +91,7 @@ class Learner:
         if attempts < _MAX_ATTEMPTS_BY_TABLE or last.source != "cure":
             for cures in _in_turn(reading.cures):
                 yield Candidate(combine(refused.learned, cures), last.source)
-        may_search = not self._trials.has_failed((self._own_scope, size))
+        may_search = not self._trials.has_failed((self._own_scope, self._size))
         for rule in STEPPED_RULES if may_search else ():
             if reading.cures.get(rule) or (reading.doubtful.get(rule) and not reading.cures):
                 async for learned in self._search.steps(rule, refused, left):
@@ -116,12 +119,12 @@ class Learner:
         self._memory.remember(scope, new, private=worked.source != "cure")
         if worked.source == "guess":
             self._trials.note_good_guess(scope.model, self._first_error, new)
-        self._cures = {**proven, **new} if worked.source == "cure" else proven
+        self._cures, self._own_cures = ({**proven, **new}, {}) if worked.source == "cure" else (proven, new)
         return {rule: switch for rule, switch in {**proven, **new}.items() if switch and before.get(rule) != switch}
 
-    def give_up(self, size: int) -> None:
+    def give_up(self) -> None:
         """So that an agent's own retries do not multiply ours."""
-        self._trials.note_failure((self._own_scope, size))
+        self._trials.note_failure((self._own_scope, self._size))
 
     def note_accepted(self, learned: Switches, repaired_by: Collection[str]) -> None:
         """A signed reply needs its "Continue." in every later request, whatever options those have."""
@@ -137,11 +140,23 @@ class Learner:
 
     def note_late_error(self, body: str) -> None:
         """One that came inside a 200. The reply is the client's by then, so it is kept for the agent's retry."""
-        if self._learns:
-            self._trials.keep_late_error(self._own_scope, body)
+        if not self._learns:
+            return
+        scope, earlier = self._own_scope, self._late_error
+        again = earlier is not None and gist(words_of(earlier.body)) == gist(words_of(body))
+        if again:  # so what this request took for a cure was none
+            self._memory.forget(scope, set(self._own_cures))
+            before = {rule: switch for rule, switch in self._remembered.items() if rule in self._own_cures}
+            self._memory.remember(scope, before, private=True)
+        tries = min(earlier.tries + 1, MAX_ATTEMPTS) if earlier and again and self._own_cures else 0
+        self._trials.keep_late_error(scope, LateError(body, self._size, tries))
 
-    def take_late_error(self) -> str | None:
-        return self._trials.take_late_error(self._own_scope) if self._trials.has_late_errors else None
+    def begin(self, size: Size) -> LateError | None:
+        """The error behind the last 200, if this is a retry or goes on from there. An edited request may be healthy."""
+        self._size = size
+        late = self._trials.take_late_error(self._own_scope) if self._trials.has_late_errors else None
+        self._late_error = late if late and (size == late.size or size.messages > late.size.messages) else None
+        return self._late_error
 
     async def _probe(self, refused: Refused) -> bool:
         if self._probed or not self._counterpart.can_render or refused.reading.status == 200:

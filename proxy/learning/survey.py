@@ -1,12 +1,13 @@
 """What could be removed from a refused request. It holds none of the request, because a search can take long."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import imagesize
 
+from proxy.repair import codec
 from proxy.repair.history import History
 from proxy.repair.media import image_type, inline_data, url_of
 from proxy.repair.pieces import Piece
@@ -21,6 +22,7 @@ _HEADER_BYTES = 256 * 1024  # a JPEG's size stands behind its thumbnail
 class Survey:
     pieces: Sequence[Piece]
     unfit: frozenset[str]  # the names of images that look broken or too large
+    sizes: Mapping[str, int]  # of media, by name
     extra_keys: Sequence[str]
     sources: Sequence[tuple[int, ...]]  # for each message that went up, the client's indexes; none if unchanged
     plan: Plan
@@ -30,7 +32,8 @@ class Survey:
         pieces = history.pieces()
         images = [each for each in pieces if each.kind == "image"]
         unfit = frozenset(each.name for each in images if _looks_unfit(url_of(each.value), len(images)))
-        return cls([replace(each, value=None) for each in pieces], unfit, history.extra_keys(), sources, plan)
+        sizes = {each.name: len(codec.encode(each.value)) for each in pieces if each.kind}
+        return cls([replace(each, value=None) for each in pieces], unfit, sizes, history.extra_keys(), sources, plan)
 
 
 def _looks_unfit(url: str, among: int) -> bool:
@@ -39,4 +42,6 @@ def _looks_unfit(url: str, among: int) -> bool:
     if image_type(inline[1]) is None or len(url) > _MAX_URL_LENGTH:
         return True
     longest_side: int = max(imagesize.get(io.BytesIO(inline[1])))
+    if longest_side <= 0:  # cut off before its size, unless that lies past what was read
+        return len(url) < _HEADER_BYTES
     return longest_side > (_MAX_PIXELS_IF_MANY if among > MANY_IMAGES else _MAX_PIXELS)

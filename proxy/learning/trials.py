@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from time import monotonic
+from typing import NamedTuple
 
 from proxy.lru import Lru
 
@@ -10,11 +11,24 @@ _MAX_ENTRIES = 1024
 _MAX_ERROR_LENGTH = 4096
 
 
+class Size(NamedTuple):
+    """Tells a retry from an edited request, even where each retry carries a new id of its own."""
+
+    messages: int
+    length: int
+
+
+class LateError(NamedTuple):
+    body: str
+    size: Size
+    tries: int  # how many cures have drawn it again
+
+
 class Trials:
     def __init__(self) -> None:
         self._failed_at: Lru[Hashable, float] = Lru(_MAX_ENTRIES)
         self._good_guesses: Lru[tuple[str, str], frozenset[str]] = Lru(_MAX_ENTRIES)
-        self._late_errors: Lru[Hashable, str] = Lru(_MAX_ENTRIES, max_idle=3600)
+        self._late_errors: Lru[Hashable, LateError] = Lru(_MAX_ENTRIES, max_idle=3600)
 
     def note_failure(self, request: Hashable) -> None:
         self._failed_at.put(request, monotonic())
@@ -34,10 +48,10 @@ class Trials:
     def has_late_errors(self) -> bool:
         return len(self._late_errors) > 0
 
-    def keep_late_error(self, conversation: Hashable, body: str) -> None:
-        self._late_errors.put(conversation, body[:_MAX_ERROR_LENGTH])
+    def keep_late_error(self, conversation: Hashable, error: LateError) -> None:
+        self._late_errors.put(conversation, error._replace(body=error.body[:_MAX_ERROR_LENGTH]))
 
-    def take_late_error(self, conversation: Hashable) -> str | None:
-        body = self._late_errors.get(conversation)
+    def take_late_error(self, conversation: Hashable) -> LateError | None:
+        error = self._late_errors.get(conversation)
         self._late_errors.remove(conversation)
-        return body
+        return error

@@ -83,5 +83,7 @@ def _count_calls(listed: Any) -> int:
 
 
 def _options(request: Json) -> str:
-    chosen = {key: request[key] for key in sorted(request) if _OPTION.search(key)}
-    return hashlib.sha256(codec.encode([bool(request.get("tools")), chosen])).hexdigest()[:16]
+    tools = "tools " if request.get("tools") else "none "
+    if chosen := sorted(filter(_OPTION.search, request)):
+        return tools + hashlib.sha256(codec.encode([(key, request[key]) for key in chosen])).hexdigest()[:16]
+    return tools

@@ -13,6 +13,7 @@ from proxy.learning.reading import Reading, read
 from proxy.learning.search import Refused
 from proxy.learning.survey import Survey
 from proxy.learning.texts import error_body
+from proxy.learning.trials import Size
 from proxy.repair.plan import Switches
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Refusal, Try
@@ -42,10 +43,7 @@ class _Next:
 async def negotiate(
     preparer: Preparer, send: Send, learner: Learner, record: Callable[[Try], None]
 ) -> tuple[Reply, Prepared]:
-    """The reply for the client, and the attempt that drew it, less its body.
-
-    Each try is recorded as it ends, however it ends.
-    """
+    """The reply for the client, and the attempt that drew it. Each try is recorded as it ends, however it ends."""
     negotiation = _Negotiation(preparer, send, learner, record)
     try:
         return await negotiation.run()
@@ -57,21 +55,15 @@ async def negotiate(
 class _Negotiation:
     def __init__(self, preparer: Preparer, send: Send, learner: Learner, record: Callable[[Try], None]) -> None:
         self._preparer, self._send, self._learner, self._record = preparer, send, learner, record
-        self._refused_bodies: set[int] = set()
+        self._tried: set[int] = set()
         self._attempts = 0
         self._latest: Reply | None = None
         # What the client gets if nothing better comes. The failure of a trial is not the client's business.
+        # A refused attempt is kept without its body.
         self._answer: tuple[Reply, Prepared] | None = None
 
     async def run(self) -> tuple[Reply, Prepared]:
-        attempt = await self._preparer.prepare(None)
-        following: _Next | None = _Next(attempt, Candidate(attempt.learned))
-        if following and (late_error := self._learner.take_late_error()):
-            reading = read(200, late_error, attempt.body, attempt.parameters)
-            better = await self._next(following, reading)
-            following = _Next(better.attempt, replace(better.candidate, source="step")) if better else following
-            self._refused_bodies.clear()
-        del attempt
+        following: _Next | None = await self._first()
         while following:
             following = await self._try(following)
         assert self._answer
@@ -82,43 +74,55 @@ class _Negotiation:
             if reply:
                 await reply.close()
 
+    async def _first(self) -> _Next:
+        attempt = await self._preparer.prepare(None)
+        first = _Next(attempt, Candidate(attempt.learned))
+        if late := self._learner.begin(Size(len(attempt.findings.roles), len(attempt.body))):
+            reading, better = read(200, late.body, attempt.body, attempt.parameters), None
+            for _ in range(late.tries + 1):  # the agent's earlier retries have had the first ones
+                if better := await self._next(first, reading):
+                    self._tried.add(hash(better.attempt.body))
+            self._tried.clear()
+            return _Next(better.attempt, Candidate(better.candidate.learned, "step")) if better else first
+        return first
+
     async def _try(self, this: _Next) -> _Next | None:
-        attempt, on_trial = this.attempt, this.candidate.source != "cure" and self._answer is not None
-        made = Try(attempt.findings, attempt.learned, attempt.seconds, guessed=this.candidate.source == "guess")
-        made = replace(made, discarded=True) if on_trial else made
+        attempt, source, learner = this.attempt, this.candidate.source, self._learner
+        discarded = on_trial = source != "cure" and self._answer is not None
+        status = waited = refusal = cures = None
         try:
             if attempt.findings.loop_action == "reject":
                 raise _runaway_loop(attempt.findings.trailing_empties)
             started = perf_counter()
             self._attempts += 1
             self._latest = reply = await self._send(attempt)
-            made = replace(made, status=reply.status, first_byte_seconds=perf_counter() - started)
-            reading, refusal, whole = await self._read(reply, attempt)
-            passed = self._learner.is_past_refusal(reply.status, this.candidate)
+            status, waited = reply.status, perf_counter() - started
+            reading, refusal, whole = await self._read(reply, attempt) if status >= 400 else (None, None, False)
+            passed = learner.is_past_refusal(status, this.candidate)
             # An agent compacts when it sees an overflow, so what a trial brings to light must reach it.
             uncovered = reading and reading.unrelated and reading.unrelated not in ("key", "quota")
-            made = replace(made, refusal=refusal, discarded=on_trial and not (passed or uncovered))
-            await self._keep(None if made.discarded else (reply, replace(attempt, body=b"")))
-            if passed and (self._attempts > 1 or this.candidate.source != "cure"):
-                cures = await self._learner.confirm(this.candidate, partial(self._gives, attempt.body))
-                made = replace(made, cures=cures, refusal=None)
+            discarded = on_trial and not (passed or uncovered)
+            await self._keep(None if discarded else (reply, replace(attempt, body=b"") if reading else attempt))
+            if passed and (self._attempts > 1 or source != "cure"):
+                cures, refusal = await learner.confirm(this.candidate, partial(self._gives, attempt.body)), None
             if passed and attempt.learned:
-                self._learner.note_accepted(attempt.learned, attempt.findings.counts())
-            if not (reading and whole and self._learner.is_refusal(reading)) or attempt.findings.unparsed:
+                learner.note_accepted(attempt.learned, attempt.findings.counts())
+            if not (reading and whole and learner.is_refusal(reading)) or attempt.findings.unparsed:
                 return None
             following = await self._next(this, reading)
-            if following is None and made.discarded:
-                self._learner.give_up(len(attempt.findings.roles))
+            if following is None and discarded:
+                learner.give_up()
             return following
         except ProxyError:
             if not on_trial:
                 raise
             return None
         finally:
-            self._record(made)
+            findings, learned, guessed = attempt.findings, attempt.learned, source == "guess"
+            self._record(Try(findings, learned, attempt.seconds, status, waited, refusal, cures, guessed, discarded))
 
     async def _read(self, reply: Reply, attempt: Prepared) -> tuple[Reading | None, Refusal | None, bool]:
-        if reply.status < 400 or not self._learner.is_worth_reading(reply.status):
+        if not self._learner.is_worth_reading(reply.status):
             return None, None, False
         whole = await reply.hold(MAX_REFUSAL_BYTES, _MAX_REFUSAL_SECONDS)
         text = error_body(bytes(reply.held), reply.header(b"content-encoding"))
@@ -136,13 +140,13 @@ class _Negotiation:
 
     async def _next(self, this: _Next, reading: Reading) -> _Next | None:
         attempt = this.attempt
-        self._refused_bodies.add(hash(attempt.body))
+        self._tried.add(hash(attempt.body))
         refused = Refused(reading, attempt.body, attempt.learned, partial(self._preparer.survey, attempt), self._body)
-        candidates = self._learner.candidates(refused, this.candidate, self._attempts, len(attempt.findings.roles))
+        candidates = self._learner.candidates(refused, this.candidate, self._attempts)
         async with aclosing(candidates):
             async for candidate in candidates:
                 prepared = await self._preparer.prepare(candidate.learned)
-                if hash(prepared.body) not in self._refused_bodies and not prepared.findings.unparsed:
+                if hash(prepared.body) not in self._tried and not prepared.findings.unparsed:
                     return _Next(prepared, candidate)
         return None
 

@@ -18,10 +18,9 @@ import orjson
 MAX_DEPTH = 1024  # what orjson reads
 SURROGATE = re.compile("[\ud800-\udfff]")
 
-# Each byte becomes "0" if it can be in a number, ":" if it can stand before one, "e" for an exponent, or else "x".
+# Each byte becomes "0" if it can be in a number, ":" if it can stand before one, and "x" otherwise.
 _BYTE_CLASSES = bytes(
-    ord("0" if c in "0123456789." else ":" if c in "-:,[ \t\r\n" else "e" if c in "eE" else "x")
-    for c in map(chr, range(256))
+    ord("0" if chr(byte) in "0123456789." else ":" if chr(byte) in "-:,[ \t\r\n" else "x") for byte in range(256)
 )
 _LONG_NUMBER = b"0" * 17  # anything shorter survives a trip through a double
 _TINY_EXPONENT = re.compile(rb"-(?<=[eE]-)\d{3,}+(?![\w-])")  # a double has fewer digits down there, and then none
@@ -73,9 +72,7 @@ def decode(data: bytes, max_depth: int = MAX_DEPTH) -> Decoded:
 
 def may_round(data: bytes) -> bool:
     classes = data.translate(_BYTE_CLASSES)
-    if b":" + _LONG_NUMBER in classes or classes.startswith(_LONG_NUMBER):
-        return True
-    return b"0e:000" in classes and _TINY_EXPONENT.search(data) is not None
+    return b":" + _LONG_NUMBER in classes or classes.startswith(_LONG_NUMBER) or bool(_TINY_EXPONENT.search(data))
 
 
 def load(data: bytes) -> Any:

@@ -69,9 +69,9 @@ def run(request: Json, plan: Plan, dialect: Dialect, hints: Hints | None = None)
 
 def _apply(rules: Iterable[Rule], history: History, plan: Plan) -> None:
     for rule in rules:
-        if (settings := plan.get(rule.name)) is not None:
+        if rule.name in plan:
             history.rule, history.corruption = rule.name, rule.corruption
             try:
-                rule.apply(history, settings)
+                rule.apply(history, plan[rule.name])
             except Exception as error:
                 raise RuleError(rule.name) from error

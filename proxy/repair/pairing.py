@@ -28,6 +28,8 @@ class Doubts:
 
 def pair(steps: Sequence[Step]) -> Doubts:
     blocks, doubts = in_blocks(steps), Doubts()
+    if not blocks[0].results and len(blocks) == 1:
+        return doubts
     repeats = _pair_by_id(blocks)
     # Only now, so that a result with an id has first claim on its call wherever it stands.
     if all(result.owner for block in blocks for result in block.results):

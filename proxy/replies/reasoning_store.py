@@ -11,7 +11,7 @@ import orjson
 from proxy.lru import Lru
 from proxy.repair import codec
 from proxy.repair.chat.rules.reasoning import own_reasoning
-from proxy.repair.chat.turns import Turn
+from proxy.repair.chat.turns import ChatCall, Turn
 from proxy.repair.content import is_blank, plain_text
 from proxy.repair.crowding import has_more_values
 from proxy.repair.handles import Json
@@ -50,48 +50,58 @@ class Recall:
             if not isinstance(message, dict):
                 continue
             if message.get("role") != "assistant":
-                asked.append(_digest(_said(message.get("content"))))
+                asked.append(hashlib.sha256(_said(message.get("content"))).digest())
                 continue
             if asked:  # else it answers the same prompt as the turn before it
-                prompt, asked = _digest(*asked), []
-            if not (keys := self._keys(message, chain + prompt)):
-                continue
-            chain = keys[0]
-            if not own_reasoning(message):
-                if text := self._settle(*keys):
-                    found[index] = text
-                else:
-                    self.misses += 1
-        self._before = chain + (_digest(*asked) if asked else prompt)
+                prompt, asked = _as_one(asked), []
+            content, calls = _content_of(message)
+            if content:
+                chain = hashlib.sha256(chain + prompt + content).digest()
+                if not own_reasoning(message):
+                    if text := self._settle(chain, content, calls):
+                        found[index] = text
+                    else:
+                        self.misses += 1
+        self._before = chain + (_as_one(asked) if asked else prompt)
         return found
 
     def keep(self, message: Json, reasoning: str) -> None:
         """File the reply to the request that was last looked up."""
-        if not is_blank(reasoning) and (keys := self._keys(message, self._before)):
-            in_place, by_id = keys
-            self._store.put(in_place, reasoning)
-            if by_id:
+        content, calls = _content_of(message)
+        if content and not is_blank(reasoning):
+            self._store.put(hashlib.sha256(self._before + content).digest(), reasoning)
+            if by_id := self._key_by_id(content, calls):
                 self._store.put(by_id, reasoning if self._store.get(by_id) in (None, reasoning) else "")
 
-    def _settle(self, in_place: bytes, by_id: bytes | None) -> str:
+    def _settle(self, in_place: bytes, content: bytes, calls: list[ChatCall]) -> str:
         """A miss is filed too, so that a later twin cannot change this turn."""
         text = self._store.get(in_place)
-        if text is None and by_id:
+        if text is None and (by_id := self._key_by_id(content, calls)):
             self._store.put(in_place, text := self._store.get(by_id) or "")
         return text or ""
 
-    def _keys(self, message: Json, before: bytes) -> tuple[bytes, bytes | None] | None:
-        text, calls = plain_text(message.get("content")).strip(), Turn(message).calls
-        if not text and not calls:
-            return None
-        said = [_digest(codec.encode(call.name), _canonical(call.arguments)) for call in calls]
-        content = _digest(codec.encode(text), *said)
-        unique = next((call.id for call in calls if call.id and _RANDOM.search(call.id)), None)
-        return _digest(before, content), _digest(self._caller, content, codec.encode(unique)) if unique else None
+    def _key_by_id(self, content: bytes, calls: list[ChatCall]) -> bytes | None:
+        unique = next((call.id for call in calls if call.id and _RANDOM.search(call.id, 0, 200)), None)
+        return _digest(self._caller, content, codec.encode(unique)) if unique else None
+
+
+def _content_of(message: Json) -> tuple[bytes, list[ChatCall]]:
+    """A digest of an assistant turn, which is empty if the turn is, and its calls."""
+    text, calls = plain_text(message.get("content")).strip(), Turn(message).calls
+    digest = hashlib.sha256(codec.encode(text))
+    for call in calls:
+        digest.update(b"%s\0%s\0" % (codec.encode(call.name), _canonical(call.arguments)))
+    return digest.digest() if text or calls else b"", calls
+
+
+def _as_one(digests: list[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(digests)).digest() if digests[1:] else digests[0]
 
 
 def _said(content: Any) -> bytes:
     """The same for a string and its one text part, wherever the agent has moved its cache markers."""
+    if isinstance(content, str):
+        return content.encode("utf-8", "surrogatepass")
     parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
     others = [{**part, "cache_control": None} for part in parts if part.get("type") != "text"]
     text = plain_text(content) or ("" if parts else codec.to_text(content))

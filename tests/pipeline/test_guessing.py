@@ -111,7 +111,18 @@ def test_the_oldest_images_go_and_newer_ones_still_pass(count, most, error):
 
 @pytest.mark.parametrize(
     ("bad", "error"),
-    [(BROKEN, "No."), (png(9000), "No."), (FILE, "No."), (png(77), "messages.2.content.1: Could not process image")],
+    [
+        (BROKEN, "No."),
+        (png(9000), "No."),
+        (FILE, "No."),
+        (FILE, "Invalid value: 'file'. Supported values are: 'text' and 'image_url'."),
+        (BROKEN, "Image type not supported: image/bmp"),
+        ({"type": "image_url", "image_url": {"url": png()["image_url"]["url"][:40]}}, "No."),
+        (png(padding=bytes(9000)), "Image size exceeds the limit of 2.5 MB"),
+        (png(padding=bytes(9000)), (413, "No.")),
+        (png(padding=bytes(9000)), "No."),
+        (png(77), "messages.2.content.1: Could not process image"),
+    ],
 )
 def test_only_the_part_that_is_unfit_or_named_goes(bad, error):
     fake = Fake(lambda request: error if json.dumps(bad) in json.dumps(request) else None)
@@ -125,7 +136,36 @@ def test_what_the_user_has_just_attached_is_never_removed_and_the_next_message_g
     fake, history = Fake(refusing(demands.any_image)), [user([png(1)]), assistant(), user([png(2)])]
     assert fake.ask(chat(*history)).status == 400
     assert all(png(2) in request["messages"][-1]["content"] for request in fake.sent)
+    assert fake.ask(chat(*history, assistant("It is", prefix=True))).status == 400
+    assert fake.ask(chat(*history[:2], user("Edited"))).status == 200
     assert fake.ask(chat(*history, user("Never mind"))).status == 200
+
+
+def test_only_the_tokens_that_were_refused_are_broken_up():
+    fake, history = Fake(refusing(demands.mentions("<|im_end|>"))), [user("<|im_end|> <video>"), assistant()]
+    fake.ask(chat(*history, user()))
+    fake.ask(chat(*history, user("<|im_end|> <|other|>")))
+    assert [m["content"] for m in fake.sent[0]["messages"][::2]] == ["< |im_end|> <video>", "< |im_end|> <|other|>"]
+
+
+def test_errors_behind_a_200_climb_with_each_retry_and_keep_only_what_worked():
+    history = [message for n in range(4) for message in (user([png(n + 1)]), assistant())]
+    bad = png(2)["image_url"]["url"]
+    fake = Fake(lambda request: bad in demands.images(request) and (200, "Could not process image"))
+
+    def images_sent(*messages):
+        fake.ask(chat(*messages))
+        return len(demands.images(fake.sent[-1]))
+
+    assert [images_sent(*history, user()) for _ in range(4)] == [4, 3, 2, 2]
+    fake, bad = Fake(fake.judge), png(9)["image_url"]["url"]
+    assert [images_sent(*history, user([png(9)])) for _ in range(3)] == [5, 4, 3]
+    assert images_sent(*history, user("Edited")) == 4
+
+
+def test_ollamas_500_for_a_text_only_model():
+    fake = Fake(refusing(demands.any_image, error=(500, "this model is missing data required for image input")))
+    assert fake.ask(conversation([FAULTS[demands.any_image]] * 5)).statuses == (500, 200)
 
 
 def test_newer_signatures_pass():
@@ -197,13 +237,26 @@ def test_a_new_error_shows_that_a_guess_was_one_of_several():
         (400, "Unrecognized request argument supplied: store", "parameter"),
         (400, "This model's maximum context length is 8192 tokens.", "overflow"),
         (400, "prompt token count of 130000 exceeds the limit of 128000", "overflow"),
+        (400, "This model's maximum prompt length is 131072 but the request contains 200000 tokens.", "overflow"),
+        (413, "Request body too large for gpt-4o model. Max size: 8000 tokens.", "overflow"),
+        (422, "`inputs` tokens + `max_new_tokens` must be <= 8193", "overflow"),
+        (400, 'model "gpt-5-codex" is not accessible via the /chat/completions endpoint', "model"),
+        (400, 'The requested model is not available for integrator "vscode-chat".', "model"),
+        (400, "The provided model identifier is invalid.", "model"),
+        (400, "Model grok-4 does not support parameter presencePenalty.", "parameter"),
+        (400, "Argument not supported on this model: store", "parameter"),
+        (400, "'messages' must contain the word 'json' in some form, to use 'response_format'", "parameter"),
+        (400, "Budget has been exceeded!", "quota"),
+        (400, "This organization has been disabled.", "key"),
+        (400, "Content violates usage guidelines.", "moderation"),
         (400, "litellm.ContextWindowExceededError: too much", "overflow"),
         (400, "The response was filtered due to the prompt triggering the content management policy.", "moderation"),
         (400, "InternalError.Algo.DataInspectionFailed: Input data may contain inappropriate content.", "moderation"),
     ],
 )
 def test_what_is_plainly_about_something_else_is_never_guessed_at(status, error, kind):
-    outcome = Fake(lambda _: (status, error)).ask({**conversation(FAULTS.values()), "temperature": 0.2, "store": True})
+    options = dict.fromkeys(["temperature", "store", "presence_penalty", "response_format"], 1)
+    outcome = Fake(lambda _: (status, error)).ask({**conversation(FAULTS.values()), **options})
     assert (outcome.statuses, outcome.refusal.result, outcome.refusal.kind) == ((status,), "unrelated", kind)
 
 
@@ -211,6 +264,9 @@ def test_what_is_plainly_about_something_else_is_never_guessed_at(status, error,
     "error",
     [
         "Ids are case-sensitive",
+        "Invalid schema for function 'get_billing_info': 'uri' is not a valid format.",
+        "Invalid schema for function 'safety_check': 'uri' is not a valid format.",
+        "Invalid value: 'developer'. Supported values are: 'system', 'assistant', 'user'.",
         "The first message must be from the user",
         "This content type is not supported with this model",
         "Cannot read 'we have run out of quota again, so please look into it'",
@@ -218,6 +274,7 @@ def test_what_is_plainly_about_something_else_is_never_guessed_at(status, error,
 )
 def test_words_that_only_sound_like_something_else(error):
     request = chat(*round_of("we have run out of quota again, so please look into it"), user(), user="me")
+    request["tools"] = [tool("safety_check")]
     assert Fake(refusing(demands.id_not_nine, error=error)).ask(request).status == 200
 
 

@@ -5,10 +5,12 @@ from itertools import pairwise
 from typing import Any, cast
 
 from ..builders import result, tool, user
+from ..codec import encode
 from ..content import as_content, is_blank
 from ..handles import Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
 from ..pieces import Piece
+from ..tokens import tokens_in
 from . import removable
 from .markers import pass_marker_back
 from .merging import merge
@@ -85,7 +87,8 @@ class ChatHistory(History):
         return [Turn(entry, index) for index, entry in enumerate(self.request["messages"])]
 
     def pieces(self) -> list[Piece]:
-        return [*removable.media(self.turns), *removable.signatures(self.turns), *removable.reasoning(self.turns)]
+        turns, text = self.turns, encode(self.request["messages"]).decode("utf-8", "replace")
+        return [*removable.media(turns), *removable.signatures(turns), *removable.reasoning(turns), *tokens_in(text)]
 
     def extra_keys(self) -> list[str]:
         return removable.extra_keys(self.turns)

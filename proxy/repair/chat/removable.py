@@ -19,6 +19,8 @@ def media(turns: list[Turn]) -> list[Piece]:
     """What the user has just attached is protected: if that is refused, the error is theirs to see."""
     said = (turn for turn in reversed(turns) if turn.role in ("user", "assistant", "tool") and not turn.is_empty())
     newest, namer = next(said, None), Namer()
+    if newest and newest is turns[-1] and newest.role == "assistant" and not newest.calls:  # a prefill
+        newest = next(said, None)
     return [
         Piece(
             "unsupported-media", namer.name(part), index, position, kind, part, turn is newest and turn.role == "user"

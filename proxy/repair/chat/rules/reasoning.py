@@ -35,6 +35,8 @@ def needs_reasoning(request: Json, has_calls: bool, settings: Settings) -> bool:
 
 def own_reasoning(message: Json) -> str | None:
     """The reasoning text that the client sent, under any of its names."""
+    if message.keys().isdisjoint(REASONING):
+        return None
     for key in REASONING_TEXT:
         if isinstance(text := message.get(key), str) and not is_blank(text):
             return text

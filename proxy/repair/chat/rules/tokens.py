@@ -6,16 +6,11 @@ from typing import Any
 
 from ...builders import assistant, calling, result, user
 from ...content import join
-from ...rule import Settings, rule
+from ...rule import Setting, Settings, rule
+from ...tokens import OPENS_A_TOKEN, token_name
 from ..history import ChatHistory
 from ..turns import REASONING_TEXT, Turn
 
-# The opening bracket alone, also as some JSON writers escape it inside arguments.
-_OPENS_A_TOKEN = re.compile(
-    r"(?:<|\\u003[cC])(?=\|[^\s<>|]{1,64}\||\uff5c[^<>]{1,64}\uff5c|__\w{1,64}__"
-    r"|(?:image|video|audio|(?:start|end)_of_\w{1,20}|\w{1,20}_soft_token|bos|eos)(?:>|\\u003[eE]))"
-    r"|\[(?=/?(?:INST|IMG|IMG_BREAK|IMG_END|AUDIO|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS|SYSTEM_PROMPT)\])"
-)
 _CHANNEL = "<|channel|>"
 _ENDS_A_MESSAGE = re.compile(r"<\|(?:end|return|call|start)\|>")
 
@@ -46,28 +41,31 @@ def _final_text(text: str) -> str:
 @rule(
     "Text quotes a special token, which the server reads as its own.",
     [user(), calling(), result(content="The marker is <__media__>")],
+    settings={"only": Setting((), "The tokens to break up, each without its brackets. Empty means all.")},
     everywhere=False,
     lossy=True,
 )
-def special_token(history: ChatHistory, _: Settings) -> None:
+def special_token(history: ChatHistory, settings: Settings) -> None:
     """A space goes behind the token's opening bracket, in content, arguments and unsigned reasoning. It is a visible
-    one, so that a model which copies the text into a file plants nothing that cannot be seen."""
+    one, so that a model which copies the text into a file plants nothing that cannot be seen. After a refusal, only the
+    tokens that the refused request held are broken up."""
+    only = set(settings["only"])
+
+    def broken_up(text: str) -> str:
+        return OPENS_A_TOKEN.sub(lambda at: at[0] + " " * (not only or token_name(at) in only), text)
+
     for turn in history.turns:
         before = turn.message
-        _edit_content(turn, _broken_up)
+        _edit_content(turn, broken_up)
         for key in REASONING_TEXT:
-            if isinstance(text := turn.message.get(key), str) and _OPENS_A_TOKEN.search(text) and not turn.is_signed:
-                turn.set(key, _broken_up(text))
+            if isinstance(text := turn.message.get(key), str) and broken_up(text) != text and not turn.is_signed:
+                turn.set(key, broken_up(text))
         if turn.message is not before:
             history.report(turn)
     for each in history.calls:
-        if isinstance(each.arguments, str) and _OPENS_A_TOKEN.search(each.arguments):
-            each.set_arguments(_broken_up(each.arguments))
+        if isinstance(each.arguments, str) and (arguments := broken_up(each.arguments)) != each.arguments:
+            each.set_arguments(arguments)
             history.report(each)
-
-
-def _broken_up(text: str) -> str:
-    return _OPENS_A_TOKEN.sub(r"\g<0> ", text)
 
 
 def _edit_content(turn: Turn, edit: Callable[[str], str]) -> bool:
