@@ -3,7 +3,7 @@
 import math
 
 # How many times less processor time than LiteLLM chatmend should take.
-TARGETS = {"small request": 20, "400 KB history": 18, "400 KB, damaged": 14, "4 MB history": 8, "SSE chunk": 15}
+TARGETS = {"small request": 25, "400 KB history": 18, "400 KB, damaged": 14, "4 MB history": 8, "SSE chunk": 15}
 COLOURS = {"nginx": "#8a94a0", "chatmend": "#1a7440", "LiteLLM": "#c0701f"}
 
 

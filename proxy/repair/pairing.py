@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 from .blocks import Block, in_blocks
 from .content import is_blank
@@ -27,9 +28,9 @@ class Doubts:
 
 
 def pair(steps: Sequence[Step]) -> Doubts:
+    if _pair_if_in_order(steps):
+        return Doubts()
     blocks, doubts = in_blocks(steps), Doubts()
-    if not blocks[0].results and len(blocks) == 1:
-        return doubts
     repeats = _pair_by_id(blocks)
     # Only now, so that a result with an id has first claim on its call wherever it stands.
     if all(result.owner for block in blocks for result in block.results):
@@ -57,18 +58,32 @@ def pair(steps: Sequence[Step]) -> Doubts:
     return doubts
 
 
+def _pair_if_in_order(steps: Sequence[Step]) -> bool:
+    """The usual history, in which each turn's calls are answered by id and in order before the next are made."""
+    calls: list[Call] = []
+    results: list[Any] = []
+    for step in steps:
+        if step.role == "tool":
+            results.append(step)
+        elif step.calls:
+            if len(calls) != len(results):
+                return False
+            calls += step.calls
+    ids = [call.id for call in calls]
+    if None in ids or ids != [result.call_id for result in results]:
+        return False
+    for call, result in zip(calls, results, strict=True):
+        call.link(result)
+    return True
+
+
 def _pair_by_id(blocks: list[Block]) -> dict[Result, Call]:
     """Returns the results whose id is that of an answered call. They are repeats unless a better owner turns up."""
     latest: dict[str | None, Call] = {}
     waiting: dict[str | None, list[Call]] = {}  # the next to answer last
     repeats: dict[Result, Call] = {}
     for block in blocks:
-        ids = [call.id for call in block.calls]
-        latest.update(zip(ids, block.calls, strict=True))
-        if not waiting and None not in ids and ids == [result.call_id for result in block.results]:
-            for call, result in zip(block.calls, block.results, strict=True):
-                call.link(result)
-            continue
+        latest.update((call.id, call) for call in block.calls)
         groups: dict[str | None, tuple[list[Call], list[Result]]] = {}
         for call in block.calls:
             groups.setdefault(call.id, ([], []))[0].append(call)

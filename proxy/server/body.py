@@ -14,6 +14,7 @@ from proxy.headers import Headers, first
 from proxy.inflate import Inflater, Unreadable, is_identity
 from proxy.pipeline.prepare import Body
 
+from .client import Client
 from .limits import Allowance
 
 _WHOLE_TIME_FACTOR = 10
@@ -73,10 +74,25 @@ async def open_upload(receive: Receive, headers: Headers, limits: BodyLimits) ->
     return _Resumed(start, chunks) if start else None
 
 
-async def read_body(receive: Receive, headers: Headers, limits: BodyLimits, allowance: Allowance) -> Body:
+async def read_body(client: Client, headers: Headers, limits: BodyLimits, allowance: Allowance) -> Body:
     declared = int(first(headers, b"content-length") or 0)
     _check_size(declared, limits)
-    allowance.check_room(declared)
+    if declared and client.body_has_arrived:  # spares a timer
+        allowance.take(declared)
+        sent = (await client.receive()).get("body", b"")
+    else:
+        allowance.check_room(declared)
+        sent = await _collect(client.receive, limits, allowance)
+    encoding = first(headers, b"content-encoding")
+    if is_identity(encoding):
+        return Body(sent, sent)
+    try:
+        return Body(sent, await _inflate(sent, encoding, limits, allowance))
+    except Unreadable as error:
+        return Body(sent, b"", str(error))
+
+
+async def _collect(receive: Receive, limits: BodyLimits, allowance: Allowance) -> bytes:
     chunks: list[bytes] = []
     small, size = bytearray(), 0
     async for chunk in Upload(receive, limits.silence):
@@ -88,15 +104,7 @@ async def read_body(receive: Receive, headers: Headers, limits: BodyLimits, allo
         else:
             chunks += [bytes(small), chunk] if small else [chunk]
             small.clear()
-    sent = b"".join([*chunks, small] if small else chunks)
-    del chunks, small
-    encoding = first(headers, b"content-encoding")
-    if is_identity(encoding):
-        return Body(sent, sent)
-    try:
-        return Body(sent, await _inflate(sent, encoding, limits, allowance))
-    except Unreadable as error:
-        return Body(sent, b"", str(error))
+    return b"".join([*chunks, small] if small else chunks)
 
 
 async def _inflate(sent: bytes, encoding: bytes, limits: BodyLimits, allowance: Allowance) -> bytes:

@@ -16,6 +16,7 @@ class ReplyCut(Exception):
 class Client:
     receive: Receive
     send: Send
+    body_has_arrived = False  # all of it, so that reading it cannot stall
 
     async def attend(self, work: Coroutine[Any, Any, None]) -> None:
         """Do the work, and cancel it if the client hangs up."""

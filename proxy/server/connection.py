@@ -46,6 +46,10 @@ class ClientConnection(HttpToolsProtocol):
             self.cycle.disconnected = True
             self.transport.close()
 
+    @property
+    def has_whole_request(self) -> bool:
+        return not (self.lost or self.pipeline or self.cycle.more_body)
+
     def expect_unframed(self, size: int) -> None:
         """Make uvicorn write the body as it is, as though that length had been declared."""
         if not self.lost:
@@ -157,6 +161,7 @@ class _OwnClient(Client):
         self._unframed = False
         self.receive = receive
         self.send = self._send_without_chunks if version == "1.0" else send
+        self.body_has_arrived = connection.has_whole_request
 
     async def attend(self, work: Coroutine[Any, Any, None]) -> None:
         task, connection = asyncio.current_task(), self._connection

@@ -57,7 +57,7 @@ class Exchange:
             incoming = self._admit()
             if self._api is None:
                 return await self._pass_through(incoming, tries), []
-            body = await read_body(self._client.receive, incoming.headers, services.body_limits, allowance)
+            body = await read_body(self._client, incoming.headers, services.body_limits, allowance)
             plain = body.plain
             return await mend(services, incoming, self._api, body, allowance, tries.append)
         except ProxyError as error:

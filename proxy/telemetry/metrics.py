@@ -1,5 +1,6 @@
 """Prometheus metrics. No label takes a value that a client chooses."""
 
+import functools
 import itertools
 from collections import Counter as Tally
 from collections.abc import Iterable
@@ -100,12 +101,14 @@ class Metrics:
         )
         self.in_flight = Gauge("chatmend_requests_in_flight", "Requests being relayed.", registry=registry)
         self.buffered = Gauge("chatmend_buffered_bytes", "Request bytes held in memory.", registry=registry)
+        # Every request finds these two series, and labels() is slow at it.
+        self._requests, self._responses = functools.cache(self.requests.labels), functools.cache(self.responses.labels)
 
     def record(self, outcome: Outcome, new: list[Repair]) -> None:
         upstream = outcome.upstream
-        self.requests.labels(upstream, outcome.kind).inc()
+        self._requests(upstream, outcome.kind).inc()
         for status in outcome.statuses:
-            self.responses.labels(upstream, status).inc()
+            self._responses(upstream, status).inc()
         if outcome.first_byte_seconds is not None:
             self.first_byte[upstream].observe(outcome.first_byte_seconds)
         if outcome.error:

@@ -1,6 +1,6 @@
 """The httpx client for one upstream. It adds nothing to a request and keeps nothing from a reply."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from proxy.headers import Headers, end_to_end
 from proxy.reply import Reply
 
 from .direct import DirectConnection
-from .pool import Connection, Pool
+from .pool import Connection, Pool, WholeBody
 from .proxied import ProxiedConnection, proxy_for
 from .tls import Tls
 
@@ -33,32 +33,21 @@ class Client:
             connect = partial(ProxiedConnection, proxy, tls)
         self._origin = origin
         self._pool = Pool(connect, ends_connection)
-        self._httpx = _WithoutCookies(
-            transport=self._pool, timeout=timeout, event_hooks={"response": [_set_headers_aside]}
-        )
+        self._httpx = _WithoutCookies(transport=self._pool, timeout=timeout, auth=httpx.Auth())
 
     async def send(self, method: str, target: bytes, headers: Headers, body: bytes | httpx.AsyncByteStream) -> Reply:
         """Raises httpx.TransportError, with a text that quotes nothing from the request."""
         # Given a stream, httpx adds no header. The target stays out of the URL, which httpx would tidy and log.
-        stream = _ForgottenOnceRead(body) if isinstance(body, bytes) else body
+        stream = WholeBody(body) if isinstance(body, bytes) else body
         request = httpx.Request(method, self._origin, headers=headers, stream=stream, extensions={"target": target})
         response = await self._httpx.send(request, stream=True)
-        return Reply(response.status_code, response.extensions["headers"], response.aiter_raw(), response.aclose)
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        headers = end_to_end(response.extensions["headers"])
+        return Reply(response.status_code, headers, aiter(response.stream), response.aclose)
 
     async def close(self) -> None:
         """Closes the idle connections. It can go on sending afterwards."""
         await self._pool.aclose()
-
-
-class _ForgottenOnceRead(httpx.ByteStream):
-    """A response holds on to its request, and would keep the body in memory for as long as it streams."""
-
-    def __init__(self, body: bytes) -> None:
-        self._unread = [body]
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        if self._unread:
-            yield self._unread.pop()
 
 
 class _NoCookies(httpx.Cookies):
@@ -68,10 +57,3 @@ class _NoCookies(httpx.Cookies):
 
 class _WithoutCookies(httpx.AsyncClient):
     cookies: Any = _NoCookies()
-
-
-async def _set_headers_aside(response: httpx.Response) -> None:
-    """httpx parses a redirect's Location even when it does not follow it, and fails on an odd one."""
-    response.extensions["headers"] = end_to_end(response.headers.raw)
-    if response.has_redirect_location:
-        del response.headers["location"]

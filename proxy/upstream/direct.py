@@ -12,7 +12,7 @@ from proxy.headers import Headers
 
 from . import failures
 from .parsing import NotHttp, ReplyParser
-from .pool import NOT_HTTP, InPieces
+from .pool import NOT_HTTP, InPieces, WholeBody
 from .tls import Tls
 
 _MAX_UNREAD_BYTES = 256 * 1024
@@ -48,7 +48,7 @@ class DirectConnection(asyncio.Protocol):
         self._idle, self._reply = False, ReplyParser(request.method)
         if not self._connected:
             await self._connect(request.url, timeouts["connect"])
-        await self._write(request)
+        self._write(request)
         self._active_at = monotonic()
         self._watch_silence(timeouts["read"])
         while not self._reply.status:
@@ -64,6 +64,7 @@ class DirectConnection(asyncio.Protocol):
         self._mark_read()
         if not chunk:
             self._idle = True
+            reply.release()
             self._stop_timer()
         return chunk
 
@@ -118,14 +119,14 @@ class DirectConnection(asyncio.Protocol):
         except (OSError, UnicodeError) as error:
             raise httpx.ConnectError(failures.why_unreachable(error, self._tls)) from None
 
-    async def _write(self, request: httpx.Request) -> None:
+    def _write(self, request: httpx.Request) -> None:
         if self._tcp.is_closing():
             raise httpx.WriteError("it closed the connection before the request was sent")
         line = b"%s %s HTTP/1.1" % (request.method.encode(), request.extensions["target"])
         head = b"\r\n".join([line, *map(b": ".join, request.headers.raw), b"\r\n"])
         assert isinstance(request.stream, httpx.AsyncByteStream)
-        if isinstance(request.stream, httpx.ByteStream) and not self._tls:
-            self._transport.writelines([head, *[chunk async for chunk in request.stream]])
+        if isinstance(request.stream, WholeBody) and not self._tls:
+            self._transport.writelines([head, request.stream.take()])
         else:
             self._transport.write(head)
             self._upload = asyncio.create_task(self._stream(request.stream, "transfer-encoding" in request.headers))

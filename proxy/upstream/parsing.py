@@ -44,6 +44,10 @@ class ReplyParser:
         if self.status and not chunked and not first(self.headers, b"content-length"):
             self.complete = True
 
+    def release(self) -> None:
+        """Once complete. It and httptools' parser point at each other, which would leave both to the collector."""
+        del self._parser
+
     def on_message_begin(self) -> None:
         self._refuse_more()
         self.headers = []

@@ -36,6 +36,20 @@ class Connection(Protocol):
     def close(self) -> None: ...
 
 
+class WholeBody(httpx.AsyncByteStream):
+    """Forgotten once taken: a response holds on to its request, and would keep the body for as long as it streams."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+
+    def take(self) -> bytes:
+        body, self._body = self._body, b""
+        return body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self.take()
+
+
 class InPieces(httpx.AsyncByteStream):
     """TLS keeps a buffer as large as the largest write, and a timeout for each write should count silence."""
 
@@ -68,7 +82,8 @@ class Pool(httpx.AsyncBaseTransport):
         if first(headers, b"transfer-encoding"):
             headers = without(headers, (b"content-length",))
         keep = None if self._ends_connection(headers) else self._keep
-        return httpx.Response(status, headers=headers, stream=_Body(connection, keep))
+        # Beside the response and not on it: httpx would parse a Location that it never follows, and fail on an odd one.
+        return httpx.Response(status, stream=_Body(connection, keep), extensions={"headers": headers})
 
     async def aclose(self) -> None:
         for connection in list(self._idle):
@@ -98,13 +113,21 @@ class _Body(httpx.AsyncByteStream):
     def __init__(self, connection: Connection, keep: Callable[[Connection], None] | None) -> None:
         self._connection = connection
         self._keep = keep
+        self._open = True
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while chunk := await self._connection.read():
-            yield chunk
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._open and (chunk := await self._connection.read()):
+            return chunk
+        await self.aclose()
+        raise StopAsyncIteration
 
     async def aclose(self) -> None:
-        """httpx calls this once."""
+        if not self._open:
+            return  # the connection may be serving another request by now
+        self._open = False
         if self._keep and self._connection.reusable:
             self._keep(self._connection)
         else:
