@@ -11,6 +11,7 @@ class Guess:
     switches: Switches
     clue: str = ""  # a pattern; an error that matches it moves this guess forward
     risky: bool = False  # some providers refuse what it adds, so it is kept out of the first combination
+    gentler: tuple[str, ...] = ()  # rules that may cure the same refusal without loss, and so always go before it
 
     def is_suggested_by(self, words: str) -> bool:
         return bool(self.clue and re.search(self.clue, words, re.IGNORECASE))
@@ -60,10 +61,18 @@ SLIGHT = (
 LADDERS = (
     Guess({"special-token": True}, r"token|marker"),
     Guess({"unsupported-field": True}, r"extra|additional|unknown (field|name)|unrecogni[sz]ed|not permitted"),
-    Guess({"unsupported-schema": True}, r"tools|schema|parameters|grammar|pattern"),
-    Guess({"refused-signature": True}, r"signature|encrypted|decrypt"),
-    Guess({"refused-reasoning": True}, r"reasoning|thinking"),
-    Guess({"unsupported-media": True}, r"image|vision|modal|media|\bfile|audio|video|pdf|too large"),
+    Guess({"unsupported-schema": True}, r"tools|schema|parameters|grammar|pattern", gentler=("incomplete-schema",)),
+    Guess({"refused-signature": True}, r"signature|encrypted|decrypt", gentler=("hollow-reasoning", "thinking-part")),
+    Guess(
+        {"refused-reasoning": True},
+        r"reasoning|thinking",
+        gentler=("hollow-reasoning", "thinking-part", "text-and-reasoning"),
+    ),
+    Guess(
+        {"unsupported-media": True},
+        r"image|vision|modal|media|\bfile|audio|video|pdf|too large",
+        gentler=("media-type", "image-in-result"),
+    ),
 )
 
 # Where a known error names one of these, its steps are climbed all the same.

@@ -167,7 +167,8 @@ class Learner:
 
     async def _guess(self, refused: Refused, left: int) -> AsyncIterator[Switches]:
         worked_before = self._trials.good_guesses(self._scope.model, self._first_error)
-        if self._proven is not None:  # the template is at fault, and rendering can judge a guess for nothing
+        # Where the template is at fault, rendering can judge a guess for nothing.
+        if self._proven is not None and not await is_rendered(refused.body, self._counterpart.render):
             async for learned in self._search.guesses(refused, _MAX_RENDERED_GUESSES, worked_before):
                 if await is_rendered(await refused.body_with(learned), self._counterpart.render):
                     yield learned

@@ -50,6 +50,8 @@ async def schedule(
     likeliest = [each for each in applicable if each.switches.keys() & worked_before]
     again = [_Entry(_together(each.switches for each in likeliest if each in lossless), -9)]
     likeliest += [each for each in applicable if each.is_suggested_by(reading.words[:500])][:_MAX_SUGGESTED]
+    gentler = {rule for each in likeliest for rule in each.gentler}
+    likeliest = [*(each for each in lossless if each.switches.keys() & gentler), *likeliest]
     first = [
         replace(each, rank=min(each.rank, 0)) if each.guess in lossless else replace(each, rank=each.rank - 2)
         for guess in likeliest

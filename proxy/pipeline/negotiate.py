@@ -7,7 +7,9 @@ from functools import partial
 from time import perf_counter
 from typing import Protocol
 
-from proxy.errors import ProxyError
+import structlog
+
+from proxy.errors import ProxyError, where_raised
 from proxy.learning.learner import Candidate, Learner
 from proxy.learning.reading import Reading, read
 from proxy.learning.search import Refused
@@ -24,6 +26,8 @@ MAX_REFUSAL_BYTES = 1024 * 1024
 _MAX_REFUSAL_SECONDS = 3
 
 Send = Callable[[Prepared], Awaitable[Reply]]
+
+log = structlog.get_logger()
 
 
 class Preparer(Protocol):
@@ -116,6 +120,15 @@ class _Negotiation:
         except ProxyError:
             if not on_trial:
                 raise
+            return None
+        except Exception as error:
+            if status is None:
+                raise
+            # The upstream has answered, and a bug in learning from it must not take that answer from the client.
+            log.error("learning raised", error=where_raised(error))
+            if not (self._answer and self._answer[0] is reply):
+                discarded = on_trial and status >= 400
+                await self._keep(None if discarded else (reply, attempt))
             return None
         finally:
             findings, learned, guessed = attempt.findings, attempt.learned, source == "guess"

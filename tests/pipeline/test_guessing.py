@@ -288,3 +288,31 @@ def test_a_refusal_for_missing_reasoning_overrules_what_the_request_says(options
     error = "The `reasoning_content` in the thinking mode must be passed back to the API."
     fake = Fake(lambda request: "reasoning_content" not in request["messages"][1] and error, profile="deepseek")
     assert fake.ask(chat(user(), assistant(), user(), **options)).statuses == (400, 200)
+
+
+def test_what_another_conversation_lost_is_not_taken_from_one_that_can_keep_it():
+    fake = Fake(refusing(demands.broken_image, demands.image_in_result))
+    assert list(fake.ask(chat(user([BROKEN]), assistant(), user())).cures) == ["unsupported-media"]
+    assert list(fake.ask(conversation([FAULTS[demands.image_in_result]])).cures) == ["image-in-result"]
+
+
+def test_a_500_that_comes_after_the_history_has_rendered_is_not_guessed_at():
+    def judge(request):
+        was_sent = any(request is each for each in fake.sent)
+        return (500, "No.") if demands.no_items(request) or was_sent else None
+
+    fake = Fake(judge, "llama-server")
+    assert fake.ask(conversation([FAULTS[demands.no_items], round_of])).statuses == (500, 500)
+
+
+@pytest.mark.parametrize("broken", ["negotiate.read", "prepare.Survey.of"])
+def test_a_bug_in_learning_leaves_the_client_the_upstreams_answer(monkeypatch, broken):
+    monkeypatch.setattr(f"proxy.pipeline.{broken}", lambda *_: 1 / 0)
+    fake = Fake(refusing(demands.id_not_nine))
+    assert (fake.ask(conversation([round_of])).status, "Bad Request" in fake.text, fake.open_replies) == (400, True, 0)
+
+
+def test_a_bug_in_remembering_leaves_the_client_the_accepted_reply(monkeypatch):
+    monkeypatch.setattr("proxy.learning.learner.that_mattered", lambda *_: 1 / 0)
+    fake = Fake(refusing(demands.id_not_nine))
+    assert (fake.ask(conversation([round_of])).status, fake.open_replies) == (200, 0)
