@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.messages import CUT, call, calls, chat, looping, result, user
+from tests.support.messages import CUT, assistant, call, calls, chat, looping, png, result, user
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 MARKUP = '<img src=x onerror="document.title=1"><b>'
@@ -39,6 +39,17 @@ def test_the_page_starts_empty_refreshes_itself_and_keeps_markup_as_text(serve, 
     assert "my secret" not in page.content()
     assert all(url.startswith(proxy.url) for url in fetched)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_lossy_repair_and_an_overflow_are_named(serve, mock, page):
+    proxy = serve()
+    mock.handler = lambda request: request.refuse("No.") if b"image_url" in request.body else request.reply()
+    proxy.chat(chat(user([png()]), assistant(), user()))
+    mock.handler = lambda request: request.refuse("The prompt is too long")
+    proxy.chat(chat(user()))
+    page.goto(proxy.url + "/_chatmend/")
+    expect(page.locator(".request").first).to_contain_text("400 refused: overflow")
+    expect(page.locator(".request").last).to_contain_text("Lossy: the model sees less")
 
 
 def test_a_browser_can_give_the_token(serve, page):
