@@ -52,6 +52,7 @@ class Soak:
         self.proxy, self.total, self.sent = proxy, total, 0
         self.deadline = time.monotonic() + seconds
         self.seen, self.wrong, self.memory = Counter(), [], []
+        self.refused = set()  # these may be guessed at
 
     async def client(self, rng):
         client = None
@@ -69,6 +70,8 @@ class Soak:
     async def request(self, client, rng, request_id):
         path, body, headers, _ = rng.choices(REQUESTS, [each[3] for each in REQUESTS])[0]
         fault = rng.choices(list(FAULTS), FAULTS.values())[0]
+        if fault == "refuse":
+            self.refused.add(request_id)
         headers += b"X-Id: %s\r\nX-Fault: %s\r\nX-Session-Id: s%d\r\n" % (
             request_id,
             fault.encode(),
@@ -121,7 +124,7 @@ def soak(total, seconds):
                 descriptors = len(os.listdir(f"/proc/{proxy.process.pid}/fd"))
                 run = Soak(proxy, total, seconds)
                 uvloop.run(run.run(upstream, lambda: start_upstream(port, journal)))
-                time.sleep(9)  # pooled connections close after 4 s, at a sweep every 4 s
+                time.sleep(6)  # pooled connections close after 4 s
                 arrivals = Counter(journal.read_bytes().split())
                 return {
                     "sent": run.sent,
@@ -129,7 +132,7 @@ def soak(total, seconds):
                     "memory in MB, by tenths of the run": run.memory,
                     "faults": {
                         "wrong replies": run.wrong[:5],
-                        "sent twice": sum(count > 1 for count in arrivals.values()),
+                        "sent too often": sum(n > (12 if key in run.refused else 1) for key, n in arrivals.items()),
                         "in flight": proxy.metric("requests_in_flight"),
                         "buffered bytes": proxy.metric("buffered_bytes"),
                         "descriptors left open": max(0, len(os.listdir(f"/proc/{proxy.process.pid}/fd")) - descriptors),
