@@ -31,10 +31,11 @@ def read(status: int, body: str, request: bytes, parameters: Iterable[str]) -> R
     words, sent = words_of(body), Sent(request)
     found = cures_in(words)
     own, quoted = [each for each in found if each.words not in sent], [each for each in found if each.words in sent]
-    # "property 'store' is unsupported" reads the same for a parameter as for a message's key.
     kind = unrelated_kind(status, words, sent, parameters)
-    if kind and (kind == "parameter" or status in (402, 403, 429)):
-        own = [each for each in own if kind == "parameter" and not each.names_a_key]
+    if kind == "parameter":  # "property 'store' is unsupported" reads the same for one as for a message's key
+        own = [each for each in own if not each.names_a_key]
+    elif status in (402, 403, 429):
+        own = []
     if kind and not own:
         return Reading(status, words, unrelated=kind)
     doubtful = switches_of(quoted) if len({each.words for each in quoted}) <= _MAX_PASTED_ERRORS else {}

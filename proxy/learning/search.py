@@ -31,7 +31,8 @@ class Search:
 
     def __init__(self) -> None:
         self._queues: dict[tuple[str, str], list[Switches]] = {}
-        self._guessing: tuple[str, str] | None = None
+        self._guessed_at: set[str] = set()
+        self._guesses: list[Switches] = []  # for the latest of those errors
         self._base: Switches = {}
         self._last_guess: Switches = {}
         self._deadline: float | None = None
@@ -46,13 +47,14 @@ class Search:
 
     async def guesses(self, refused: Refused, attempts: int, worked_before: Collection[str]) -> AsyncIterator[Switches]:
         # A new error shows that the last guess cured one cause of several, unless that guess may have caused it.
-        key = "", refused.reading.gist
-        if key not in self._queues and (self._guessing is None or not is_risky(self._last_guess)) and self._has_time():
-            effect = self._effect(refused)
-            added = await schedule(refused.reading, await refused.survey(), effect, attempts, worked_before)
-            self._queues[key], self._guessing, self._base = added, key, refused.learned
-        while self._guessing and self._queues[self._guessing] and self._has_time():
-            self._last_guess = self._queues[self._guessing].pop(0)
+        error = refused.reading.gist
+        if error not in self._guessed_at and not is_risky(self._last_guess) and self._has_time():
+            survey, effect = await refused.survey(), self._effect(refused)
+            self._guesses = await schedule(refused.reading, survey, effect, attempts, worked_before)
+            self._base = refused.learned
+            self._guessed_at.add(error)
+        while self._guesses and self._has_time():
+            self._last_guess = self._guesses.pop(0)
             yield combine(self._base, self._last_guess)
 
     def _has_time(self) -> bool:

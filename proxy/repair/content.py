@@ -6,17 +6,13 @@ from typing import Any
 from .codec import to_text
 
 IMAGE_PARTS = ("image_url", "image", "input_image")
-MEDIA_PARTS = (
-    *IMAGE_PARTS,
-    "file",
-    "input_file",
-    "document",
-    "input_audio",
-    "audio",
-    "audio_url",
-    "video",
-    "video_url",
-)
+THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+MEDIA_KINDS = {
+    **dict.fromkeys(IMAGE_PARTS, "image"),
+    **dict.fromkeys(("file", "input_file", "document"), "file"),
+    **dict.fromkeys(("audio", "input_audio", "audio_url"), "audio"),
+    **dict.fromkeys(("video", "video_url"), "video"),
+}
 # Most parts keep an object under a key named like their type. These keep their payload in one of these keys.
 _PAYLOAD_KEYS = {
     "image_url": ("image_url",),

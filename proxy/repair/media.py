@@ -6,15 +6,9 @@ import re
 from typing import Any
 
 from .codec import to_text
-from .content import IMAGE_PARTS
+from .content import MEDIA_KINDS, THINKING_PARTS
 
-_NOT_MEDIA = ("text", "input_text", "output_text", "refusal", "thinking", "redacted_thinking", "reasoning")
-_KINDS = {
-    **dict.fromkeys(IMAGE_PARTS, "image"),
-    **dict.fromkeys(("file", "input_file", "document"), "file"),
-    **dict.fromkeys(("audio", "input_audio", "audio_url"), "audio"),
-    **dict.fromkeys(("video", "video_url"), "video"),
-}
+_NOT_MEDIA = ("text", "input_text", "output_text", "refusal", *THINKING_PARTS)
 _FIRST_BYTES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),
@@ -29,7 +23,7 @@ _MAX_QUOTED = 4000
 def kind_of(part: Any) -> str | None:
     """image, file, audio, video, or "part" for a type that we do not know. None for text and reasoning."""
     kind = part.get("type") if isinstance(part, dict) else None
-    return _KINDS.get(kind, "part") if isinstance(kind, str) and kind not in _NOT_MEDIA else None
+    return MEDIA_KINDS.get(kind, "part") if isinstance(kind, str) and kind not in _NOT_MEDIA else None
 
 
 def url_of(part: dict[str, Any]) -> str:

@@ -52,7 +52,7 @@ class Client:
 
 class _NoCookies(httpx.Cookies):
     def extract_cookies(self, response: httpx.Response) -> None:
-        """A cookie belongs to one caller, and the client serves them all."""
+        """The transport shows httpx no header, so there is no cookie to keep. Looking for one would only cost time."""
 
 
 class _WithoutCookies(httpx.AsyncClient):

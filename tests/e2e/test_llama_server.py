@@ -6,7 +6,21 @@ import httpx
 import pytest
 
 from tests.support.llama import STOP_AT_ONCE, TEMPLATES, damaged_histories, llama_server
-from tests.support.messages import assistant, call, calls, chat, cut_off, looping, png, result, system, text, tool, user
+from tests.support.messages import (
+    FILE,
+    assistant,
+    call,
+    calls,
+    chat,
+    cut_off,
+    looping,
+    png,
+    result,
+    system,
+    text,
+    tool,
+    user,
+)
 from tests.support.running import CHAT, free_port
 
 QWEN = TEMPLATES / "qwen3_6.jinja"
@@ -86,7 +100,6 @@ def test_the_server_changes_its_model(serve):
     assert last_repairs == ["call-id-format=2", "parallel-calls=1", None]
 
 
-FILE = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}}
 BEYOND_MESSAGES = {
     "an old image": chat(user([text("a"), png()]), assistant(), user()),
     "a file part": chat(user([text("a"), FILE]), assistant(), user()),

@@ -10,9 +10,8 @@ from proxy.errors import ProxyError
 from proxy.learning import search, trials
 from tests.support import demands
 from tests.support.fake import Fake
-from tests.support.messages import TOOLS, assistant, call, calls, chat, png, result, say, system, text, tool, user
+from tests.support.messages import FILE, TOOLS, assistant, call, calls, chat, png, result, say, system, text, tool, user
 
-FILE = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}}
 BROKEN = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 AS_JPEG = {"type": "image_url", "image_url": {"url": png()["image_url"]["url"].replace("png", "jpeg", 1)}}
 FOREIGN = [{"type": "thinking", "thinking": "hm", "signature": "foreign"}]

@@ -16,6 +16,7 @@ TOOLS = [
     }
 ]
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+FILE = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}}
 CUT = '{"path": "/sr'
 CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/samples.jsonl").read_text().splitlines()]
 

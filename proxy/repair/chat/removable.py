@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..content import is_blank
+from ..content import THINKING_PARTS, is_blank
 from ..handles import Json
 from ..ids import SIGNATURE_MARK
 from ..media import kind_of
@@ -10,7 +10,6 @@ from ..pieces import Namer, Piece
 from .turns import PREFILL_MARKS, REASONING, ChatCall, Turn, is_signed_block
 
 SKIP_SIGNATURE = "skip_thought_signature_validator"
-THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 _USUAL_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call", "audio", "tools", *PREFILL_MARKS}
 _USUAL_CALL_KEYS = {"id", "type", "function", "custom", "extra_content"}
 

@@ -1,11 +1,12 @@
 """Messages and calls as the rules see them. Both copy on write, so the client's request never changes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import orjson
 
 from .. import codec
-from ..content import MEDIA_PARTS, is_blank
+from ..content import MEDIA_KINDS, is_blank
 from ..crowding import has_more_values
 from ..handles import Call, Json, Result, is_json_object, read_id
 from .other_calls import has_other_calls, other_call_ids
@@ -158,6 +159,10 @@ class Turn(Result):
             self.remove("api_content")
         self.set("content", content)
 
+    def remove_parts(self, goes: Callable[[Any], bool]) -> None:
+        if isinstance(self.content, list) and any(map(goes, self.content)):
+            self.set_content([part for part in self.content if not goes(part)] or (None if self.calls else ""))
+
     def set_role(self, role: str) -> None:
         self.role = role
         self.set("role", role)
@@ -192,7 +197,7 @@ class Turn(Result):
 def is_signed_block(block: Any) -> bool:
     if not isinstance(block, dict):
         return False
-    return bool(block.get("signature") or (block.get("data") and block.get("type") not in MEDIA_PARTS))
+    return bool(block.get("signature") or (block.get("data") and block.get("type") not in MEDIA_KINDS))
 
 
 def is_chat_request(value: Any) -> bool:

@@ -70,7 +70,7 @@ def thinking_part(history: ChatHistory, _: Settings) -> None:
             turn.set("reasoning_content", text)
         if (signed := list(filter(is_signed_block, found))) and is_blank(blocks):
             turn.set("thinking_blocks", signed)
-        turn.set_content([part for part in turn.content if not is_thinking_part(part)] or (None if turn.calls else ""))
+        turn.remove_parts(is_thinking_part)
         history.report(turn)
 
 

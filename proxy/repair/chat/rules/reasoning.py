@@ -9,7 +9,7 @@ from ...handles import Json
 from ...ids import SIGNATURE_MARK
 from ...rule import Setting, Settings, rule
 from ..history import ChatHistory, declared_tools
-from ..removable import SKIP_SIGNATURE
+from ..removable import SKIP_SIGNATURE, google_signature
 from ..runs import drop_and_close_gaps
 from ..turns import REASONING, REASONING_BLOCKS, REASONING_TEXT, Turn
 
@@ -150,7 +150,7 @@ def missing_signature(history: ChatHistory, settings: Settings) -> None:
         if not turn.calls:
             continue
         first = turn.calls[0]
-        if _dig(first.raw, ("extra_content", "google", "thought_signature")) or SIGNATURE_MARK in (first.id or ""):
+        if google_signature(first.raw) or SIGNATURE_MARK in (first.id or ""):
             continue
         extra = _as_object(first.raw.get("extra_content"))
         google = {**_as_object(extra.get("google")), "thought_signature": settings["value"]}

@@ -1,7 +1,5 @@
 """Removing what a provider has refused. These run first, while each turn and part is still in its place."""
 
-from collections.abc import Callable
-
 from ...builders import assistant, call, calling, result, user
 from ...content import text_part
 from ...ids import SIGNATURE_MARK
@@ -59,7 +57,7 @@ def refused_signature(history: ChatHistory, settings: Settings) -> None:
     refusal, the oldest turns go first, and newer ones keep theirs. Reasoning in plain text stays."""
     for piece in chosen(removable.signatures(history.as_sent()), settings):
         turn = history.turns[piece.index]
-        _keep_parts(turn, lambda part: not (removable.is_thinking_part(part) and is_signed_block(part)))
+        turn.remove_parts(lambda part: removable.is_thinking_part(part) and is_signed_block(part))
         if isinstance(details := turn.message.get("reasoning_details"), list):
             unsigned = [block for block in details if not is_signed_block(block)]
             turn.set("reasoning_details", unsigned) if unsigned else turn.remove("reasoning_details")
@@ -85,11 +83,6 @@ def refused_reasoning(history: ChatHistory, settings: Settings) -> None:
     """It is removed. After a refusal, turns that come later keep theirs."""
     for piece in chosen(removable.reasoning(history.as_sent()), settings):
         turn = history.turns[piece.index]
-        _keep_parts(turn, lambda part: not removable.is_thinking_part(part))
+        turn.remove_parts(removable.is_thinking_part)
         turn.remove(*REASONING)
         history.report(turn)
-
-
-def _keep_parts(turn: Turn, stays: Callable[[object], bool]) -> None:
-    if isinstance(turn.content, list) and not all(map(stays, turn.content)):
-        turn.set_content(list(filter(stays, turn.content)) or (None if turn.calls else ""))
