@@ -8,7 +8,7 @@ DEV := .venv/.dev
 
 install: $(READY)  ## Put chatmend in .venv/bin
 
-demo: $(READY)  ## Three damaged conversations, sent directly and through the proxy
+demo: $(READY)  ## Damaged conversations, sent directly and through the proxy
 	$(BIN)/chatmend demo
 
 test: $(DEV)  ## With coverage, which must reach COVERAGE_FLOOR percent
@@ -29,7 +29,7 @@ format: $(DEV)
 docs: $(READY)  ## Write docs/rules.md from the rules
 	$(BIN)/chatmend rules --markdown > docs/rules.md
 
-judges: $(DEV)  ## llama-server, real templates, Hermes Agent and deployment tools, for the end-to-end tests
+judges: $(DEV)  ## llama-server, real templates, Hermes Agent, Codex, Claude Code and deployment tools, for the end-to-end tests
 	scripts/install_judges.sh
 
 benchmark: $(DEV)  ## Needs nginx; installs LiteLLM in .tools/

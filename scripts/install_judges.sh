@@ -18,3 +18,6 @@ if [ ! -x "$tools/hermes/bin/hermes" ]; then
   $python -m venv "$tools/hermes"
   "$tools/hermes/bin/pip" install -q hermes-agent==0.19.0
 fi
+# The makers' packages for this platform hold the programs, so no install script has to run.
+[ -d "$tools/agents/node_modules/@openai/codex" ] || npm install --silent --no-audit --no-fund --ignore-scripts \
+  --no-package-lock --prefix "$tools/agents" @openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358

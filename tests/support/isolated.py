@@ -1,0 +1,66 @@
+"""Runs a program in a network namespace from which it can reach one loopback port of ours, and nothing else."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import struct
+import subprocess
+import sys
+import threading
+
+_SET_FLAGS, _UP = 0x8914, 0x41
+
+
+def run_isolated(command, port, env, cwd, timeout=180):
+    """Its output. The listener is made inside the namespace and handed out, and we carry its connections."""
+    ours, theirs = socket.socketpair()
+    inside = ["unshare", "--map-root-user", "--net", sys.executable, __file__, str(theirs.fileno()), str(port)]
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with ours, subprocess.Popen([*inside, *command], pass_fds=[theirs.fileno()], env=env, cwd=cwd, **options) as child:
+        theirs.close()
+        try:
+            descriptors = socket.recv_fds(ours, 1, 1)[1]
+            assert descriptors, f"no network namespace: {child.stdout.read().decode()}"
+            with socket.socket(fileno=descriptors[0]) as listener:
+                threading.Thread(target=_carry_all, args=(listener, port), daemon=True).start()
+                try:
+                    return child.communicate(timeout=timeout)[0].decode()
+                finally:
+                    listener.shutdown(socket.SHUT_RDWR)
+        finally:
+            child.kill()
+
+
+def _carry_all(listener, port):
+    with contextlib.suppress(OSError):
+        while True:
+            threading.Thread(target=_carry, args=(listener.accept()[0], port), daemon=True).start()
+
+
+def _carry(inner, port):
+    with inner, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as outer:
+        back = threading.Thread(target=_pump, args=(outer, inner), daemon=True)
+        back.start()
+        _pump(inner, outer)
+        back.join()
+
+
+def _pump(source, target):
+    with contextlib.suppress(OSError):
+        while data := source.recv(1 << 16):
+            target.sendall(data)
+    with contextlib.suppress(OSError):
+        target.shutdown(socket.SHUT_WR)
+
+
+def _start_inside(descriptor, port, *command):
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    with socket.socket(fileno=int(descriptor)) as out, socket.create_server(("127.0.0.1", int(port))) as listener:
+        socket.send_fds(out, [b"."], [listener.fileno()])
+    os.execv(command[0], command)
+
+
+if __name__ == "__main__":
+    _start_inside(*sys.argv[1:])
