@@ -18,6 +18,7 @@ api_key_header: authorization    # Azure wants api-key
 # --- Every upstream, unless it sets its own -----------------------------------------------------------
 
 mode: repair                     # observe reports defects and forwards the original bytes
+apis: [chat, responses, messages]  # those that are repaired; the others pass through
 learn: true                      # after a refusal that a rule cures, repair again and resend
 guess: true                      # also try likely repairs after a refusal whose text is unknown
 unique_call_ids: false           # give reused or missing call ids in replies fresh ones

@@ -33,14 +33,10 @@ class ProxyError(Exception):
         self.message = message
 
     def body(self) -> bytes:
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        error = {
-            "message": f"chatmend: {self.message}",
-            "type": kind,
-            "param": None,
-            "code": f"chatmend_{self.code}",
-        }
-        return orjson.dumps({"error": error})
+        return orjson.dumps({"error": self.fields("server_error" if self.status >= 500 else "invalid_request_error")})
+
+    def fields(self, kind: str) -> dict[str, str | None]:
+        return {"message": f"chatmend: {self.message}", "type": kind, "param": None, "code": f"chatmend_{self.code}"}
 
 
 def where_raised(error: BaseException) -> str:

@@ -44,6 +44,21 @@ def members(text: bytes, start: int) -> dict[str, Span]:
     }
 
 
+def start_of(text: bytes, *path: str | int) -> int:
+    start = first_value(text)
+    for step in path:
+        start = (members(text, start)[step] if isinstance(step, str) else elements(text, start)[step]).value
+    return start
+
+
+def set_member(text: bytes, start: int, key: str, value: bytes) -> Edit:
+    """In the object that opens at `start`."""
+    found = members(text, start)
+    if old := found.get(key):
+        return old.value, old.end, value
+    return start + 1, start + 1, codec.encode(key) + b":" + value + (b"," if found else b"")
+
+
 def apply(text: bytes, edits: Iterable[Edit]) -> bytes:
     pieces, position = [], 0
     for start, end, replacement in sorted(edits):

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from proxy.display.terminal import complain, printable
-from proxy.repair.order import RULES
+from proxy.repair.order import DIALECTS, RULES
 from proxy.transcripts.forms import Unreadable
 from proxy.transcripts.transcript import Transcript
 
@@ -17,7 +17,7 @@ from .stored import choose_rules, profile_options, read_and_repair
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @profile_options
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
-def check(files: tuple[str, ...], profile: str | None, config: str | None, form: str) -> None:
+def check(files: tuple[str, ...], profile: str | None, config: str | None, api: str | None, form: str) -> None:
     """Report the defects in stored conversations. FILE may be - for standard input.
 
     Exits with 0 if all are healthy, 1 if there are defects, and 2 if a file cannot be read.
@@ -26,7 +26,7 @@ def check(files: tuple[str, ...], profile: str | None, config: str | None, form:
     defects, unreadable = [], []
     for name in files:
         try:
-            defects += _defects(name, read_and_repair(name, choice)[1])
+            defects += _defects(name, read_and_repair(name, choice, api)[1])
         except Unreadable as error:
             unreadable.append({"file": name, "message": str(error)})
             complain(f"{name}: {error}")
@@ -45,6 +45,7 @@ def _defects(name: str, transcript: Transcript) -> list[dict[str, Any]]:
             "file": name,
             "line": conversation.line_of(repair.index),
             "index": None if conversation.lines else repair.index,
+            **({} if conversation.api == "chat" else {"api": conversation.api, "block": repair.block}),
             "rule": repair.rule,
             "message": RULES[repair.rule].defect,
             "call_id": repair.call_id,
@@ -69,6 +70,8 @@ def _as_line(defect: dict[str, Any]) -> str:
     if defect["line"] is not None:
         place += f":{defect['line']}"
     if defect["index"] is not None:
-        place += f": messages[{defect['index']}]"
+        place += f": {DIALECTS[defect.get('api', 'chat')].key}[{defect['index']}]"
+    if defect.get("block") is not None:
+        place += f"{': ' if defect['index'] is None else '.'}content[{defect['block']}]"
     call = " ".join(part[:80] for part in (defect["function"], defect["call_id"]) if part)
     return printable(f"{place}: {defect['rule']}: {defect['message']}" + (f" ({call})" if call else ""))

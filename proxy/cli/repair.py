@@ -18,7 +18,9 @@ from .stored import choose_rules, profile_options, read_and_repair
 @profile_options
 @click.option("--diff", "show_diff", is_flag=True, help="Show the change, message by message.")
 @click.option("--in-place", is_flag=True, help="Rewrite FILE, and leave a backup beside it.")
-def repair(file: str, profile: str | None, config: str | None, show_diff: bool, in_place: bool) -> None:
+def repair(
+    file: str, profile: str | None, config: str | None, api: str | None, show_diff: bool, in_place: bool
+) -> None:
     """Write a stored conversation, repaired, to standard output. FILE may be - for standard input.
 
     Exits with 0 on success, 1 if a line is not JSON (it is kept), and 2 if FILE cannot be read or written.
@@ -26,7 +28,7 @@ def repair(file: str, profile: str | None, config: str | None, show_diff: bool, 
     if in_place and (show_diff or file == "-"):
         raise click.UsageError("--in-place needs a file, and does not go with --diff.")
     try:
-        data, transcript = read_and_repair(file, choose_rules(profile, config))
+        data, transcript = read_and_repair(file, choose_rules(profile, config), api)
     except Unreadable as error:
         fail(f"{file}: {error}")
     damaged = [conversation for conversation in transcript.conversations if conversation.repairs]

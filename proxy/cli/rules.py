@@ -3,9 +3,8 @@
 import click
 
 from proxy.display.terminal import fail
-from proxy.learning.cures import CURES
-from proxy.learning.recognise import recognise
-from proxy.repair.order import RULES
+from proxy.learning.recognise import ALL_CURES, recognise
+from proxy.repair.order import DIALECTS, RULES
 from proxy.repair.plan import unknown
 
 from . import manual
@@ -29,6 +28,7 @@ def rules(name: str | None, markdown: bool) -> None:
 def _find(text: str) -> list[str]:
     if text in RULES:
         return [text]
-    quoted = [cure.rule for cure in CURES if len(text) >= 12 and text.lower() in cure.error.lower()]
-    found = quoted or [rule for rule, switch in reversed(dict(recognise(text)).items()) if switch]
+    quoted = [cure.rule for cure in ALL_CURES if len(text) >= 12 and text.lower() in cure.error.lower()]
+    cures = next(filter(None, (recognise(text, api) for api in DIALECTS)), {})
+    found = quoted or [rule for rule, switch in reversed(dict(cures).items()) if switch]
     return list(dict.fromkeys(found)) or fail(unknown("rule", text, RULES))

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from proxy.display.terminal import fail
+from proxy.repair.order import DIALECTS
 from proxy.repair.plan import Switches, unknown
 from proxy.repair.profiles import PROFILES
 from proxy.transcripts.forms import Unreadable
@@ -24,7 +25,10 @@ def profile_options(command: Callable[..., Any]) -> Callable[..., Any]:
     config = click.option(
         "--config", metavar="FILE", help="Take `profile`, `profiles` and `rules` from these settings."
     )
-    return profile(config(command))
+    api = click.option(
+        "--api", type=click.Choice(list(DIALECTS)), help="Which API it is in.  [default: what its content shows]"
+    )
+    return profile(config(api(command)))
 
 
 def choose_rules(profile: str | None, config: str | None) -> Choice:
@@ -43,13 +47,13 @@ def choose_rules(profile: str | None, config: str | None) -> Choice:
     return None if profile == "auto" else profile, layers
 
 
-def read_and_repair(name: str, choice: Choice) -> tuple[bytes, Transcript]:
+def read_and_repair(name: str, choice: Choice, api: str | None) -> tuple[bytes, Transcript]:
     """Raises Unreadable."""
     try:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
     except OSError as error:
         raise Unreadable(error.strerror) from None
-    transcript = Transcript.read(data)
+    transcript = Transcript.read(data, api)
     for conversation in transcript.conversations:
         conversation.repair(*choice)
     return data, transcript

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
 
 from proxy.repair.codec import MAX_DEPTH
+from proxy.repair.order import DIALECTS
 from proxy.repair.plan import Switches, unknown
 from proxy.repair.profiles import PROFILES
 
@@ -13,6 +14,7 @@ from .values import (
     ANY_CASE,
     MAY_BE_OFF,
     WARN_IS_WARNING,
+    Apis,
     Count,
     Delay,
     HeaderName,
@@ -49,6 +51,7 @@ class Shared(_Strict):
     """At the top level these apply to every upstream, and an upstream can set its own."""
 
     mode: Annotated[Literal["repair", "observe"], ANY_CASE] = "repair"
+    apis: Apis = tuple(DIALECTS)
     rules: Rules = {}
     learn: Switch = True
     guess: Switch = True

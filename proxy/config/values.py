@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
-from proxy.repair.plan import check_switches
+from proxy.repair.order import DIALECTS
+from proxy.repair.plan import check_switches, unknown
 
 _YES, _NO = ("true", "on", "yes"), ("false", "off", "no", "none", "null", "")
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -86,6 +87,18 @@ def _rules(value: dict[str, Any]) -> dict[str, Any]:
     return value
 
 
+def _apis(value: Any) -> tuple[str, ...]:
+    """A list, or names with commas or spaces between them."""
+    if _word(value) in ("all", *_YES):
+        return tuple(DIALECTS)
+    names = value if isinstance(value, list | tuple) else re.findall(r"[^\s,\[\]\"']+", _word(value))
+    chosen = () if _word(value) in _NO else tuple(map(_word, names))
+    for name in chosen:
+        if name not in DIALECTS:
+            raise ValueError(unknown("API", name, DIALECTS))
+    return chosen
+
+
 def _header_name(name: str) -> str:
     if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
         raise ValueError(f"{name!r} is not a header that can be set")
@@ -106,6 +119,7 @@ Name = Annotated[str, BeforeValidator(_stripped)]
 Switch = Annotated[bool, BeforeValidator(_stripped)]
 UrlOrName = Annotated[str, AfterValidator(_url_or_name)]
 Rules = Annotated[dict[str, Any], AfterValidator(_rules)]
+Apis = Annotated[tuple[str, ...], BeforeValidator(_apis)]
 HeaderName = Annotated[Name, AfterValidator(_header_name)]
 HeaderValue = Annotated[str, AfterValidator(_header_value)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_number)]

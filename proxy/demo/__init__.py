@@ -1,1 +1,1 @@
-"""The demo: a strict mock upstream, and three conversations that it refuses."""
+"""The demo: a strict mock upstream, and conversations that it refuses."""

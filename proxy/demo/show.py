@@ -12,36 +12,55 @@ import uvicorn
 
 from proxy.config import Settings
 from proxy.display.diff import diff
-from proxy.repair.builders import assistant, call, calling, result, system, user
+from proxy.repair.builders import assistant, call, calling, result, system, tool_result, tool_use, user
+from proxy.repair.content import text_part
 from proxy.repair.handles import Json
+from proxy.repair.order import DIALECTS
 from proxy.server.process import Server
 from proxy.telemetry import logs
 from proxy.transcripts.conversation import Conversation
 
 from .mock import app
 
-CONVERSATIONS = {
-    "Context compression cut a call's arguments off": [
-        system(),
-        user("Show me the notes"),
-        calling(call(arguments='{"path":"/srv/no')),
-        result(content="Buy milk"),
-        user("Go on"),
-    ],
-    "A merge left tool_calls: [], a stale api_content and a result without its id": [
-        system(),
-        user("Read a.txt"),
-        assistant("One moment.", tool_calls=[], api_content="One moment."),
-        calling(content="Reading it."),
-        {"role": "tool", "content": "hello"},
-    ],
-    "Each retry added one more empty turn": [
-        system(),
-        user("Read five files"),
-        calling(),
-        result(),
-        *[assistant("", tool_calls=[]) for _ in range(12)],
-    ],
+_PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+
+CONVERSATIONS: dict[str, tuple[str, list[Json]]] = {
+    "Context compression cut a call's arguments off": (
+        "chat",
+        [
+            system(),
+            user("Show me the notes"),
+            calling(call(arguments='{"path":"/srv/no')),
+            result(content="Buy milk"),
+            user("Go on"),
+        ],
+    ),
+    "A merge left tool_calls: [], a stale api_content and a result without its id": (
+        "chat",
+        [
+            system(),
+            user("Read a.txt"),
+            assistant("One moment.", tool_calls=[], api_content="One moment."),
+            calling(content="Reading it."),
+            {"role": "tool", "content": "hello"},
+        ],
+    ),
+    "Each retry added one more empty turn": (
+        "chat",
+        [system(), user("Read five files"), calling(), result(), *[assistant("", tool_calls=[]) for _ in range(12)]],
+    ),
+    "Responses, as Codex speaks it: the agent was stopped while a tool ran": (
+        "responses",
+        [
+            user("Run the tests"),
+            {"type": "function_call", "call_id": "c1", "name": "run", "arguments": '{"cmd":"make test"}'},
+            user("Go on"),
+        ],
+    ),
+    "Messages, as Claude Code speaks it: a reminder was put in front of a result": (
+        "messages",
+        [user("Read a.txt"), assistant([tool_use()]), user([text_part("Remember the style guide."), tool_result()])],
+    ),
 }
 
 
@@ -66,8 +85,8 @@ async def show(keep_running: bool) -> bool:
         click.echo(f"A strict mock upstream is at {direct}, and chatmend is in front of it at {server.url}")
         async with httpx.AsyncClient(trust_env=False) as client:
             cured = [
-                await _show_one(client, f"{number}. {title}", messages, direct, server.url)
-                for number, (title, messages) in enumerate(CONVERSATIONS.items(), 1)
+                await _show_one(client, f"{number}. {title}", api, entries, direct, server.url)
+                for number, (title, (api, entries)) in enumerate(CONVERSATIONS.items(), 1)
             ]
             click.secho("\nFrom /metrics", bold=True)
             for line in (await client.get(f"{server.url}/metrics")).text.splitlines():
@@ -84,14 +103,16 @@ async def show(keep_running: bool) -> bool:
     return all(cured)
 
 
-async def _show_one(client: httpx.AsyncClient, title: str, messages: list[Json], direct: str, proxied: str) -> bool:
-    request = {"model": "mock", "messages": messages}
-    refused = await client.post(f"{direct}/v1/chat/completions", json=request)
-    accepted = await client.post(f"{proxied}/v1/chat/completions", json=request)
+async def _show_one(
+    client: httpx.AsyncClient, title: str, api: str, entries: list[Json], direct: str, proxied: str
+) -> bool:
+    request = {"model": "mock", DIALECTS[api].key: entries}
+    refused = await client.post(direct + _PATHS[api], json=request)
+    accepted = await client.post(proxied + _PATHS[api], json=request)
     click.secho(f"\n{title}", bold=True)
     click.echo(f"  directly:      {_status(refused)} {refused.json().get('error', {}).get('message', '')}")
     click.echo(f"  with chatmend: {_status(accepted)} x-chatmend-repairs: {accepted.headers.get('x-chatmend-repairs')}")
-    conversation = Conversation(request)
+    conversation = Conversation(request, api=api)
     conversation.repair(None, [])
     lines = list(diff(conversation))
     if len(lines) > 10:

@@ -12,7 +12,7 @@ from .terminal import printable
 
 
 def diff(conversation: Conversation) -> Iterator[str]:
-    stored = conversation.request["messages"]
+    stored = conversation.stored
     rules: dict[int | None, dict[str, None]] = {}
     for repair in conversation.repairs:
         rules.setdefault(repair.index, {})[repair.rule] = None
@@ -44,7 +44,11 @@ def diff(conversation: Conversation) -> Iterator[str]:
 
 def _other_keys(conversation: Conversation, rules: list[str]) -> Iterator[str]:
     old, new = conversation.request, conversation.repaired
-    changed = [key for key in {**old, **new} if key != "messages" and old.get(key) is not new.get(key)]
+    changed = [
+        key
+        for key in {**old, **new}
+        if (key != conversation.key or not conversation.stored) and old.get(key) is not new.get(key)
+    ]
     if changed:
         yield click.style(f"@@ {_where(conversation, None)} changed: {', '.join(rules)}", "cyan")
         for sign, request in (("-", old), ("+", new)):
@@ -53,7 +57,7 @@ def _other_keys(conversation: Conversation, rules: list[str]) -> Iterator[str]:
 
 def _where(conversation: Conversation, index: int | None) -> str:
     line = conversation.line_of(index)
-    within = "" if conversation.lines else "request" if index is None else f"messages[{index}]"
+    within = "" if conversation.lines else "request" if index is None else f"{conversation.key}[{index}]"
     return f"{f'line {line}' if line else ''} {within}".strip()
 
 

@@ -1,28 +1,11 @@
-"""What providers say when they refuse a history, and the rule that cures it. This file is data.
+"""What providers say when they refuse a history. This file is data.
 
-Each entry has the error as it was reported, for the manual. «Marks» enclose the part that identifies it.
-In that part, N stands for a number and KEY for a key; both can go into the rule's settings.
+These were reported for chat. They hold in every API that has the rule, because servers and gateways translate.
 """
 
-from dataclasses import dataclass, field
-
 from proxy.repair.plan import Switches
-from proxy.repair.rule import Settings
 
-
-@dataclass(frozen=True)
-class Cure:
-    rule: str
-    provider: str
-    marked: str
-    settings: Settings = field(default_factory=dict)
-    also: Switches = field(default_factory=dict)  # other rules to switch
-    vague: bool = False  # the provider says this of other faults too, so guessing may follow
-
-    @property
-    def error(self) -> str:
-        return self.marked.replace("«", "").replace("»", "")
-
+from .cure import Cure
 
 _LLAMA = "llama-server"
 _NO_PREFILL = {"refuses_prefill": True}

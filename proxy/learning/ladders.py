@@ -14,7 +14,8 @@ from proxy.repair.plan import Switches
 from .reading import Reading
 from .survey import MANY_IMAGES, Survey
 
-_PATH = re.compile(r"messages[.\[](\d{1,6})(?:\]?\.content[.\[](\d{1,6}))?")
+_PLACE = r"[.\[](\d{1,6})(?:\]?\.(?:content|output)[.\[](\d{1,6}))?"
+_WORTH_KEEPING = ("item.phase", "item.namespace", "item.async")  # the model answers worse without them
 _MOST_IMAGES = re.compile(
     r"(?:at most|more than|up to|max\w{0,4}|limit)\D{0,12}(\d{1,3}) images?\b"
     r"|(?:number of|too many) images\b.{0,60}?(?:max\w{0,4}|limit|allowed)\D{0,12}(\d{1,3})\b",
@@ -43,16 +44,20 @@ def steps(rule: str, survey: Survey, reading: Reading) -> list[Step]:
         return _schema_steps(reading.words)
     if rule == "unsupported-field":
         keys = [*survey.plan.get(rule, {}).get("remove", ()), *survey.extra_keys]
-        return [Step({rule: {"remove": keys}})] if survey.extra_keys else []
+        lists = [([key for key in keys if key not in _WORTH_KEEPING], 1), (keys, 0)]
+        return [Step({rule: {"remove": some}}, rank) for some, rank in lists if survey.extra_keys]
     gone = list(survey.plan.get(rule, {}).get("only", ()))
     already = set(gone)
     there = [each for each in survey.pieces if each.rule == rule and each.name not in already]
     pieces, named = [each for each in there if not each.protected], _named(there, survey, reading.words)
     if rule == "unsupported-media":
         choices = _media_choices(there, survey, named, reading)
-    elif rule == "refused-signature":  # never from the middle, which would break the later ones
+    elif rule == "refused-signature" and survey.dialect.name == "chat":  # never from the middle, or later ones break
         up_to_named = [each for each in pieces if named and each.index <= named[-1].index]
         choices = [(up_to_named, 1), *_growing(pieces, len(up_to_named))]
+    elif rule == "refused-item-id":
+        quoted = set(re.findall(r"[\w-]+", reading.words[:1000]))
+        choices = [([each for each in pieces if quoted.intersection(each.ids)], 1), (pieces, 0)]
     elif rule == "special-token":  # <video> may be a token, but it is likelier to be HTML
         choices = [([each for each in pieces if not each.name.isalpha()], 1), (pieces, 0)]
     else:
@@ -113,7 +118,7 @@ def _growing(pieces: list[Piece], tried: int) -> list[tuple[list[Piece], int]]:
 
 def _named(pieces: list[Piece], survey: Survey, words: str) -> list[Piece]:
     """Those at a path such as messages[3].content[1], which counts the messages as they went up."""
-    if not (path := _PATH.search(words)):
+    if not (path := re.search(survey.dialect.key + _PLACE, words)):
         return []
     place = int(path[1])
     indexes = (survey.sources[place] if place < len(survey.sources) else ()) if survey.sources else (place,)

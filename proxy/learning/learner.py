@@ -4,13 +4,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from proxy.repair.order import RULES
+from proxy.repair.order import DIALECTS, RULES
 from proxy.repair.plan import Switches
+from proxy.repair.rule import Settings
 
 from .guesses import STEPPED_RULES
 from .memory import CureMemory, Scope, is_shareable
 from .minimal import GivesSameBody, that_mattered
-from .probes import is_rendered, probe_after_refusal
+from .probes import is_rendered, is_template_error, probe_after_refusal
 from .reading import Reading
 from .recognise import combine
 from .search import Refused, Search
@@ -37,7 +38,7 @@ class Counterpart(Protocol):
     @property
     def can_render(self) -> bool: ...
 
-    async def render(self, body: bytes) -> int:
+    async def render(self, body: bytes, api: str) -> int:
         """The status that it gives this body, without running the model."""
 
 
@@ -49,7 +50,10 @@ class Candidate:
 
 
 class Learner:
-    def __init__(self, memory: CureMemory, counterpart: Counterpart, learns: bool, guesses: bool) -> None:
+    def __init__(
+        self, memory: CureMemory, counterpart: Counterpart, learns: bool, guesses: bool, api: str = "chat"
+    ) -> None:
+        self.api = api
         self._memory, self._trials = memory, memory.trials
         self._counterpart = counterpart
         self._learns = learns
@@ -76,7 +80,8 @@ class Learner:
 
     def is_refusal(self, reading: Reading) -> bool:
         """An unknown 500 or 404 is just a failure."""
-        return bool(reading.status in self._counterpart.refusal_statuses or reading.cures or reading.doubtful)
+        is_known = reading.cures or reading.doubtful or reading.advice
+        return bool(reading.status in self._counterpart.refusal_statuses or is_known)
 
     def is_past_refusal(self, status: int, candidate: Candidate) -> bool:
         """A busy upstream has stopped objecting, and the agent's retry should not have to learn that again."""
@@ -86,7 +91,7 @@ class Learner:
         """What to try next, likeliest first. `attempts` have been made."""
         reading, left = refused.reading, MAX_ATTEMPTS - attempts
         self._first_error = self._first_error or reading.gist
-        if not self._learns or reading.unrelated or left <= 0:
+        if not self._learns or reading.unrelated or reading.is_hopeless or left <= 0:
             return
         if attempts < _MAX_ATTEMPTS_BY_TABLE or last.source != "cure":
             for cures in _in_turn(reading.cures):
@@ -98,7 +103,7 @@ class Learner:
                     yield Candidate(learned, "guess" if last.source == "guess" else "step")
         if await self._probe(refused):
             # What the probes show replaces what was shared, which may be from another model.
-            own = {rule: switch for rule, switch in refused.learned.items() if not is_shareable(rule, switch)}
+            own = {rule: switch for rule, switch in refused.learned.items() if not _is_probed(rule, switch)}
             yield Candidate(combine(combine(own, _stated(reading.cures)), self._proven or {}), last.source)
         if may_search and not reading.cures and (doubtful := _stated(reading.doubtful)):
             yield Candidate(combine(refused.learned, doubtful), "step")
@@ -162,23 +167,37 @@ class Learner:
         if self._probed or not self._counterpart.can_render or refused.reading.status == 200:
             return False
         self._probed = True
-        self._proven = await probe_after_refusal(refused.body, self._counterpart.render)
+        # If the history renders, it was not the cause, and inference may have begun.
+        renders = await self._renders(refused.body)
+        if renders is False or (renders is None and self._template_refused(refused)):
+            self._proven = await probe_after_refusal(refused.body, self._counterpart.render)
         return self._proven is not None
 
     async def _guess(self, refused: Refused, left: int) -> AsyncIterator[Switches]:
         worked_before = self._trials.good_guesses(self._scope.model, self._first_error)
         # Where the template is at fault, rendering can judge a guess for nothing.
-        if self._proven is not None and not await is_rendered(refused.body, self._counterpart.render):
+        if self._proven is not None and await self._renders(refused.body) is False:
             async for learned in self._search.guesses(refused, _MAX_RENDERED_GUESSES, worked_before):
-                if await is_rendered(await refused.body_with(learned), self._counterpart.render):
+                if await self._renders(await refused.body_with(learned)):
                     yield learned
-        elif refused.reading.status in (400, 413, 422):
+        elif refused.reading.status in (400, 413, 422) or self._template_refused(refused):
             async for learned in self._search.guesses(refused, left, worked_before):
                 yield learned
+
+    async def _renders(self, body: bytes) -> bool | None:
+        return await is_rendered(body, self.api, self._counterpart.render)
+
+    def _template_refused(self, refused: Refused) -> bool:
+        """Chat can always be rendered, which is surer than reading an error."""
+        return self.api != "chat" and self._counterpart.can_render and is_template_error(refused.reading.words)
 
     @property
     def _own_scope(self) -> Scope:
         return self._scope._replace(conversation=self._counterpart.caller.hex() + self._scope.conversation)
+
+
+def _is_probed(rule: str, switch: bool | Settings) -> bool:
+    return is_shareable(rule, switch) and rule in DIALECTS["chat"].rule_names
 
 
 def _stated(cures: Switches) -> Switches:

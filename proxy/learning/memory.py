@@ -25,6 +25,15 @@ _FACTS_ABOUT_A_MODEL = {
     *("call-id-format", "tool-name-format", "call-content", "parallel-calls", "foreign-call", "image-in-result"),
     *("role-alternation", "late-system", "developer-role", "missing-user", "history-without-tools"),
     *("incomplete-schema", "media-type", "text-parts", "thinking-part", "text-and-reasoning", "hollow-reasoning"),
+    *(
+        "standalone-output",
+        "custom-call",
+        "incomplete-item",
+        "foreign-reasoning",
+        "item-id-format",
+        "duplicate-item-id",
+    ),
+    *("text-document", "text-beside-result"),
 }
 _DEPEND_ON_OPTIONS = {
     "trailing-assistant",

@@ -1,6 +1,7 @@
 """Finding out what a llama-server template takes, by having small histories rendered."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 
 from proxy.errors import ProxyError
@@ -14,9 +15,10 @@ from proxy.repair.plan import Switches, make_plan
 from .recognise import combine
 
 Accepts = Callable[[Json], Awaitable[bool]]
-Render = Callable[[bytes], Awaitable[int]]  # the status that the server gives this body
+Render = Callable[[bytes, str], Awaitable[int]]  # the status that the server gives this body of this API
 
 _MAX_SECONDS = 20
+_TEMPLATE_ERROR = re.compile(r"While executing \w+ at line \d|Unable to generate parser for this template")
 _A, _B = "probe0001", "probe0002"  # ids that every known template takes
 _CALL, _RESULT = calling(call(_A), content=""), result(_A)
 _HEALTHY = [user(), _CALL, _RESULT]
@@ -50,33 +52,36 @@ class ProbeFailed(Exception):
     """The server answered with something other than a verdict on the history."""
 
 
+async def is_rendered(body: bytes, api: str, render: Render) -> bool | None:
+    """None if the server does not say. Older builds cannot render a Responses request without running the model."""
+    try:
+        async with asyncio.timeout(_MAX_SECONDS):
+            return {200: True, 400: False, 500: False}.get(await render(body, api))
+    except (ProxyError, TimeoutError):
+        return None
+
+
+def is_template_error(words: str) -> bool:
+    """Such an error comes before the model has run."""
+    return bool(_TEMPLATE_ERROR.search(words[:200]))
+
+
 async def probe_after_refusal(body: bytes, render: Render) -> Switches | None:
-    """What the template needs. None if that cannot be told, or if the template takes this request."""
+    """What the template needs, or None if that cannot be told. One template serves every API, so chat asks for all."""
     request = codec.decode(body).value
     context = {key: request[key] for key in ("model", "chat_template_kwargs", "reasoning_effort") if key in request}
     del request
 
-    async def renders(data: bytes) -> bool:
-        if (status := await render(data)) not in (200, 400, 500):
+    async def renders(history: Json) -> bool:
+        if (verdict := await is_rendered(codec.encode({**context, **history}), "chat", render)) is None:
             raise ProbeFailed
-        return status == 200
+        return verdict
 
     try:
         async with asyncio.timeout(_MAX_SECONDS):
-            # If the history renders, it was not the cause, and inference may have begun.
-            if await renders(body):
-                return None
-            return await probe(lambda history: renders(codec.encode({**context, **history})))
-    except (ProbeFailed, ProxyError, TimeoutError):
+            return await probe(renders)
+    except (ProbeFailed, TimeoutError):
         return None
-
-
-async def is_rendered(body: bytes, render: Render) -> bool:
-    try:
-        async with asyncio.timeout(_MAX_SECONDS):
-            return await render(body) == 200
-    except (ProxyError, TimeoutError):
-        return False
 
 
 async def probe(accepts: Accepts) -> Switches:

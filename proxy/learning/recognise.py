@@ -5,11 +5,17 @@ import re
 from dataclasses import dataclass
 from itertools import islice
 
+from proxy.repair.order import DIALECTS
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Settings
 
-from .cures import CURES, Cure
+from .api_cures import IMPLIED, MESSAGES_CURES, RESPONSES_CURES
+from .cure import Cure
+from .cures import CURES
 from .texts import words_of
+
+OWN_CURES = {"chat": (), "responses": RESPONSES_CURES, "messages": MESSAGES_CURES}
+ALL_CURES = (*CURES, *RESPONSES_CURES, *MESSAGES_CURES)
 
 _MAX_KEYS = 32
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -24,17 +30,17 @@ class Found:
     names_a_key: bool
 
 
-def recognise(body: str) -> Switches:
+def recognise(body: str, api: str = "chat") -> Switches:
     """Empty if no cure knows this error."""
-    return switches_of(cures_in(words_of(body)))
+    return switches_of(cures_in(words_of(body), api))
 
 
-def cures_in(words: str) -> list[Found]:
+def cures_in(words: str, api: str) -> list[Found]:
     return [
         Found(match[0], switches, cure.vague, "KEY" in cure.marked)
-        for cure, pattern in _patterns()
+        for cure, pattern in _patterns(api)
         for match in islice(pattern.finditer(words), _MAX_KEYS)
-        if (switches := _switches(cure, match))
+        if (switches := _switches(cure, match, api))
     ]
 
 
@@ -58,30 +64,57 @@ def combine(old: Switches, new: Switches) -> Switches:
 
 
 @functools.cache
-def _patterns() -> list[tuple[Cure, re.Pattern[str]]]:
-    return [(cure, re.compile(_pattern(cure), re.IGNORECASE)) for cure in CURES]
+def _patterns(api: str) -> list[tuple[Cure, re.Pattern[str]]]:
+    cures = [cure for cure in (*CURES, *OWN_CURES[api]) if cure.rule in DIALECTS[api].rule_names]
+    return [(cure, re.compile(_pattern(cure), re.IGNORECASE)) for cure in cures]
 
 
 def _pattern(cure: Cure) -> str:
     pattern = re.escape(cure.marked.partition("«")[2].partition("»")[0])
     pattern = re.sub(f"[{_QUOTES}]", f"[{_QUOTES}]?", pattern)  # reports differ on the quotes
     pattern = re.sub(r"\bN\b", r"(?P<N>\\d{1,6})", pattern)
-    return pattern.replace("KEY", r"(?P<KEY>[\w.\[\]-]{1,200})")
+    return pattern.replace("KEY", r"(?<![\w.\[\]-])(?P<KEY>[\w.\[\]-]{1,200})")
 
 
-def _switches(cure: Cure, match: re.Match[str]) -> Switches:
+def _switches(cure: Cure, match: re.Match[str], api: str) -> Switches:
     settings: Settings = cure.settings
     if settings.get("max_length") == "N":
         settings = {"max_length": max(9, int(match["N"]))}
     elif settings.get("remove") == ["KEY"]:
-        return _for_refused_key(match["KEY"], settings.get("rename", {}))
-    return {**cure.also, cure.rule: settings or True}
+        steps = [step for step in re.split(r"[.\[\]]", match["KEY"]) if step]
+        if not steps or len(steps[-1]) > 64:
+            return {}
+        if api == "chat":
+            return _for_refused_key(steps, settings.get("rename", {}))
+        key = _in_input(steps) if api == "responses" else _in_blocks(steps)
+        return {"unsupported-field": {"remove": [key]}} if key else {}
+    switches = combine(IMPLIED.get(api, {}).get(cure.rule, {}), {**cure.also, cure.rule: settings or True})
+    return {rule: switch for rule, switch in switches.items() if rule in DIALECTS[api].rule_names}
 
 
-def _for_refused_key(path: str, renames: dict[str, str]) -> Switches:
+def _in_input(steps: list[str]) -> str | None:
+    """The path is like input[3].status or input[3].content[0].logprobs."""
+    if steps[0] != "input" or len(steps) < 3:
+        return None
+    return f"{'item' if len(steps) == 3 else 'part'}.{steps[-1]}"
+
+
+def _in_blocks(steps: list[str]) -> str | None:
+    """The path is like messages.3.content.0.thinking.cache_control or system.1.cache_control.ephemeral.scope."""
+    *parents, key = steps
+    if len(parents) < 2 or parents[0] not in ("messages", "system", "tools"):
+        return None
+    if "cache_control" in parents:
+        return f"cache_control.{key}"
+    if parents[0] == "messages" and "content" not in parents:
+        return key
+    return f"{parents[-1] if parents[0] == 'messages' and not parents[-1].isdigit() else 'part'}.{key}"
+
+
+def _for_refused_key(steps: list[str], renames: dict[str, str]) -> Switches:
     """The path is a bare key, or one like messages.2.assistant.tool_calls.0.name."""
-    *parents, key = [step for step in re.split(r"[.\[\]]", path) if step] or [""]
-    if not key or len(key) > 64 or (parents and "messages" not in parents):
+    *parents, key = steps
+    if parents and "messages" not in parents:
         return {}
     if "tool_calls" in parents:
         key = f"call.{key}"

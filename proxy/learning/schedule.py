@@ -30,8 +30,11 @@ async def schedule(
     reading: Reading, survey: Survey, effect: Effect, attempts: int, worked_before: Collection[str]
 ) -> list[Switches]:
     """Single repairs come before combinations, and those that lose nothing before those that do."""
-    lossless = [each for each in guesses.LOSSLESS if reading.status != 413 and await effect(each.switches)]
-    slight = [each for each in guesses.SLIGHT if reading.status != 413 and await effect(each.switches)]
+
+    async def that_apply(some: Iterable[Guess]) -> list[Guess]:
+        return [g for g in some if reading.status != 413 and g.suits(survey.dialect) and await effect(g.switches)]
+
+    lossless, slight = await that_apply(guesses.LOSSLESS), await that_apply(guesses.SLIGHT)
     ladders = [
         (each, climbing)
         for each in guesses.LADDERS
@@ -72,7 +75,9 @@ def _for_two_causes(safe: Switches, everything: Switches, slight: list[Guess], t
     lossy = [*(each.switches for each in slight), *tops]
     keeping_reasoning = [each for each in lossy if "refused-reasoning" not in each]
     keeping_content = [
-        each for each in keeping_reasoning if not each.keys() & {"unsupported-media", "refused-signature"}
+        each
+        for each in keeping_reasoning
+        if not each.keys() & {"unsupported-media", "refused-signature", "unsupported-item"}
     ]
     return [
         _Entry(_together([safe, *keeping_content]), 2),

@@ -8,6 +8,7 @@ from typing import Self
 import imagesize
 
 from proxy.repair import codec
+from proxy.repair.engine import Dialect
 from proxy.repair.history import History
 from proxy.repair.media import image_type, inline_data, url_of
 from proxy.repair.pieces import Piece
@@ -26,14 +27,16 @@ class Survey:
     extra_keys: Sequence[str]
     sources: Sequence[tuple[int, ...]]  # for each message that went up, the client's indexes; none if unchanged
     plan: Plan
+    dialect: Dialect
 
     @classmethod
-    def of(cls, history: History, sources: Sequence[tuple[int, ...]], plan: Plan) -> Self:
+    def of(cls, history: History, sources: Sequence[tuple[int, ...]], plan: Plan, dialect: Dialect) -> Self:
         pieces = history.pieces()
         images = [each for each in pieces if each.kind == "image"]
         unfit = frozenset(each.name for each in images if _looks_unfit(url_of(each.value), len(images)))
         sizes = {each.name: len(codec.encode(each.value)) for each in pieces if each.kind}
-        return cls([replace(each, value=None) for each in pieces], unfit, sizes, history.extra_keys(), sources, plan)
+        bare = [replace(each, value=None) for each in pieces]
+        return cls(bare, unfit, sizes, history.extra_keys(), sources, plan, dialect)
 
 
 def _looks_unfit(url: str, among: int) -> bool:

@@ -28,9 +28,11 @@ _WORDS: dict[Unrelated, str] = {
 _PATTERNS: dict[Unrelated, re.Pattern[str]] = {
     kind: re.compile(words, re.IGNORECASE | re.MULTILINE) for kind, words in _WORDS.items()
 }
-_ABOUT_THE_HISTORY = re.compile(r"messages|contents?\b|\brole|\btools\W?[\d\[]|schema for f|signature|\bblock", re.I)
+_ABOUT_THE_HISTORY = re.compile(
+    r"messages|contents?\b|\brole|\b(tools|input)\W?[\d\[]|schema for f|signature|\bblock|\bitem\b", re.IGNORECASE
+)
 # An error that points at a tool or a message may hold any name, such as get_billing_info.
-_POINTS_INTO_IT = re.compile(r"schema for function|\b(messages|tools)[.\[]\d", re.IGNORECASE)
+_POINTS_INTO_IT = re.compile(r"schema for function|\b(messages|tools|input)[.\[]\d", re.IGNORECASE)
 _LISTS_VALUES = re.compile(r"supported values|expected one of|is not one of|unknown variant", re.IGNORECASE)
 _QUOTED_NAME = re.compile(r"function '[\w.-]+'")
 _NOT_PARAMETERS = ("messages", "tools", "model", "input", "system")

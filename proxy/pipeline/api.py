@@ -1,16 +1,24 @@
 """What the pipeline needs to know of an API that agents speak. Each API is one object of this shape."""
 
+import hashlib
+import re
 from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from proxy.errors import ProxyError
-from proxy.repair import Repair
+from proxy.repair import Repair, codec
 from proxy.repair.engine import Dialect
 from proxy.repair.handles import Json
 from proxy.repair.rule import Plan
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.reasoning_store import Recall
+
+LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
+MAX_OPENING = 65536
+_OPTION = re.compile(
+    r"think|reason|template|prefi(x|ll)|continue|generation_prompt|format|grammar|provider|extra_body|tool_choice"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +29,16 @@ class Summary:
     roles: str  # a letter for each message
     trailing_empties: int
     options: str  # a digest of those that can change which histories a model takes
+    features: frozenset[str] = frozenset()  # those that learning/dead_ends.py asks about
 
 
 class Api(Protocol):
     dialect: Dialect  # how the engine reads and repairs it
 
     def serves(self, path: bytes) -> bool: ...
+
+    def only_counts(self, path: bytes) -> bool:
+        """Whether this path counts tokens. Its refusals need not be the model's, so nothing is guessed from them."""
 
     def count_items(self, request: Any) -> int:
         """Its messages or its calls, whichever are more. It does no work that grows faster than they do."""
@@ -38,7 +50,8 @@ class Api(Protocol):
 
     def has_image(self, request: Json) -> bool: ...
 
-    def call_ids(self, request: Json) -> frozenset[str]: ...
+    def call_ids(self, request: Json) -> frozenset[str] | None:
+        """None if the provider stores the conversation, and so would not know a call by a new id."""
 
     def look_up_reasoning(self, request: Json, summary: Summary, plan: Plan, recall: Recall) -> dict[int, str] | None:
         """By message index. None if the provider will not want reasoning back in this conversation."""
@@ -48,3 +61,10 @@ class Api(Protocol):
     def id_editor(self, taken: Set[str], kimi_form: bool, streamed: bool, count: Callable[[], None]) -> ReplyFilter: ...
 
     def error_body(self, error: ProxyError) -> bytes: ...
+
+
+def options_of(request: Json) -> str:
+    tools = "tools " if request.get("tools") else "none "
+    if chosen := sorted(filter(_OPTION.search, request)):
+        return tools + hashlib.sha256(codec.encode([(key, request[key]) for key in chosen])).hexdigest()[:16]
+    return tools

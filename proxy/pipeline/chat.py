@@ -1,12 +1,10 @@
 """The chat completions API."""
 
-import hashlib
-import re
 from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 from proxy.errors import ProxyError
-from proxy.repair import Repair, codec
+from proxy.repair import Repair
 from proxy.repair.chat import CHAT, is_chat_request, trailing_empties
 from proxy.repair.chat.rules.reasoning import needs_reasoning
 from proxy.repair.chat.turns import Turn
@@ -19,13 +17,7 @@ from proxy.replies.reasoning_store import Recall
 from proxy.replies.unique_ids import IdEditor
 from proxy.telemetry.identity import fingerprints, label
 
-from .api import Summary
-
-_LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
-_OPENING = 65536
-_OPTION = re.compile(
-    r"think|reason|template|prefi(x|ll)|continue|generation_prompt|format|grammar|provider|extra_body|tool_choice"
-)
+from .api import LETTERS, MAX_OPENING, Summary, options_of
 
 
 class ChatApi:
@@ -33,6 +25,9 @@ class ChatApi:
 
     def serves(self, path: bytes) -> bool:
         return path.rstrip(b"/").endswith(b"/chat/completions")
+
+    def only_counts(self, path: bytes) -> bool:
+        return False
 
     def count_items(self, request: Any) -> int:
         messages = request["messages"] if is_chat_request(request) else ()
@@ -44,12 +39,12 @@ class ChatApi:
             return None
         messages = request["messages"]
         roles = [message.get("role") if isinstance(message, dict) else None for message in messages]
-        letters = "".join([_LETTERS.get(role, "?") if isinstance(role, str) else "?" for role in roles])
+        letters = "".join([LETTERS.get(role, "?") if isinstance(role, str) else "?" for role in roles])
         # Text alone: agents move cache markers from turn to turn.
-        opening = plain_text(messages[letters.index("u")].get("content"))[:_OPENING] if "u" in letters else ""
+        opening = plain_text(messages[letters.index("u")].get("content"))[:MAX_OPENING] if "u" in letters else ""
         named = label(request.get("prompt_cache_key"))
         return Summary(
-            label(request.get("model")), named, opening, letters, trailing_empties(request), _options(request)
+            label(request.get("model")), named, opening, letters, trailing_empties(request), options_of(request)
         )
 
     def fingerprints(self, request: Json, repairs: Iterable[Repair]) -> tuple[int, ...]:
@@ -80,10 +75,3 @@ def _count_calls(listed: Any) -> int:
     if isinstance(listed, str):  # not parsed yet, and so not among the values that were counted
         return listed.count("{") + (listed.count(",") + listed.count("[")) // 10
     return len(listed) if isinstance(listed, list) else 1
-
-
-def _options(request: Json) -> str:
-    tools = "tools " if request.get("tools") else "none "
-    if chosen := sorted(filter(_OPTION.search, request)):
-        return tools + hashlib.sha256(codec.encode([(key, request[key]) for key in chosen])).hexdigest()[:16]
-    return tools

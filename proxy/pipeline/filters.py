@@ -34,5 +34,5 @@ def filters_for(
     if attempt.recall:
         filters.append(api.reasoning_reader(attempt.recall, encoding, reply.is_event_stream))
     if is_identity(encoding):
-        filters.append(Opening(reply.is_event_stream, learner.note_reply, on_error))
+        filters.append(Opening(reply.is_event_stream, learner.note_reply, on_error, api.dialect.name != "chat"))
     return filters

@@ -18,7 +18,7 @@ from proxy.learning.texts import error_body
 from proxy.learning.trials import Size
 from proxy.repair.plan import Switches
 from proxy.reply import Reply
-from proxy.telemetry.outcome import Refusal, Try
+from proxy.telemetry.outcome import Refusal, RefusalResult, Try
 
 from .prepare import Prepared
 
@@ -82,7 +82,7 @@ class _Negotiation:
         attempt = await self._preparer.prepare(None)
         first = _Next(attempt, Candidate(attempt.learned))
         if late := self._learner.begin(Size(len(attempt.findings.roles), len(attempt.body))):
-            reading, better = read(200, late.body, attempt.body, attempt.parameters), None
+            reading, better = self._reading(200, late.body, attempt), None
             for _ in range(late.tries + 1):  # the agent's earlier retries have had the first ones
                 if better := await self._next(first, reading):
                     self._tried.add(hash(better.attempt.body))
@@ -139,11 +139,15 @@ class _Negotiation:
             return None, None, False
         whole = await reply.hold(MAX_REFUSAL_BYTES, _MAX_REFUSAL_SECONDS)
         text = error_body(bytes(reply.held), reply.header(b"content-encoding"))
-        reading = read(reply.status, text, attempt.body, attempt.parameters)
+        reading = self._reading(reply.status, text, attempt)
         if reading.unrelated:
             return reading, Refusal(reply.status, text, "unrelated", kind=reading.unrelated), whole
-        refusal = Refusal(reply.status, text, "uncured" if reading.cures else "unrecognised", tuple(reading.cures))
+        result: RefusalResult = "uncured" if reading.cures or reading.advice else "unrecognised"
+        refusal = Refusal(reply.status, text, result, tuple(reading.cures), advice=reading.advice)
         return reading, refusal if self._learner.is_refusal(reading) else None, whole
+
+    def _reading(self, status: int, text: str, attempt: Prepared) -> Reading:
+        return read(status, text, attempt.body, attempt.parameters, self._learner.api, attempt.features)
 
     async def _keep(self, answer: tuple[Reply, Prepared] | None) -> None:
         """Closes whichever of the latest reply and the earlier answer is not to be the client's."""

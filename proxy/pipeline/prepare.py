@@ -23,6 +23,7 @@ from .api import Api
 from .policy import Policy, ShapeLimits
 
 _MAX_PARAMETERS = 200
+_PRIMES = [number for number in range(200, 400) if all(number % each for each in range(2, 20))]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,7 @@ class Prepared:
     call_ids: frozenset[str] | None = None  # set if the reply's ids must differ from these
     seconds: float = 0
     parameters: tuple[str, ...] = ()  # the request's top-level keys
+    features: frozenset[str] = frozenset()
     sources: tuple[tuple[int, ...], ...] = ()
 
 
@@ -70,7 +72,7 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
     started = perf_counter()
     request, exact = _decode(body, api, policy.shape)
     if (summary := api.summarise(request)) is None:
-        return Prepared(Findings(unparsed="the body has no list of messages"), body)
+        return Prepared(Findings(unparsed=f"the body has no list of {api.dialect.key}"), body)
     model, empties = summary.model, summary.trailing_empties
     conversation = conversation_id(policy.headers, summary.conversation, summary.opening)
     action = policy.loops.action(empties, policy.repairing)
@@ -93,7 +95,7 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
 
     call_ids = api.call_ids(request) if policy.unique_ids else None
     if call_ids is not None and changed:  # the upstream also sees the ids that a repair made
-        call_ids |= api.call_ids(result.request)
+        call_ids |= api.call_ids(result.request) or frozenset()
     findings = Findings(
         model,
         conversation,
@@ -116,6 +118,7 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
         call_ids=call_ids,
         seconds=perf_counter() - started,
         parameters=tuple(islice(request, _MAX_PARAMETERS)),
+        features=summary.features,
         sources=result.sources,
     )
 
@@ -124,7 +127,7 @@ def survey(body: Body, api: Api, attempt: Prepared) -> Survey:
     history = api.dialect.read(codec.load(body.plain), Hints())
     assert history
     history.unlink()
-    return Survey.of(history, attempt.sources, attempt.plan)
+    return Survey.of(history, attempt.sources, attempt.plan, api.dialect)
 
 
 def _decode(body: bytes, api: Api, limits: ShapeLimits) -> tuple[Any, bool]:
@@ -143,9 +146,12 @@ def _decode(body: bytes, api: Api, limits: ShapeLimits) -> tuple[Any, bool]:
 
 
 def _may_be_crowded(body: bytes, limit: int) -> bool:
-    """Counting costs more than parsing, so a sample goes first. It is random, so no body can be built to miss it."""
+    """Counting costs more than parsing, so samples go first.
+
+    They are random, so a body cannot be built to miss them, and their steps are two primes, so a body that repeats
+    itself cannot fall in step with both.
+    """
     if len(body) <= limit:
         return False
-    step = random.randrange(100, 200)
-    sample = body[random.randrange(step) :: step]
-    return step * sum(map(sample.count, b",[{")) > limit / 4
+    samples = ((step, body[random.randrange(step) :: step]) for step in random.sample(_PRIMES, 2))
+    return any(step * sum(map(sample.count, b",[{")) > limit / 4 for step, sample in samples)

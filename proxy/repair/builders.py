@@ -35,3 +35,11 @@ def tool(name: str = "read", description: str = "Read a file", **properties: Jso
         "type": "function",
         "function": {"name": name, "description": description, "parameters": parameters},
     }
+
+
+def tool_use(call_id: str = "c1") -> Json:
+    return {"type": "tool_use", "id": call_id, "name": "read", "input": {"path": "a.txt"}}
+
+
+def tool_result(call_id: str = "c1", content: Any = "hello") -> Json:
+    return {"type": "tool_result", "tool_use_id": call_id, "content": content}

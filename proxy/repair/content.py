@@ -1,10 +1,12 @@
 """What a message's `content` can be, and how two of them join."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from .codec import to_text
 
+TEXT_PARTS = ("text", "input_text", "output_text")
 IMAGE_PARTS = ("image_url", "image", "input_image")
 THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 MEDIA_KINDS = {
@@ -41,7 +43,7 @@ def is_blank(value: Any) -> bool:
 
 
 def is_blank_part(part: Any) -> bool:
-    if isinstance(part, dict) and part.get("type") == "text":
+    if isinstance(part, dict) and part.get("type") in TEXT_PARTS:
         misplaced = (value for key, value in part.items() if key != "type" and isinstance(value, str))
         return is_blank(part.get("text")) and all(map(is_blank, misplaced))
     return part is None or (isinstance(part, str) and is_blank(part))
@@ -55,6 +57,16 @@ def is_part(value: Any) -> bool:
     return isinstance(kind, str) and (
         isinstance(value.get(kind), dict) or any(key in value for key in _PAYLOAD_KEYS.get(kind, ()))
     )
+
+
+def type_of(value: Any) -> str:
+    """Blank for anything but an object with a `type`."""
+    kind = value.get("type") if isinstance(value, dict) else None
+    return kind if isinstance(kind, str) else ""
+
+
+def is_text(part: Any) -> bool:
+    return isinstance(part, str) or (type_of(part) in TEXT_PARTS and isinstance(part.get("text"), str))
 
 
 def is_image(part: Any) -> bool:
@@ -101,14 +113,35 @@ def _as_text_part(item: Any) -> dict[str, Any]:
     return text_part(item if isinstance(item, str) else to_text(item))
 
 
-def with_note(note: str, output: Any) -> Any:
-    """A tool's output, behind a note."""
-    return join([note, None if is_blank(output) else as_content(output)])
-
-
 def plain_text(content: Any) -> str:
     """The text of a string or of its text parts."""
     if isinstance(content, list):
         texts = (part.get("text") for part in content if isinstance(part, dict))
         return "".join(text for text in texts if isinstance(text, str))
     return content if isinstance(content, str) else ""
+
+
+def joined_text(content: Any) -> str | None:
+    """One string for a list that holds nothing but text."""
+    if not (isinstance(content, list) and content and all(map(is_text, content))):
+        return None
+    return str(join(part if isinstance(part, str) else part["text"] for part in content) or "")
+
+
+def with_parts_edited(content: Any, edit: Callable[[Any], Any]) -> Any:
+    """The very same object if `edit` gives each part back as it is."""
+    if not isinstance(content, list):
+        return content
+    parts = [edit(part) for part in content]
+    return content if all(map(operator.is_, parts, content)) else parts
+
+
+def without_keys(holder: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """The very same object if it has none of them."""
+    return holder if holder.keys().isdisjoint(keys) else {key: item for key, item in holder.items() if key not in keys}
+
+
+def dig(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from .handles import Json
@@ -30,10 +31,12 @@ class RuleError(Exception):
         self.rule = rule
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Dialect:
     """One API as the engine sees it: how to read a request, and its rules in four stages."""
 
+    name: str
+    key: str  # of the request's list of messages
     read: Callable[[Any, Hints], History | None]
     before_pairing: tuple[Rule, ...]
     in_place: tuple[Rule, ...]
@@ -43,6 +46,10 @@ class Dialect:
     @property
     def rules(self) -> tuple[Rule, ...]:
         return (*self.before_pairing, *self.in_place, *self.structure, *self.finish)
+
+    @cached_property
+    def rule_names(self) -> set[str]:
+        return {rule.name for rule in self.rules}
 
 
 def run(request: Json, plan: Plan, dialect: Dialect, hints: Hints | None = None) -> Repaired:

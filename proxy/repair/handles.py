@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from .content import as_content, is_blank, join
 from .crowding import MAX_VALUES, has_more_values
 
 Json = dict[str, Any]
@@ -22,6 +23,11 @@ class Step:
     index: int | None  # of the client's message; None for what a rule supplied
     sources: tuple[int, ...]  # all the client's messages that it was made from
     calls: Sequence["Call"]
+
+    @property
+    def block(self) -> int | None:
+        """Its place in the content of the client's message, in an API whose calls and results are blocks."""
+        return None
 
     @property
     def content(self) -> Any:
@@ -52,6 +58,23 @@ class Result(Step):
     def tool_name(self) -> Any:
         raise NotImplementedError
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is right without an owner, as when the provider has stored its call."""
+        return False
+
+    @property
+    def needs_text(self) -> bool:
+        """Whether providers refuse it when it is blank."""
+        return False
+
+    def sendable_content(self) -> Any:
+        """The very same object, unless it is data that has to become text."""
+        return as_content(self.content)
+
+    def add_note(self, note: str) -> None:
+        self.set_content(join([note, None if is_blank(self.content) else self.sendable_content()]))
+
     def set_call_id(self, call_id: str | None) -> None:
         raise NotImplementedError
 
@@ -73,6 +96,10 @@ class Call:
     name: str | None
     sound: bool  # its arguments need no repair
     results: list[Any]  # of this API's kind of Result
+
+    @property
+    def block(self) -> int | None:
+        return None
 
     @property
     def arguments(self) -> Any:

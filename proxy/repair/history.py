@@ -17,11 +17,12 @@ class Repair:
     """One defect that a rule mended."""
 
     rule: str
-    index: int | None  # in the client's `messages`; None for the request as a whole
+    index: int | None  # in the client's `messages` or `input`; None for the request as a whole
     call_id: str | None = None
     function: str | None = None
     corruption: bool = True  # false for a harmless normalisation
     preview: str | None = field(default=None, repr=False)  # message text: never show it unasked
+    block: int | None = None  # in that message's `content`; only the Messages API has it
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,8 @@ class History(ABC):
         self.calls: Sequence[Call] = []  # in order
         self.doubts = Doubts()
         self.repairs: list[Repair] = []
-        self.dropped: dict[int | None, str] = {}
+        self.dropped: dict[tuple[int | None, int | None], str] = {}  # the rule, by index and block
+        self.open_start = False  # the provider holds earlier turns, which are not in view
         self.rule = ""  # the engine sets these two for the rule that is running
         self.corruption = True
 
@@ -118,7 +120,7 @@ class History(ABC):
         for step in gone:
             for index in step.sources or (None,):
                 self._record(index, step, False, step.content)
-            self.dropped.update(dict.fromkeys(step.sources, self.rule))
+            self.dropped.update(((index, step.block), self.rule) for index in step.sources)
         if gone:
             self.remove(gone)
 
@@ -129,8 +131,8 @@ class History(ABC):
 
     def reported(self) -> tuple[Repair, ...]:
         """In message order. A dropped message counts only under the rule that dropped it."""
-        kept = [r for r in self.repairs if self.dropped.get(r.index, r.rule) == r.rule]
-        return tuple(sorted(kept, key=lambda r: (r.index is None, r.index or 0)))
+        kept = [r for r in self.repairs if self.dropped.get((r.index, r.block), r.rule) == r.rule]
+        return tuple(sorted(kept, key=lambda r: (r.index is None, r.index or 0, r.block or 0)))
 
     def _record(self, index: int | None, where: Step | Call | None, harmless: bool, preview: Any) -> None:
         call = where if isinstance(where, Call) else where.owner if isinstance(where, Result) else None
@@ -143,5 +145,6 @@ class History(ABC):
                 call.name if call else None,
                 self.corruption and not harmless,
                 preview[:PREVIEW_LENGTH] if isinstance(preview, str) and preview else None,
+                where.block if where else None,
             )
         )

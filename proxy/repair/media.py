@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 from .codec import to_text
-from .content import MEDIA_KINDS, THINKING_PARTS
+from .content import MEDIA_KINDS, TEXT_PARTS, THINKING_PARTS, dig, is_image, text_part, type_of
 
-_NOT_MEDIA = ("text", "input_text", "output_text", "refusal", *THINKING_PARTS)
+_NOT_MEDIA = (*TEXT_PARTS, "refusal", *THINKING_PARTS)
 _FIRST_BYTES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),
@@ -27,7 +27,10 @@ def kind_of(part: Any) -> str | None:
 
 
 def url_of(part: dict[str, Any]) -> str:
-    held = part.get("image_url", part.get(part["type"]))
+    held: Any = part.get("image_url", part.get("source", part.get(part["type"])))
+    if type_of(held) == "base64" and isinstance(held.get("data"), str):
+        declared = held.get("media_type")
+        return f"data:{declared if isinstance(declared, str) else ''};base64,{held['data']}"
     url = held.get("url") if isinstance(held, dict) else held
     return url if isinstance(url, str) else ""
 
@@ -48,8 +51,28 @@ def image_type(start: bytes) -> str | None:
     return next((name for name, magic in _FIRST_BYTES.items() if magic.match(start)), None)
 
 
-def describe(part: dict[str, Any]) -> str:
-    """For a note to the model. A short part of an unknown type is quoted whole, since it may be all text."""
+def with_real_type(part: Any) -> Any:
+    """The very same object, unless it is an image that declares another type than its first bytes show."""
+    if not is_image(part):
+        return part
+    url, held = url_of(part), part.get("image_url")
+    declared, start = inline_data(url, 12) or ("", b"")
+    if (real := image_type(start)) in (None, declared):
+        return part
+    if not held:
+        return {**part, "source": {**part["source"], "media_type": real}} if dig(part, "source", "data") else part
+    url = f"data:{real}{url.removeprefix(f'data:{declared}')}"
+    return {**part, "image_url": {**held, "url": url} if isinstance(held, dict) else url}
+
+
+def note_for(part: dict[str, Any], words: str) -> dict[str, Any]:
+    """A text part to stand in its place, with its cache marker."""
+    marker = {"cache_control": part["cache_control"]} if "cache_control" in part else {}
+    return {**text_part(words.replace("{what}", _describe(part))), **marker}
+
+
+def _describe(part: dict[str, Any]) -> str:
+    """A short part of an unknown type is quoted whole, since it may be all text."""
     kind, url, held = kind_of(part), url_of(part), part.get(part["type"])
     if kind == "part":
         text = to_text(part)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import codec
+from .content import without_keys
 from .rule import Setting, Settings
 
 ONLY = Setting((), "The names of those to remove, as chatmend learns them from a refusal. Empty means all.")
@@ -20,6 +21,7 @@ class Piece:
     kind: str = ""
     value: Any = field(default=None, repr=False)
     protected: bool = False  # never removed
+    ids: tuple[str, ...] = ()  # by which an error may name it
 
 
 class Namer:
@@ -29,7 +31,7 @@ class Namer:
         self._seen: Counter[str] = Counter()
 
     def name(self, value: Any) -> str:
-        lasting = {key: item for key, item in value.items() if key != "cache_control"}
+        lasting = without_keys(value, ("cache_control",))
         digest = hashlib.sha256(codec.encode(lasting)).hexdigest()[:12]
         self._seen[digest] += 1
         return f"{digest}-{self._seen[digest]}"

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .handles import Json
@@ -52,7 +52,7 @@ def rule(
             name=apply.__name__.replace("_", "-"),
             apply=apply,
             defect=defect,
-            remedy=" ".join((inspect.getdoc(apply) or "").split()),
+            remedy=_words_of(apply),
             example={"messages": example} if isinstance(example, list) else example,
             example_settings=example_settings or {},
             settings=settings or {},
@@ -62,3 +62,12 @@ def rule(
         )
 
     return define
+
+
+def same_as(original: Rule) -> Callable[[Apply], Rule]:
+    """Another API's body for a rule. Its docstring, if it has one, tells the manual what differs there."""
+    return lambda apply: replace(original, apply=apply, remedy=_words_of(apply) or original.remedy)
+
+
+def _words_of(apply: Apply) -> str:
+    return " ".join((inspect.getdoc(apply) or "").split())

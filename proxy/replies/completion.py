@@ -20,20 +20,14 @@ class Choice:
 
     def calls(self) -> Iterator[tuple[int, Json, Json]]:
         """Each call's position, the call, and its function."""
-        listed = self.message.get("tool_calls")
-        for position, call in enumerate(listed if isinstance(listed, list) else ()):
+        for position, call in enumerate(listed(self.message.get("tool_calls"))):
             if isinstance(call, dict):
                 function = call.get("function")
                 yield position, call, function if isinstance(function, dict) else {}
 
 
 def choices(text: bytes) -> Iterator[Choice]:
-    try:
-        completion = codec.decode(text).value
-    except ValueError:
-        return
-    listed = completion.get("choices") if isinstance(completion, dict) else None
-    for position, choice in enumerate(listed if isinstance(listed, list) else ()):
+    for position, choice in enumerate(listed(object_in(text).get("choices"))):
         if isinstance(choice, dict):
             key = "delta" if isinstance(choice.get("delta"), dict) else "message"
             message, index = choice.get(key), choice.get("index")
@@ -93,3 +87,21 @@ class CallTracker:
 
 def text_of(value: Any) -> str:
     return value if isinstance(value, str) else ""
+
+
+def joined(pieces: list[str]) -> str:
+    """A server may split a character's two surrogates over two events."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def object_in(text: bytes) -> Json:
+    """Empty if the text is anything else."""
+    try:
+        value = codec.decode(text).value
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -1,12 +1,18 @@
 """Looking at how a reply opens: which model it names, and whether it is an error behind a 200."""
 
+import re
 from collections.abc import Callable
 
-import orjson
+from proxy.repair import codec
+from proxy.repair.content import dig
 
+from .completion import object_in
 from .sse import EventReader, data_in_place
 
 _MAX_BYTES = 64 * 1024
+# These come before the model has said anything, so an error can still follow. Some repeat the request's tools.
+_PREAMBLE = re.compile(rb'"type":\s*"(response\.(created|queued|in_progress)|message_start|ping|keepalive)"')
+_MAX_BYTES_WITH_PREAMBLE = 2 * 1024 * 1024
 
 
 class Opening:
@@ -14,11 +20,15 @@ class Opening:
 
     edits = False
 
-    def __init__(self, streamed: bool, on_start: Callable[[bytes], None], on_error: Callable[[str], None]) -> None:
+    def __init__(
+        self, streamed: bool, on_start: Callable[[bytes], None], on_error: Callable[[str], None], preamble: bool = False
+    ) -> None:
         self._events = EventReader() if streamed else None
         self._on_start = on_start
         self._on_error = on_error
-        self._room = _MAX_BYTES
+        self._preamble = preamble and streamed
+        self._room = _MAX_BYTES_WITH_PREAMBLE if self._preamble else _MAX_BYTES
+        self._started = False
 
     def feed(self, chunk: bytes) -> bytes:
         if self._room > 0:
@@ -37,16 +47,20 @@ class Opening:
         data = (data_in_place(piece) if self._events else piece).strip()
         if not data or self._room < 0:  # a keep-alive, or a later event
             return
-        self._room = -1
-        if piece.startswith((b"event: error", b"event:error")) or (b'"error"' in data and _is_error(data)):
-            self._on_error(data.decode("utf-8", "replace"))
-        else:
+        if not (self._preamble and _PREAMBLE.search(data)):
+            self._room = -1
+            if error := data if piece.startswith((b"event: error", b"event:error")) else _error_in(data):
+                self._on_error(error.decode("utf-8", "replace"))
+                return
+        if not self._started:
+            self._started = True
             self._on_start(data)
 
 
-def _is_error(data: bytes) -> bool:
-    try:
-        value = orjson.loads(data)
-    except orjson.JSONDecodeError:
-        return False
-    return isinstance(value, dict) and bool(value.get("error"))
+def _error_in(data: bytes) -> bytes | None:
+    """Without the rest of a failed response, which quotes the request."""
+    value = object_in(data) if b'"error"' in data else {}
+    failed = dig(value, "response", "error") or (value.get("error") if value.get("object") == "response" else None)
+    if failed:
+        return codec.encode({"error": failed})
+    return data if value.get("error") or value.get("type") == "error" else None

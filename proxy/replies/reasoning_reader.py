@@ -1,14 +1,13 @@
-"""Reading a copy of a reply for its reasoning."""
+"""Reading a chat reply for its reasoning."""
 
 from collections import defaultdict
 from collections.abc import Callable
 
-from proxy.inflate import Inflater
 from proxy.repair.chat.turns import REASONING_BLOCKS, REASONING_TEXT
 from proxy.repair.handles import Json
 
-from .completion import MAX_REPLY_BYTES, CallTracker, Choice, choices, text_of
-from .sse import EventReader, data_in_place
+from .completion import CallTracker, Choice, choices, joined, text_of
+from .reading import ReplyReader
 
 
 class _Draft:
@@ -43,67 +42,39 @@ class _Draft:
         calls = [
             {
                 "id": "".join(ids[:1]),
-                "function": {"name": "".join(dict.fromkeys(name)), "arguments": _joined(arguments)},
+                "function": {"name": "".join(dict.fromkeys(name)), "arguments": joined(arguments)},
             }
             for ids, name, arguments in self._calls.values()
         ]
-        return {"role": "assistant", "content": _joined(self._content), "tool_calls": calls}
+        return {"role": "assistant", "content": joined(self._content), "tool_calls": calls}
 
 
-class ReasoningReader:
-    """Calls `keep` with each finished message and its reasoning. What it cannot read, it ignores."""
-
-    edits = False
+class ReasoningReader(ReplyReader):
+    """Calls `keep` with each finished message and its reasoning."""
 
     def __init__(self, keep: Callable[[Json, str], None], encoding: bytes, streamed: bool) -> None:
+        super().__init__(encoding, streamed)
         self._keep = keep
-        self._inflater = Inflater(encoding)
-        self._events = EventReader() if streamed else None
-        self._body: list[bytes] = []
         self._drafts: dict[int, _Draft] = defaultdict(_Draft)
-        self._room = MAX_REPLY_BYTES
 
-    def feed(self, chunk: bytes) -> bytes:
-        if self._room < 0:
-            return chunk
-        try:
-            for piece in self._inflater.feed(chunk):
-                self._read(piece)
-                if self._room < 0:
-                    raise ValueError("the reply is too large")
-        except ValueError:
-            self._room = -1
-            self._body.clear()
-            self._drafts.clear()
-        return chunk
-
-    def finish(self, whole: bool = True) -> bytes:
-        if whole and self._room >= 0:
-            self._take(data_in_place(self._events.flush()) if self._events else b"".join(self._body))
-        return b""
-
-    def _read(self, piece: bytes) -> None:
-        if self._events is None:
-            self._body.append(piece)
-            self._room -= len(piece)
-            return
-        for event in self._events.feed(piece):
-            data = data_in_place(event).strip()
-            if data == b"[DONE]":
-                for index in list(self._drafts):
-                    self._deliver(index)
-            elif data:
-                self._take(data)
-
-    def _take(self, text: bytes) -> None:
-        for choice in choices(text):
-            self._room -= self._drafts[choice.index].add(choice) + 64
+    def take(self, data: bytes) -> int:
+        if data == b"[DONE]":
+            for index in list(self._drafts):
+                self._deliver(index)
+            return 0
+        size = 0
+        for choice in choices(data):
+            size += self._drafts[choice.index].add(choice) + 64
             if choice.finished:  # at once: the client may be back before the stream has closed
                 self._deliver(choice.index)
+        return size
+
+    def forget(self) -> None:
+        self._drafts.clear()
 
     def _deliver(self, index: int) -> None:
         draft = self._drafts.pop(index)
-        self._keep(draft.message(), _joined(draft.reasoning))
+        self._keep(draft.message(), joined(draft.reasoning))
 
 
 def _reasoning_in(message: Json) -> str:
@@ -116,8 +87,3 @@ def _reasoning_in(message: Json) -> str:
         if isinstance(blocks, list) and (text := "".join(text_of(b.get(field)) for b in blocks if isinstance(b, dict))):
             return text
     return ""
-
-
-def _joined(pieces: list[str]) -> str:
-    """A server may split a character's two surrogates over two events."""
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

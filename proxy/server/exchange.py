@@ -9,7 +9,7 @@ from starlette.types import Scope, Send
 from proxy.errors import ProxyError, where_raised
 from proxy.headers import Headers, first
 from proxy.pipeline.api import Api
-from proxy.pipeline.chat import ChatApi
+from proxy.pipeline.apis import api_at
 from proxy.replies.filters import ReplyFilter
 from proxy.reply import Reply
 from proxy.telemetry.identity import label
@@ -22,8 +22,6 @@ from .limits import Allowance
 from .mending import mend
 from .relay import relay
 from .services import Services
-
-APIS: tuple[Api, ...] = (ChatApi(),)
 
 log = structlog.get_logger()
 
@@ -42,7 +40,7 @@ class Exchange:
         try:
             reply, filters = await self._ask_upstream()
         except ProxyError as error:
-            await send_error(error, self._scope, self._client.send, api=self._api)
+            await send_error(error, self._scope, self._client.send)
         else:
             await self._relay(reply, filters)
         finally:
@@ -72,14 +70,15 @@ class Exchange:
             # A history that was abandoned in mid-upload never became a request.
             if failure or tries or self._api is None:
                 upstream, observing = self._upstream, self._upstream.settings.mode == "observe"
-                subject = Subject(upstream.name, self._request_id, upstream.profile, observing, plain)
+                api = self._api.dialect.name if self._api else None
+                subject = Subject(upstream.name, self._request_id, upstream.profile, observing, plain, api)
                 services.reporter.record(Outcome.of(subject, tries, failure))
 
     def _admit(self) -> Incoming:
         services, scope = self._services, self._scope
         self._upstream, path = services.upstreams.route(scope["raw_path"])
-        if scope["method"] == "POST":
-            self._api = next((api for api in APIS if api.serves(path)), None)
+        if scope["method"] == "POST" and (api := api_at(path)) and api.dialect.name in self._upstream.settings.apis:
+            self._api = api
         incoming = Incoming.admit(scope, self._upstream, path, services.guard)
         services.load.check_room_for_request()
         services.load.in_flight += 1
@@ -87,8 +86,6 @@ class Exchange:
         return incoming
 
     async def _pass_through(self, incoming: Incoming, tries: list[Try]) -> Reply:
-        if incoming.method == "POST":
-            self._services.reporter.note_other_post(incoming.path)
         headers = incoming.forwarded
         upload = await open_upload(self._client.receive, incoming.headers, self._services.body_limits)
         if upload and not first(headers, b"content-length"):
@@ -112,9 +109,8 @@ class Exchange:
         self._client.cut()
 
 
-async def send_error(
-    error: ProxyError, scope: Scope, send: Send, extra_headers: Headers | None = None, api: Api | None = None
-) -> None:
+async def send_error(error: ProxyError, scope: Scope, send: Send, extra_headers: Headers | None = None) -> None:
+    api = api_at(scope["raw_path"])
     body = api.error_body(error) if api else error.body()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *(extra_headers or ())]
     if error.status == 503:

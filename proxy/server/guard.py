@@ -17,7 +17,7 @@ class Guard:
         self.local_only = not self._token and holds_secret
 
     def check(self, scope: Scope, authorization_is_ours: bool) -> None:
-        """`Authorization` can carry the token only where it does not have to carry the upstream's key."""
+        """The client's API key can be the token only where the upstream does not need that key."""
         headers = scope["headers"]
         if self.local_only:
             origin, host = first(headers, b"origin"), first(headers, b"host")
@@ -29,7 +29,7 @@ class Guard:
         elif self._token:
             offered = [first(headers, TOKEN_HEADER)]
             if authorization_is_ours:
-                offered.append(_secret_in(first(headers, b"authorization")))
+                offered += [_secret_in(first(headers, b"authorization")), first(headers, b"x-api-key")]
             if not any(hmac.compare_digest(each, self._token) for each in offered):
                 where = "x-chatmend-token" + (" or as the API key" if authorization_is_ours else "")
                 raise ProxyError("bad_token", f"send the client token in {where}")

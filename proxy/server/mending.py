@@ -33,12 +33,13 @@ async def mend(
     """Nothing that this returns holds on to the body."""
     upstream, own = incoming.upstream, incoming.upstream.settings
     repairing = own.mode == "repair"
-    learner = Learner(upstream.cures, _Counterpart(incoming), own.learn and repairing, own.guess)
+    name, guesses = api.dialect.name, own.guess and not api.only_counts(incoming.path)
+    learner = Learner(upstream.cures[name], _Counterpart(incoming), own.learn and repairing, guesses, name)
     store = services.reasoning
     policy = Policy(
         incoming.headers,
         learner.known,
-        upstream.plan,
+        partial(upstream.plan, name),
         services.shape_limits,
         services.loops,
         repairing,
@@ -109,12 +110,14 @@ class _Counterpart:
 
     @property
     def can_render(self) -> bool:
-        return self.incoming.upstream.provider.probe_path is not None
+        return bool(self.incoming.upstream.provider.render_paths)
 
-    async def render(self, body: bytes) -> int:
+    async def render(self, body: bytes, api: str) -> int:
         incoming, upstream = self.incoming, self.incoming.upstream
         headers = _sized(without(incoming.forwarded, _DESCRIBE_THE_BODY), body)
-        reply = await upstream.send("POST", upstream.provider.probe_path or b"/", incoming.query, headers, body)
+        reply = await upstream.send(
+            "POST", upstream.provider.render_paths.get(api, b"/"), incoming.query, headers, body
+        )
         try:
             await reply.hold(MAX_REFUSAL_BYTES)  # so that the connection can be used again
         finally:

@@ -15,6 +15,11 @@ MAX_LABEL = 128  # clients choose ids and names, and can make them any length
 _CREDENTIAL = re.compile(
     rb"(\A|(api|access|auth|subscription|virtual|user)[-_]?)(key|token)\Z|authorization|secret|password|credential"
 )
+# The first that is there counts. Codex's subagents share its session, and each has a thread of its own.
+_SESSION_HEADERS = (
+    *(b"x-session-id", b"x-session-affinity", b"x-claude-code-session-id"),
+    *(b"thread-id", b"session-id", b"session_id"),
+)
 _PER_REQUEST = re.compile(rb"idempot|request|nonce|trace|[cx]srf|cache|tokens")
 
 
@@ -37,8 +42,15 @@ def caller_id(headers: Headers, query: bytes, key_header: bytes) -> bytes:
 
 def conversation_id(headers: Headers, named: str, opening: str) -> str:
     """From a header, or else the request's own name for it, or else the first thing that the user said."""
-    given = label(first(headers, b"x-session-id") or first(headers, b"x-session-affinity") or named)
+    given = label(_session_in(headers) or named)
     return given or hashlib.sha256(opening.encode("utf-8", "surrogatepass")).hexdigest()[:12]
+
+
+def _session_in(headers: Headers) -> bytes:
+    if not (found := {name: value for name, value in reversed(headers) if name in _SESSION_HEADERS and value}):
+        return b""
+    session, agent = found[min(found, key=_SESSION_HEADERS.index)], first(headers, b"x-claude-code-agent-id")
+    return b"%s/%s" % (session, agent) if agent else session
 
 
 def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, ...]:
@@ -49,7 +61,9 @@ def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, .
         before = messages[index - 1] if index else None
         if not isinstance(before, dict):
             return 0
-        return hash((plain_text(before.get("content"))[:200], label(before.get("tool_call_id"))))
+        return hash(
+            (plain_text(before.get("content"))[:200], label(before.get("tool_call_id") or before.get("call_id")))
+        )
 
     seen: Counter[int] = Counter()
     found = []

@@ -62,7 +62,7 @@ def write(outcome: Outcome, new: list[Repair], previews: bool) -> None:
         return
     about: dict[str, Any] = {"request_id": outcome.request_id, "upstream": outcome.upstream}
     if findings and not findings.unparsed:
-        about |= {"conversation": findings.conversation, "model": findings.model}
+        about |= {"api": outcome.api, "conversation": findings.conversation, "model": findings.model}
     if findings:
         _write_findings(outcome, findings, new, about, previews)
     if outcome.refusal:
@@ -119,6 +119,8 @@ def _write_refusal(outcome: Outcome, refusal: Refusal, about: dict[str, Any], pr
     if refusal.result == "cured":
         cured = {"learned": _without_names(outcome.cures), "guessed": outcome.cured_by_guess, **_lossy(outcome.cures)}
         log.info("refusal cured", **fields, **cured)
+    elif refusal.advice:
+        log.warning("refusal not cured", **fields, rules=list(refusal.rules), advice=refusal.advice)
     elif refusal.kind:
         log.warning("refusal not about the history", **fields, kind=refusal.kind)
     elif refusal.result == "uncured":
@@ -146,6 +148,7 @@ def describe(repair: Repair, preview: bool = False) -> dict[str, Any]:
     fields = {
         "rule": repair.rule,
         "index": repair.index,
+        "block": repair.block,
         "call_id": label(repair.call_id) or None,
         "function": label(repair.function) or None,
         "preview": label(repair.preview) or None if preview else None,

@@ -19,7 +19,7 @@ from prometheus_client.registry import Collector
 from proxy.errors import STATUS_BY_CODE
 from proxy.learning.unrelated import Unrelated
 from proxy.repair import Repair
-from proxy.repair.order import RULES
+from proxy.repair.order import DIALECTS, RULES
 
 from .outcome import Findings, Kind, LoopAction, Outcome, RefusalResult
 from .stderr import STDERR
@@ -49,11 +49,14 @@ class Metrics:
             return {upstream: made.labels(upstream) for upstream in names}
 
         self.requests = counter("requests", "Requests, by outcome.", upstream=names, outcome=get_args(Kind))
+        self.api_requests = counter(
+            "api_requests", "Requests to an API that is repaired.", upstream=names, api=DIALECTS
+        )
         self.repairs = counter("repairs", "Repairs, once for each client request.", rule=RULES, upstream=names)
         self.new_defects = counter("new_defects", "Defects not seen before.", rule=RULES, upstream=names)
         self.rule_errors = counter("rule_errors", "Rules that raised.", rule=RULES, upstream=names)
         self.cures = counter("cures", "Rules learned from a refusal.", rule=RULES, upstream=names)
-        self.refusals = counter("refusals", "Refused chat requests.", upstream=names, result=get_args(RefusalResult))
+        self.refusals = counter("refusals", "Refused requests.", upstream=names, result=get_args(RefusalResult))
         self.unrelated = counter(
             "unrelated_refusals", "Refusals that are not about the history.", upstream=names, kind=get_args(Unrelated)
         )
@@ -101,12 +104,15 @@ class Metrics:
         )
         self.in_flight = Gauge("chatmend_requests_in_flight", "Requests being relayed.", registry=registry)
         self.buffered = Gauge("chatmend_buffered_bytes", "Request bytes held in memory.", registry=registry)
-        # Every request finds these two series, and labels() is slow at it.
+        # Every request finds these series, and labels() is slow at it.
         self._requests, self._responses = functools.cache(self.requests.labels), functools.cache(self.responses.labels)
+        self._api_requests = functools.cache(self.api_requests.labels)
 
     def record(self, outcome: Outcome, new: list[Repair]) -> None:
         upstream = outcome.upstream
         self._requests(upstream, outcome.kind).inc()
+        if outcome.api:
+            self._api_requests(upstream, outcome.api).inc()
         for status in outcome.statuses:
             self._responses(upstream, status).inc()
         if outcome.first_byte_seconds is not None:

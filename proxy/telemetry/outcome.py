@@ -17,7 +17,7 @@ LoopAction = Literal["warn", "nudge", "reject"]
 
 @dataclass(frozen=True, slots=True)
 class Findings:
-    """What a chat request was found to be. It holds no message, so it costs little while we wait."""
+    """What a request was found to be. It holds no message, so it costs little while we wait."""
 
     model: str = ""
     conversation: str = ""
@@ -43,6 +43,7 @@ class Refusal:
     result: RefusalResult
     rules: tuple[str, ...] = ()  # that the error points to
     kind: Unrelated | None = None
+    advice: str | None = None  # in our own words
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,7 @@ class Subject:
     profile: str = ""
     observing: bool = False
     body: bytes = field(default=b"", repr=False)  # the client's, inflated
+    api: str | None = None  # None if it only passed through
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +101,7 @@ class Outcome(Subject):
             subject.profile,
             subject.observing,
             subject.body,
+            subject.api,
             findings=last.findings,
             repair_seconds=sum(each.repair_seconds for each in tries),
             statuses=tuple(each.status for each in tries if each.status),

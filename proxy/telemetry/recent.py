@@ -26,6 +26,7 @@ class Recent:
         summary = {
             "request_id": outcome.request_id,
             "upstream": outcome.upstream,
+            "api": outcome.api,
             "model": findings.model,
             "conversation": findings.conversation,
             "outcome": outcome.kind,

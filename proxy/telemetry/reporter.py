@@ -21,7 +21,6 @@ class Reporter:
         self.capture = capture
         self._previews = previews
         self._seen = SeenDefects()
-        self._warned_apis: set[bytes] = set()
 
     def record(self, outcome: Outcome) -> None:
         """Never raises: a bug in a view must not fail the request."""
@@ -45,9 +44,3 @@ class Reporter:
     def note_late_error(self, upstream: str, conversation: str, model: str, body: str) -> None:
         self.metrics.late_errors.labels(upstream).inc()
         logs.write_late_error(upstream, conversation, model, body, self._previews)
-
-    def note_other_post(self, path: bytes) -> None:
-        for api in (b"/responses", b"/messages"):
-            if path.endswith(api) and api not in self._warned_apis:
-                self._warned_apis.add(api)
-                log.warning("this API passes through unrepaired; only /chat/completions is repaired", api=api.decode())

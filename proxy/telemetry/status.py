@@ -42,7 +42,11 @@ def data(upstreams: Upstreams, reporter: Reporter) -> dict[str, Any]:
                 "path": upstreams.base_path(upstream),
                 "profile": upstream.profile_label,
                 "mode": upstream.settings.mode,
-                "learned": upstream.cures.everything(),
+                "learned": {
+                    model if api == "chat" else f"{model} ({api})": cures
+                    for api, memory in upstream.cures.items()
+                    for model, cures in memory.everything().items()
+                },
             }
             for name, upstream in upstreams.by_name.items()
         ],

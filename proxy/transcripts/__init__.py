@@ -1,4 +1,5 @@
 """Stored conversations and captured requests."""
 
 CAPTURE_KEY = "chatmend_capture"
-CAPTURE_VERSION = 1
+# Format 2 adds `api`. Chat keeps format 1, which older releases can read.
+CHAT_CAPTURE_VERSION, CAPTURE_VERSION = 1, 2

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from proxy.repair import Repair
-from proxy.repair.chat import CHAT
 from proxy.repair.engine import run
 from proxy.repair.handles import Json
+from proxy.repair.order import DIALECTS
 from proxy.repair.plan import Switches, make_plan
 from proxy.repair.profiles import profile_layers
 
@@ -22,32 +22,45 @@ class Entry:
 
 @dataclass
 class Conversation:
-    request: Json  # its `messages` are the stored entries, metadata included
+    request: Json  # its list holds the stored entries, metadata included
     line: int | None = None  # where the whole conversation is one line
     lines: list[int] = field(default_factory=list)  # where each entry is a line
     captured: tuple[str, Switches] | None = None  # the profile and the cures of a captured request
+    api: str = "chat"
     repairs: tuple[Repair, ...] = ()
     entries: list[Entry] = field(default_factory=list)
     repaired: Json = field(default_factory=dict)
 
+    @property
+    def key(self) -> str:
+        return DIALECTS[self.api].key
+
+    @property
+    def stored(self) -> list[Any]:
+        """Empty where a Responses request has a text in place of its list."""
+        entries = self.request.get(self.key)
+        return entries if isinstance(entries, list) else []
+
     def repair(self, profile: str | None, rules: list[Switches]) -> None:
-        stored = self.request["messages"]
-        places = [place for place, entry in enumerate(stored) if self.captured or is_turn(entry)]
+        stored = self.stored
+        places = [place for place, entry in enumerate(stored) if self.captured or is_turn(entry, self.api)]
         base, learned = (self.captured if not profile else None) or (profile or "generic", {})
-        plan = dict(make_plan(*profile_layers(base, self.request.get("model")), learned, *rules))
+        plan = dict(make_plan(*profile_layers(base, self.request.get("model"), api=self.api), learned, *rules))
         if not self.captured:  # only a request has to end on something to answer
             plan.pop("trailing-assistant", None)
-        result = run({**self.request, "messages": [stored[place] for place in places]}, plan, CHAT)
-        if not result.repairs:
+        request = {**self.request, self.key: [stored[place] for place in places]} if stored else self.request
+        result = run(request, plan, DIALECTS[self.api])
+        if not (result.repairs and stored):
+            self.repairs, self.repaired = result.repairs, result.request
             return
         self.repairs = tuple(r if r.index is None else replace(r, index=places[r.index]) for r in result.repairs)
         messages = [
             Entry(message, tuple(places[index] for index in sources))
-            for message, sources in zip(result.request["messages"], result.sources, strict=True)
+            for message, sources in zip(result.request[self.key], result.sources, strict=True)
         ]
         others = sorted(set(range(len(stored))).difference(places))
         self.entries = list(_interleave(messages, [Entry(stored[place], (place,)) for place in others]))
-        self.repaired = {**result.request, "messages": [entry.value for entry in self.entries]}
+        self.repaired = {**result.request, self.key: [entry.value for entry in self.entries]}
 
     def line_of(self, index: int | None) -> int | None:
         return self.lines[index] if self.lines and index is not None else self.line

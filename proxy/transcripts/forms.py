@@ -2,12 +2,19 @@
 
 import codecs
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from proxy.repair.content import dig, type_of
+from proxy.repair.responses.handles import OUTPUT_OF, role_of
+
 BROKEN = object()  # stands for a line that is not JSON
 CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_USE_CAPTURE = "chatmend reads OpenAI chat messages; to get those, run the agent through `chatmend serve --capture DIR`"
+_USE_CAPTURE = (
+    "chatmend reads the histories of chat, Responses and Messages requests; "
+    "to get those, run the agent through `chatmend serve --capture DIR`"
+)
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -15,10 +22,10 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_FOREIGN_PARTS = {
-    "Anthropic's Messages": ("tool_use", "tool_result"),
-    "OpenAI's Responses": ("input_text", "output_text"),
-    "another SDK's": ("tool-call", "tool-result", "toolCall"),
+_FOREIGN_PARTS = ("tool-call", "tool-result", "toolCall")
+_API_OF_PART = {
+    **dict.fromkeys(("tool_use", "tool_result", "server_tool_use"), "messages"),
+    **dict.fromkeys(("input_text", "output_text"), "responses"),
 }
 
 
@@ -59,17 +66,48 @@ def to_utf8(data: bytes) -> tuple[bytes, Encoding]:
     return text, Encoding(name, mark, data[whole:])
 
 
-def is_message(entry: Any) -> bool:
+def is_message(entry: Any, api: str = "chat") -> bool:
+    if api == "responses":
+        return role_of(entry) is not None
     return isinstance(entry, dict) and entry.get("role") in CHAT_ROLES
 
 
-def is_turn(entry: Any) -> bool:
+def is_turn(entry: Any, api: str = "chat") -> bool:
     """Anything that may have been said, so that no rule merges across it. The rest is metadata."""
-    return entry is BROKEN or is_message(entry) or (isinstance(entry, dict) and {"role", "content"} <= entry.keys())
+    if entry is BROKEN or is_message(entry, api) or (api == "responses" and type_of(entry)):
+        return True
+    return isinstance(entry, dict) and {"role", "content"} <= entry.keys()
+
+
+def api_of(request: dict[str, Any]) -> str:
+    """Which API the entries of `messages` show. Plain text is the same in all three, and counts as chat."""
+    shown = {api for entry in request["messages"] for api in _apis_shown_by(entry)}
+    if "system" in request and "max_tokens" in request and not shown:
+        return "messages"
+    if len(shown) > 1:
+        raise Unreadable(f"this mixes the {' and '.join(sorted(shown))} APIs; choose one with --api")
+    if shown:
+        return shown.pop()
+    # Beside chat's own calls and results, these would be an agent's metadata.
+    kinds = {
+        type_of(entry) for entry in request["messages"] if dig(entry, "call_id") or dig(entry, "encrypted_content")
+    }
+    return "responses" if kinds & {*OUTPUT_OF, *OUTPUT_OF.values(), "reasoning"} else "chat"
+
+
+def _apis_shown_by(entry: Any) -> Iterator[str]:
+    if not isinstance(entry, dict):
+        return
+    if entry.get("role") in ("tool", "function") or entry.get("tool_calls"):
+        yield "chat"
+    if type_of(entry) in ("function_call", "function_call_output"):
+        yield "responses"
+    content = dig(entry, "content") if entry.get("role") in ("user", "assistant") else None
+    yield from filter(None, (_API_OF_PART.get(type_of(part)) for part in content)) if isinstance(content, list) else ()
 
 
 def refuse_other_formats(entries: list[Any]) -> None:
-    """Repairing one of these as chat messages would destroy it."""
+    """Repairing one of these as an API's history would destroy it."""
     for entry in entries:
         if isinstance(entry, dict) and (name := _other_format(entry)):
             raise Unreadable(f"this is in {name} format. {_USE_CAPTURE}")
@@ -81,10 +119,9 @@ def no_messages() -> Unreadable:
 
 def _other_format(entry: dict[str, Any]) -> str | None:
     if "messages" in entry:
-        return "Anthropic's Messages" if "system" in entry and "max_tokens" in entry else None
-    is_request = "model" in entry and isinstance(entry.get("input"), str | list)
-    if is_request or entry.get("type") in ("function_call", "function_call_output", "response_item"):
-        return "OpenAI's Responses"
+        return None
+    if entry.get("type") == "response_item":
+        return "an agent's own session"
     if "contents" in entry or ("parts" in entry and "role" in entry and not entry.get("content")):
         return "Gemini's or another SDK's"
     if "role" not in entry and is_message(entry.get("message")):
@@ -96,6 +133,6 @@ def _other_format(entry: dict[str, Any]) -> str | None:
         if isinstance(part, dict):
             if part.keys() & {"toolUse", "toolResult"}:
                 return "Bedrock's Converse"
-            if name := next((name for name, kinds in _FOREIGN_PARTS.items() if part.get("type") in kinds), None):
-                return name
+            if part.get("type") in _FOREIGN_PARTS:
+                return "another SDK's"
     return None

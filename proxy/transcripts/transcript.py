@@ -5,12 +5,14 @@ from typing import Any
 
 from proxy.repair import codec
 from proxy.repair.chat import is_chat_request
+from proxy.repair.history import Hints
+from proxy.repair.order import DIALECTS
 from proxy.repair.plan import check_switches
 from proxy.repair.profiles import PROFILES
 
-from . import CAPTURE_KEY, CAPTURE_VERSION
+from . import CAPTURE_KEY, CAPTURE_VERSION, CHAT_CAPTURE_VERSION
 from .conversation import Conversation
-from .forms import BROKEN, Encoding, Unreadable, is_message, no_messages, refuse_other_formats, to_utf8
+from .forms import BROKEN, Encoding, Unreadable, api_of, is_message, no_messages, refuse_other_formats, to_utf8
 from .splice import Splicer
 
 
@@ -30,8 +32,8 @@ class _Piece:
         if held.captured:
             new = {**self.value, "request": new}
         elif isinstance(self.value, list):
-            new = new["messages"]
-        return Splicer(self.text, held.entries, held.request["messages"]).rewrite(self.value, new)
+            new = new[held.key]
+        return Splicer(self.text, held.entries, held.stored).rewrite(self.value, new)
 
 
 @dataclass
@@ -43,7 +45,8 @@ class Transcript:
     _by_line: Conversation | None  # the conversation whose entries are the pieces
 
     @classmethod
-    def read(cls, data: bytes) -> "Transcript":
+    def read(cls, data: bytes, api: str | None = None) -> "Transcript":
+        """Without `api`, the content says which it is."""
         text, encoding = to_utf8(data)
         if not text.strip():
             raise Unreadable("the file is empty")
@@ -51,12 +54,12 @@ class Transcript:
         by_lines = len(pieces) > 1
         refuse_other_formats([piece.value for piece in pieces])
         for number, piece in enumerate(pieces, 1):
-            piece.conversation = _conversation_in(piece.value, number if by_lines else None)
+            piece.conversation = _conversation_in(piece.value, number if by_lines else None, api)
         conversations = [piece.conversation for piece in pieces if piece.conversation]
         by_line = None
-        if any(is_message(piece.value) and not piece.conversation for piece in pieces):
-            entries = [None if piece.conversation else piece.value for piece in pieces]
-            by_line = Conversation({"messages": entries}, lines=list(range(1, len(pieces) + 1)))
+        entries = [None if piece.conversation else piece.value for piece in pieces]
+        if any(entries) and (by_line := _of_entries(entries, api)):
+            by_line.lines = list(range(1, len(pieces) + 1))
             conversations.append(by_line)
         if not conversations:
             raise no_messages()
@@ -113,28 +116,50 @@ def _parses(piece: _Piece) -> bool:
     return True
 
 
-def _conversation_in(value: Any, line: int | None) -> Conversation | None:
+def _conversation_in(value: Any, line: int | None, api: str | None) -> Conversation | None:
     if isinstance(value, dict) and CAPTURE_KEY in value:
         return _captured(value, line)
-    request = {"messages": value} if isinstance(value, list) else value
-    if not is_chat_request(request):
-        return None
-    refuse_other_formats(request["messages"])
-    holds_messages = not request["messages"] or any(map(is_message, request["messages"]))
-    return Conversation(request, line) if holds_messages else None
+    if isinstance(value, list):
+        refuse_other_formats(value)
+        return _of_entries(value, api, line)
+    if is_chat_request(value) and api != "responses":
+        refuse_other_formats(value["messages"])
+        if not value["messages"] or any(map(is_message, value["messages"])):
+            chosen = api or api_of(value)
+            if chosen == "responses":
+                raise Unreadable("these are Responses items under `messages`; a Responses request has them in `input`")
+            return Conversation(value, line, api=chosen)
+    elif api in (None, "responses") and _is_responses_request(value):
+        return Conversation(value, line, api="responses")
+    return None
+
+
+def _is_responses_request(value: Any) -> bool:
+    given = value.get("input") if isinstance(value, dict) and "role" not in value and "type" not in value else None
+    if isinstance(given, list):
+        return "model" in value or any(is_message(entry, "responses") for entry in given)
+    return isinstance(given, str) and "model" in value
+
+
+def _of_entries(entries: list[Any], api: str | None, line: int | None = None) -> Conversation | None:
+    chosen = api or api_of({"messages": entries})
+    holds_messages = not entries or any(is_message(entry, chosen) for entry in entries)
+    return Conversation({DIALECTS[chosen].key: entries}, line, api=chosen) if holds_messages else None
 
 
 def _captured(capture: dict[str, Any], line: int | None) -> Conversation:
-    if capture[CAPTURE_KEY] != CAPTURE_VERSION:
-        raise Unreadable(f"this capture is not in format {CAPTURE_VERSION}; it needs a newer chatmend")
+    if capture[CAPTURE_KEY] not in (CHAT_CAPTURE_VERSION, CAPTURE_VERSION):
+        raise Unreadable(f"this capture is not in format 1 or {CAPTURE_VERSION}; it needs a newer chatmend")
+    api = capture.get("api") if capture[CAPTURE_KEY] == CAPTURE_VERSION else "chat"
     profile, learned = capture.get("profile"), capture.get("learned") or {}
     try:
-        if not (is_chat_request(capture.get("request")) and isinstance(learned, dict) and profile in list(PROFILES)):
-            raise ValueError("it lacks its request or a known profile")
+        is_readable = api in list(DIALECTS) and DIALECTS[str(api)].read(capture.get("request"), Hints())
+        if not (is_readable and isinstance(learned, dict) and profile in list(PROFILES)):
+            raise ValueError("it lacks its request, a known API or a known profile")
         check_switches(learned)
     except ValueError as error:
         raise Unreadable(f"this capture is damaged: {error}") from None
-    return Conversation(capture["request"], line, captured=(str(profile), learned))
+    return Conversation(capture["request"], line, captured=(str(profile), learned), api=str(api))
 
 
 def _line_end(line: bytes) -> bytes:

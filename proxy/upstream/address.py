@@ -33,9 +33,11 @@ class Address:
     def __str__(self) -> str:
         return f"{self.origin.scheme}://{self.origin.netloc.decode()}{self.base.decode()}"
 
-    def target(self, path: bytes, query: bytes, *, strip_v1: bool = False) -> bytes:
+    def target(self, path: bytes, query: bytes, *, strip_v1: bool = False, messages_base: bytes | None = None) -> bytes:
         """The client's /v1 stands for the URL's path. Other paths start where that path's own /v1 would."""
-        if not _is_under(path, b"/v1"):
+        if messages_base and _is_under(path, b"/v1/messages"):
+            path = messages_base + path.removeprefix(b"/v1")
+        elif not _is_under(path, b"/v1"):
             path = self.base.removesuffix(b"/v1") + path
         elif self.base or (strip_v1 and not _is_under(path, b"/v1/messages")):
             path = self.base + path.removeprefix(b"/v1")

@@ -1,6 +1,7 @@
 """Known providers, and all that is special about each. This file is data: no other compares a provider's name."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from proxy import __version__
@@ -16,7 +17,10 @@ class Provider:
     default_headers: tuple[tuple[bytes, bytes], ...] = ()  # sent unless the client sent them
     image_headers: tuple[tuple[bytes, bytes], ...] = ()  # the same, for a request with an image
     refusal_statuses: tuple[int, ...] = (400, 413, 422)  # mean that the request was not carried out
-    probe_path: bytes | None = None  # renders a history without running the model
+    render_paths: Mapping[str, bytes] = field(
+        default_factory=dict
+    )  # by API, where it renders without running the model
+    messages_base: bytes | None = None  # stands for /v1 on the Messages API's paths, if `url` does not
     closes_after_stream: bool = False  # without saying so, and the next request would race that
 
 
@@ -28,7 +32,11 @@ PROVIDERS = {
         "llama-server",
         server_header=b"llama.cpp",
         refusal_statuses=(400, 413, 422, 500),
-        probe_path=b"/apply-template",
+        render_paths={
+            "chat": b"/apply-template",
+            "responses": b"/v1/responses/input_tokens",
+            "messages": b"/v1/messages/count_tokens",
+        },
         closes_after_stream=True,
     ),
     "vllm": Provider("http://127.0.0.1:8000/v1", "vllm"),
@@ -44,8 +52,10 @@ PROVIDERS = {
         default_headers=((b"editor-version", b"chatmend/" + __version__.encode()),),
         image_headers=((b"copilot-vision-request", b"true"),),
     ),
-    "deepseek": Provider("https://api.deepseek.com/v1", "deepseek", ("deepseek.com",)),
-    "kimi": Provider("https://api.moonshot.ai/v1", "kimi", ("moonshot.ai", "moonshot.cn", "kimi.com")),
+    "deepseek": Provider("https://api.deepseek.com/v1", "deepseek", ("deepseek.com",), messages_base=b"/anthropic/v1"),
+    "kimi": Provider(
+        "https://api.moonshot.ai/v1", "kimi", ("moonshot.ai", "moonshot.cn", "kimi.com"), messages_base=b"/anthropic/v1"
+    ),
     "mistral": Provider("https://api.mistral.ai/v1", "mistral", ("mistral.ai",)),
     "claude": Provider("https://api.anthropic.com/v1", "claude", ("anthropic.com",)),
     "gemini": Provider(
@@ -58,12 +68,15 @@ PROVIDERS = {
     "openrouter": Provider("https://openrouter.ai/api/v1", "openrouter", ("openrouter.ai",)),
     "fireworks": Provider("https://api.fireworks.ai/inference/v1", "generic", ("fireworks.ai",)),
     "xai": Provider("https://api.x.ai/v1", "generic", ("x.ai",)),
-    "zai": Provider("https://api.z.ai/api/paas/v4", "zai", ("z.ai", "bigmodel.cn")),
-    "minimax": Provider("https://api.minimax.io/v1", "generic", ("minimax.io", "minimaxi.com")),
+    "zai": Provider("https://api.z.ai/api/paas/v4", "zai", ("z.ai", "bigmodel.cn"), messages_base=b"/api/anthropic/v1"),
+    "minimax": Provider(
+        "https://api.minimax.io/v1", "generic", ("minimax.io", "minimaxi.com"), messages_base=b"/anthropic/v1"
+    ),
     "dashscope": Provider(
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         "generic",
         ("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"),
+        messages_base=b"/apps/anthropic/v1",
     ),
 }
 

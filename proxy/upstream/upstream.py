@@ -9,6 +9,7 @@ from proxy.errors import ProxyError
 from proxy.headers import CREDENTIALS, Headers, first, names_a_secret, without
 from proxy.learning.memory import CureMemory
 from proxy.lru import Lru
+from proxy.repair.order import DIALECTS
 from proxy.repair.plan import Switches, make_plan
 from proxy.repair.profiles import profile_layers
 from proxy.repair.rule import Plan
@@ -32,14 +33,15 @@ class Upstream:
         self.name = name
         self.settings = own
         self.address = Address.parse(named.url if named and named.url else own.url)
-        self.cures = CureMemory()
+        self.cures = {api: CureMemory() for api in DIALECTS}  # what one API needs can harm another
         known = named or provider_at(self.address.origin.host)
         self._hosted = bool(known and known.domains)
+        self._messages_base = _messages_base(known, self.address) if known and known.domains else None
         self._base = known.profile if known and profile[0] == "auto" else profile[0]
         self._user_layers = [*profile[1], own.rules]
         self._configured = PROVIDERS.get(self._base, ANY_PROVIDER)
         self._announced: Provider | None = None
-        self._plans: Lru[tuple[str, str, str], Plan] = Lru(_PLANS_KEPT)
+        self._plans: Lru[tuple[str, str, str, str], Plan] = Lru(_PLANS_KEPT)
         self._fixed = {name.encode(): value.encode() for name, value in own.headers.items()}
         self._key = ApiKey(own, environment) if own.api_key_env or own.api_key_file else None
         key_headers = (*CREDENTIALS, own.api_key_header.encode())
@@ -65,13 +67,16 @@ class Upstream:
         chosen = self.settings.profile
         return self.profile if chosen.lower() == self.profile else f"{self.profile} ({chosen})"
 
-    def plan(self, model: str, learned: Switches) -> Plan:
+    def plan(self, api: str, model: str, learned: Switches) -> Plan:
         """A learned cure overrides the profile, and the user overrides both."""
-        key = (self.profile, model, repr(learned))
+        key = (self.profile, api, model, repr(learned))
         if (plan := self._plans.get(key)) is None:
-            layers = profile_layers(self.profile, model, own_host=self._hosted)
+            layers = profile_layers(self.profile, model, own_host=self._hosted, api=api)
             self._plans.put(key, plan := make_plan(*layers, learned, *self._user_layers))
         return plan
+
+    def target(self, path: bytes, query: bytes) -> bytes:
+        return self.address.target(path, query, strip_v1=self._configured.strips_v1, messages_base=self._messages_base)
 
     async def send(
         self,
@@ -84,9 +89,8 @@ class Upstream:
         to_model: bool = False,
         image: bool = False,
     ) -> Reply:
-        target = self.address.target(path, query, strip_v1=self._configured.strips_v1)
         try:
-            reply = await self.client.send(method, target, self._headers(headers, image), body)
+            reply = await self.client.send(method, self.target(path, query), self._headers(headers, image), body)
         except httpx.TransportError as error:
             raise self._failure(error) from None
         announced = BY_SERVER_HEADER.get(reply.header(b"server"))
@@ -112,6 +116,13 @@ class Upstream:
         else:
             code, verb = "upstream_failed", "failed"
         return ProxyError(code, f"the upstream '{self.name}' at {self.address} {verb}: {error}")
+
+
+def _messages_base(provider: Provider, address: Address) -> bytes | None:
+    """Where a hosted provider serves Messages, if the URL is its usual one or the one that Claude Code is given."""
+    usual = Address.parse(provider.url).base if provider.url else b""
+    base = provider.messages_base or usual
+    return base if address.base + b"/v1" == base or (provider.messages_base and address.base in (b"", usual)) else None
 
 
 def _ends_connection(headers: Headers) -> bool:

@@ -85,7 +85,15 @@ IN_PLACE = (
     results.duplicate_result,
     results.result_content,
 )
-FLAT = Dialect(Flat, (), IN_PLACE, (results.missing_result,), (arguments.invalid_arguments, tools.tool_name_format))
+FLAT = Dialect(
+    "flat",
+    "items",
+    Flat,
+    (),
+    IN_PLACE,
+    (results.missing_result,),
+    (arguments.invalid_arguments, tools.tool_name_format),
+)
 
 
 def test_the_shared_rules_on_another_api():

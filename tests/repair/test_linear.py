@@ -6,11 +6,13 @@ import pytest
 
 from proxy.repair import repair
 from proxy.repair.handles import Call, Step
+from proxy.repair.order import RULES
+from tests.support.items import responses
 from tests.support.messages import chat, roles
-from tests.support.shapes import SHAPES
+from tests.support.shapes import ITEM_SHAPES, SHAPES
 
 
-def steps(messages, profile):
+def steps(messages, profile, api="chat", rules=None):
     count = 0
 
     def trace(*_):
@@ -18,22 +20,38 @@ def steps(messages, profile):
         count += 1
         return trace
 
-    request, previous = chat(*messages, model="kimi-k2"), sys.gettrace()
+    request = responses(*messages) if api == "responses" else chat(*messages, model="kimi-k2")
+    previous = sys.gettrace()
     sys.settrace(trace)
     try:
-        repair(request, profile)
+        repair(request, profile, rules=rules, api=api)
     finally:
         sys.settrace(previous)
     return count
 
 
-@pytest.mark.parametrize("profile", ["mistral", "openrouter"])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_four_times_the_history_is_four_times_the_work(monkeypatch, shape, profile):
-    for kind in (Step, Call):  # searching a list runs no line of Python unless comparing does
+@pytest.fixture
+def _comparing_counts(monkeypatch):
+    """Searching a list runs no line of Python unless comparing does."""
+    for kind in (Step, Call):
         monkeypatch.setattr(kind, "__eq__", lambda one, other: one is other)
         monkeypatch.setattr(kind, "__hash__", object.__hash__)
+
+
+@pytest.mark.usefixtures("_comparing_counts")
+@pytest.mark.parametrize("profile", ["mistral", "openrouter"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_four_times_the_history_is_four_times_the_work(shape, profile):
     assert steps(SHAPES[shape](800), profile) < 4.2 * steps(SHAPES[shape](200), profile)
+
+
+@pytest.mark.usefixtures("_comparing_counts")
+@pytest.mark.parametrize("lossy_too", [False, True])
+@pytest.mark.parametrize(("api", "shape"), [(api, shape) for api, shapes in ITEM_SHAPES.items() for shape in shapes])
+def test_the_same_in_responses_and_messages_with_every_rule_on(api, shape, lossy_too):
+    rules = {name: lossy_too or not rule.lossy for name, rule in RULES.items()} | {"displaced-result": {"strict": True}}
+    large, small = (steps(ITEM_SHAPES[api][shape](size), "generic", api, rules) for size in (400, 100))
+    assert large < 4.2 * small
 
 
 @pytest.mark.parametrize(

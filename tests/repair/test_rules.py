@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from proxy.repair import repair
-from proxy.repair.order import RULES
+from proxy.repair.order import DIALECTS, RULES
 from tests.support.messages import (
     CASES,
     CUT,
@@ -55,8 +55,10 @@ def test_sample(case):
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=lambda rule: rule.name)
 def test_each_example_shows_its_rule_which_can_be_switched_off(rule):
-    assert rule.name in {r.rule for r in repair(rule.example, rules={rule.name: rule.example_settings}).repairs}
-    assert rule.name not in {r.rule for r in repair(rule.example, rules={rule.name: False}).repairs}
+    api = next(name for name, dialect in DIALECTS.items() if rule.name in dialect.rule_names)
+    on, off = (repair(rule.example, rules={rule.name: each}, api=api) for each in (rule.example_settings, False))
+    assert rule.name in {r.rule for r in on.repairs}
+    assert rule.name not in {r.rule for r in off.repairs}
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,9 @@ def test_dot_segments_are_refused(proxy, upstream, target):
     assert upstream.requests == []
 
 
-@pytest.mark.parametrize("path", ["/docs", "/openapi.json", "/version", "/props", "/api/tags", "/", "/v1/responses"])
+@pytest.mark.parametrize(
+    "path", ["/docs", "/openapi.json", "/version", "/props", "/api/tags", "/", "/v1/threads/t/messages"]
+)
 def test_other_paths_belong_to_the_upstream(proxy, upstream, path):
     proxy.chat(cut_off(), path)
     assert upstream.last.target == path

@@ -6,7 +6,7 @@ import json
 from proxy.errors import ProxyError
 from proxy.learning.learner import Learner
 from proxy.learning.memory import CureMemory
-from proxy.pipeline.chat import ChatApi
+from proxy.pipeline.apis import APIS
 from proxy.pipeline.filters import filters_for
 from proxy.pipeline.negotiate import negotiate
 from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
@@ -22,10 +22,11 @@ from proxy.upstream.providers import ANY_PROVIDER, PROVIDERS
 class Fake:
     """`judge` sees each request. It returns nothing to accept it, a refusal's text, or a status and a text."""
 
-    def __init__(self, judge, provider=None, profile="generic", served="m", guess=True):
+    def __init__(self, judge, provider=None, profile="generic", served="m", guess=True, api="chat"):
+        self.api = api
         self.judge, self.profile, self.served, self.guess = judge, profile, served, guess
         provider = PROVIDERS.get(provider, ANY_PROVIDER)
-        self.refusal_statuses, self.can_render, self.caller = provider.refusal_statuses, provider.probe_path, b"me"
+        self.refusal_statuses, self.can_render, self.caller = provider.refusal_statuses, provider.render_paths, b"me"
         self.memory = CureMemory()
         self.sent, self.probes, self.open_replies = [], [], 0
 
@@ -36,11 +37,11 @@ class Fake:
 
     async def asking(self, request, **headers):
         data, tries, error = json.dumps(request).encode(), [], None
-        learner = Learner(self.memory, self, True, self.guess)
+        learner = Learner(self.memory, self, True, self.guess, self.api)
         pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
         policy = Policy(pairs, learner.known, self._plan, ShapeLimits(), LoopLimits(reject=25))
 
-        body, api = Body(data, data), ChatApi()
+        body, api = Body(data, data), APIS[self.api]
 
         class Preparer:
             async def prepare(self, learned):
@@ -61,7 +62,7 @@ class Fake:
         return Outcome.of(Subject("fake"), tries, error)
 
     def _plan(self, model, learned):
-        return make_plan(*profile_layers(self.profile, model), learned)
+        return make_plan(*profile_layers(self.profile, model, api=self.api), learned)
 
     def _verdict(self, request):
         verdict = self.judge(request)
@@ -84,6 +85,6 @@ class Fake:
         self.open_replies += 1
         return Reply(status, [], chunks(), close)
 
-    async def render(self, body):
+    async def render(self, body, api):
         self.probes.append(json.loads(body))
         return self._verdict(self.probes[-1])[0]

@@ -7,13 +7,17 @@ import re
 import subprocess
 
 from tests.support.generator import Writer
+from tests.support.item_writers import WRITERS
+from tests.support.items import API_CASES
 from tests.support.messages import CASES, assistant, call, calls, chat, result, system, user
-from tests.support.running import ROOT, answers, eventually, free_port, stop
+from tests.support.running import CHAT, ROOT, answers, eventually, free_port, stop
 
 TOOLS_FOLDER = ROOT / ".tools"
 SERVER = TOOLS_FOLDER / "conda/bin/llama-server"
 TEMPLATES = TOOLS_FOLDER / "templates"
 STOP_AT_ONCE = {"max_tokens": 1, "logit_bias": [[2, 100]]}
+# Messages ignores logit_bias, and the toy's answer can then fail to parse. Counting renders without running the model.
+JUDGING_PATHS = {"chat": CHAT, "responses": "/v1/responses", "messages": "/v1/messages/count_tokens"}
 HEALTHY_LOOP = chat(user(), calls(call("abcDEF123"), content=""), result("abcDEF123"))
 
 
@@ -48,3 +52,18 @@ def damaged_histories(generated=30):
     mixtures = ((f"mixture {seed}", Writer(random.Random(seed)).damaged()) for seed in range(1000))
     histories |= [pair for pair in mixtures if not re.search("image_url|novel", json.dumps(pair[1]))][:generated]
     return {name: {**request, "model": "m", "seed": 1, **STOP_AT_ONCE} for name, request in histories.items()}
+
+
+def damaged_items(api, generated=40):
+    """The same for Responses or Messages, without those that only the provider that stored them could take."""
+    stored = re.compile(r'"(previous_response_id|compaction|thread|async|status": "running)"')
+    histories = {case["name"]: case["request"] for case in API_CASES if case["api"] == api}
+    histories = {name: request for name, request in histories.items() if not stored.search(json.dumps(request))}
+    for seed in range(generated):
+        request = WRITERS[api](random.Random(seed)).damaged()
+        # The toy cannot see images, and what the user has just attached is never removed.
+        if re.search("iVBOR|novel", json.dumps(request)):
+            request["input" if api == "responses" else "messages"] += [assistant(), user()]
+        histories[f"mixture {seed}"] = request
+    stop = {"max_output_tokens": 1, "logit_bias": STOP_AT_ONCE["logit_bias"]} if api == "responses" else {}
+    return {name: {**request, "model": "m", "seed": 1, **stop} for name, request in histories.items()}

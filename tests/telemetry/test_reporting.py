@@ -30,7 +30,7 @@ def test_header_metrics_and_log_tell_of_a_repair_without_its_text(serve):
 
 
 def test_outcomes(serve):
-    proxy = serve()
+    proxy = serve(apis="chat")
     for body in (chat(user()), cut_off(), b"{"):
         proxy.chat(body)
     for path in ("/v1/responses", "/v1/responses", "/v1/messages"):
@@ -38,7 +38,7 @@ def test_outcomes(serve):
     outcomes = ("clean", "repaired", "unparsed", "passthrough", "observed", "error")
     assert [proxy.metric("requests_total", outcome=name) for name in outcomes] == [1, 1, 1, 3, 0, 0]
     assert proxy.metric("time_to_first_byte_seconds_count") == proxy.metric("upstream_responses_total") == 6
-    assert [entry["api"] for entry in proxy.logs("unrepaired")] == ["/responses", "/messages"]
+    assert [proxy.metric("api_requests_total", api=api) for api in ("chat", "responses", "messages")] == [3, 0, 0]
 
 
 def test_observe_mode_reports_and_forwards_the_original(serve, mock):

@@ -102,11 +102,10 @@ def test_a_line_cut_by_a_crash_is_kept_and_named():
     "data",
     [
         b"SQLite format 3\0" + bytes(100),
-        json.dumps([assistant([{"type": "tool_use", "id": "a"}])]),
-        json.dumps({"model": "m", "input": "hi"}),
+        json.dumps([assistant([{"type": "tool-call", "toolCallId": "a"}])]),
         json.dumps({"contents": [{"role": "user", "parts": []}]}),
         lines({"type": "user", "message": user()}, {"type": "x"}),
-        lines(user(), {"type": "function_call", "name": "f"}),
+        lines({"type": "session_meta"}, {"type": "response_item", "payload": user()}),
         json.dumps({"name": "a package"}),
     ],
 )
@@ -123,7 +122,7 @@ def test_other_formats_point_to_capture(data):
         ("", "empty"),
         ("plain\ntext\n", "not JSON"),
         ("[\n" + ",\n".join(map(json.dumps, DAMAGED)), "line 6"),
-        ('{"chatmend_capture": 2}', "newer chatmend"),
+        ('{"chatmend_capture": 3}', "newer chatmend"),
     ],
 )
 def test_unreadable_files_name_the_cause(data, cause):

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from ..builders import result, tool, user
 from ..codec import encode
-from ..content import as_content, is_blank
+from ..content import is_blank
 from ..handles import Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
 from ..pieces import Piece
@@ -125,7 +125,7 @@ class ChatHistory(History):
     def join_results(self, results: Sequence[Result]) -> None:
         for each in results:
             if not is_blank(each.content):
-                each.set_content(as_content(each.content))
+                each.set_content(each.sendable_content())
         merge(cast(list[Turn], results))
 
     def supply_results(self, calls: Iterable[Call], text: str) -> None:

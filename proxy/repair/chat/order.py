@@ -54,6 +54,7 @@ STRUCTURE = (
 # Add what is still lacking. Nothing here undoes the stages above.
 FINISH = (
     arguments.invalid_arguments,  # by now each call has exactly one result for the note
+    arguments.oversized_arguments,
     calls.parallel_calls,
     placement.image_in_result,
     roles.trailing_assistant,
@@ -75,4 +76,4 @@ def _read(request: Any, hints: Hints) -> ChatHistory | None:
     return ChatHistory(request, hints) if is_chat_request(request) else None
 
 
-CHAT = Dialect(_read, BEFORE_PAIRING, IN_PLACE, STRUCTURE, FINISH)
+CHAT = Dialect("chat", "messages", _read, BEFORE_PAIRING, IN_PLACE, STRUCTURE, FINISH)

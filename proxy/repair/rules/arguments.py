@@ -1,15 +1,18 @@
 """Arguments that are not the JSON text of an object."""
 
+import re
 from typing import Any
 
 from ..builders import call, calling, result, user
 from ..codec import SURROGATE, to_text
-from ..content import is_blank, plain_text, with_note
+from ..content import is_blank, plain_text
 from ..handles import Call
 from ..history import History
 from ..recovery import recover, with_cut_marked
 from ..rule import Setting, Settings, rule
 from .unicode import mended_escapes
+
+_STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)"?\s*+(:?)', re.DOTALL)  # and the colon that makes it a key
 
 
 @rule("A call's arguments are missing or blank.", [user(), calling(call(arguments="")), result()], harmless=True)
@@ -70,8 +73,41 @@ def invalid_arguments(history: History, settings: Settings) -> None:
         length = settings["excerpt_length"]
         excerpt = SURROGATE.sub("\ufffd", text[:length]) + ("…" if len(text) > length else "")
         note = settings["keep_start_note"] if start else settings["note"].replace("{excerpt}", excerpt)
-        if each.results and not plain_text(each.results[0].content).startswith(note):
-            each.results[0].set_content(with_note(note, each.results[0].content))
+        _tell(each, note)
+
+
+@rule(
+    "A call's arguments, or a key in them, are longer than the provider allows.",
+    [user(), calling(call(arguments='{"path":"a.txt"}')), result()],
+    settings={
+        "max_length": Setting(1024 * 1024, "The most characters in a call's arguments.", minimum=2),
+        "max_key_length": Setting(256, "The most characters in a key.", minimum=1),
+        "note": Setting(
+            "[The arguments of this call were too long to send again, and are shown as {}.]",
+            "Put in front of the call's result.",
+        ),
+    },
+    example_settings={"max_length": 10},
+    everywhere=False,
+    lossy=True,
+)
+def oversized_arguments(history: History, settings: Settings) -> None:
+    """The arguments become `"{}"`, and a note in front of the result says so."""
+    for each in history.calls:
+        text = each.arguments if isinstance(each.arguments, str | None) else to_text(each.arguments)
+        if text and (len(text) > settings["max_length"] or _longest_key(text) > settings["max_key_length"]):
+            history.report(each)
+            each.set_arguments("{}")
+            _tell(each, settings["note"])
+
+
+def _longest_key(text: str) -> int:
+    return max((len(string[1]) for string in _STRING.finditer(text) if string[2]), default=0)
+
+
+def _tell(each: Call, note: str) -> None:
+    if each.results and not plain_text(each.results[0].content).startswith(note):
+        each.results[0].add_note(note)
 
 
 def _are_empty(arguments: Any) -> bool:

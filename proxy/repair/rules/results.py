@@ -2,7 +2,7 @@
 
 from ..builders import assistant, calling, result, user
 from ..codec import to_text
-from ..content import as_content, is_blank, with_note
+from ..content import is_blank
 from ..handles import Result
 from ..history import History
 from ..rule import Setting, Settings, rule
@@ -26,9 +26,9 @@ def orphan_result(history: History, settings: Settings) -> None:
         history.report(answer)
         likely.link(answer)
         answer.set_call_id(likely.id)
-        answer.set_content(with_note(settings["uncertain"], answer.content))
+        answer.add_note(settings["uncertain"])
     asked = history.doubts.asked_by
-    history.drop([answer for answer in history.results() if answer.owner is None and answer not in asked])
+    history.drop([each for each in history.results() if not (each.owner or each in asked or each.stands_alone)])
 
 
 @rule("A call has more than one result.", [user(), calling(), result(), result()])
@@ -65,14 +65,13 @@ def duplicate_result(history: History, _: Settings) -> None:
 )
 def result_content(history: History, settings: Settings) -> None:
     """A null or missing result becomes a short "no output". An object, a number or a list of anything but
-    content parts becomes its JSON text."""
-    fill_blank = settings["fill_blank"]
+    content parts becomes its JSON text. In Messages a result needs no content, unless it is marked as an error."""
     for answer in history.results():
         content = answer.content
-        if isinstance(content, str) and not fill_blank:
+        if isinstance(content, str) and content and not content.isspace():
             continue
-        mended = None if content is None else as_content(content)
-        if mended is None or (fill_blank and is_blank(mended)):
+        mended = None if content is None else answer.sendable_content()
+        if mended is None or ((settings["fill_blank"] or answer.needs_text) and is_blank(mended)):
             mended = settings["no_output"]
         if mended is not content:
             answer.set_content(mended)
@@ -90,6 +89,8 @@ def result_content(history: History, settings: Settings) -> None:
     },
 )
 def missing_result(history: History, settings: Settings) -> None:
-    """A result is supplied. It claims neither failure nor a cause, because the call may well have run."""
+    """A result is supplied. It claims neither failure nor a cause, because the call may well have run. In Responses,
+    the answer to a shell or patch call has to state an outcome, so it gives a timeout or `failed` beside these words. A
+    computer call, whose answer would be a screenshot, is dropped. An `async` call is left to be answered later."""
     if unanswered := [each for each in history.calls if not each.results]:
         history.supply_results(unanswered, settings["text"])

@@ -31,7 +31,7 @@ def empty_tools(history: History, _: Settings) -> None:
     if request.get("tools") not in (None, []):
         return
     needless = [key for key in ("tools", "tool_choice", "parallel_tool_calls") if request.get(key) is not None]
-    if needless and not history.tools():
+    if needless and not (history.tools() or history.open_start):
         history.request = {key: value for key, value in request.items() if key not in needless}
         history.report(None)
 
@@ -48,7 +48,7 @@ def empty_tools(history: History, _: Settings) -> None:
 def history_without_tools(history: History, settings: Settings) -> None:
     """A placeholder tool is declared, which the model is told not to call. Requests for a summary are
     the usual case."""
-    if history.calls and not history.tools():
+    if history.calls and not (history.tools() or history.open_start):
         history.declare_tool(settings["name"], settings["description"])
         history.report(None)
 

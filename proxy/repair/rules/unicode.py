@@ -17,11 +17,15 @@ def invalid_unicode(history: History, _: Settings) -> None:
     """Each broken character becomes U+FFFD, inside arguments too. Cutting text to a length is the
     usual cause."""
     if not history.hints.valid_unicode and not _is_plainly_valid(history.request):
-        history.mend_all_text(lambda value: recursing(_mend, value))
+        history.mend_all_text(as_unicode)
     for call in history.calls:
         if not call.sound and (text := mended_escapes(call.arguments)):
             call.set_arguments(text)
             history.report(call)
+
+
+def as_unicode(value: Any) -> Any:
+    return recursing(_mend, value)
 
 
 def mended_escapes(arguments: Any) -> str | None:

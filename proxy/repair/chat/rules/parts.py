@@ -1,37 +1,23 @@
 """Content in a shape that the provider does not take."""
 
-from typing import Any
-
 from ...builders import assistant, calling, result, user
-from ...content import is_blank, is_image, join, plain_text, text_part
-from ...media import image_type, inline_data, url_of
+from ...content import is_blank, is_text, join, joined_text, plain_text, text_part, with_parts_edited
+from ...media import with_real_type
 from ...rule import Settings, rule
 from ..history import ChatHistory
 from ..removable import is_thinking_part
 from ..turns import REASONING_TEXT, is_signed_block
 
 _PNG_AS_JPEG = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,iVBORw0KGgoA"}}
-_TEXT_PARTS = ("text", "input_text", "output_text")
 
 
 @rule("An image's declared type is not what its bytes show.", [user([_PNG_AS_JPEG])], everywhere=False)
 def media_type(history: ChatHistory, _: Settings) -> None:
     """The type in a data URL is set from the first bytes, for PNG, JPEG, GIF and WebP."""
     for turn in history.turns:
-        if isinstance(turn.content, list):
-            parts = [_retyped(part) if is_image(part) else part for part in turn.content]
-            if any(new is not old for new, old in zip(parts, turn.content, strict=True)):
-                turn.set_content(parts)
-                history.report(turn)
-
-
-def _retyped(part: dict[str, Any]) -> dict[str, Any]:
-    url, held = url_of(part), part.get("image_url")
-    declared, start = inline_data(url, 12) or ("", b"")
-    if not held or (real := image_type(start)) in (None, declared):
-        return part
-    url = f"data:{real}{url.removeprefix(f'data:{declared}')}"
-    return {**part, "image_url": {**held, "url": url} if isinstance(held, dict) else url}
+        if (parts := with_parts_edited(turn.content, with_real_type)) is not turn.content:
+            turn.set_content(parts)
+            history.report(turn)
 
 
 @rule(
@@ -42,16 +28,9 @@ def _retyped(part: dict[str, Any]) -> dict[str, Any]:
 def text_parts(history: ChatHistory, _: Settings) -> None:
     """The texts are joined with a blank line, and cache markers on them go. Content with any other part stays."""
     for turn in history.turns:
-        parts = turn.content
-        if isinstance(parts, list) and parts and all(map(_is_text, parts)):
-            turn.set_content(join(part if isinstance(part, str) else part["text"] for part in parts) or "")
+        if (text := joined_text(turn.content)) is not None:
+            turn.set_content(text)
             history.report(turn)
-
-
-def _is_text(part: Any) -> bool:
-    if isinstance(part, dict):
-        return part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
-    return isinstance(part, str)
 
 
 @rule(
@@ -84,7 +63,7 @@ def text_and_reasoning(history: ChatHistory, _: Settings) -> None:
     for turn in history.turns:
         keys = [key for key in REASONING_TEXT if isinstance(turn.message.get(key), str) and turn.message[key]]
         only_text = isinstance(turn.content, str) or (
-            isinstance(turn.content, list) and all(map(_is_text, turn.content))
+            isinstance(turn.content, list) and all(map(is_text, turn.content))
         )
         if turn.calls and keys and only_text and turn.content and not turn.is_signed:
             for key in keys:

@@ -10,7 +10,11 @@ from ..turns import Turn
 _IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
 
 
-@rule("Another message stands between a call and its result.", [user(), calling(), user("Wait"), result()])
+@rule(
+    "Another message stands between a call and its result.",
+    [user(), calling(), user("Wait"), result()],
+    settings={"strict": Setting(False, "In Responses, also move an output that comes later than it could.")},
+)
 def displaced_result(history: ChatHistory, _: Settings) -> None:
     """The result moves back behind its call, and what stood between follows the results."""
     displaced: dict[Step, list[Turn]] = {}

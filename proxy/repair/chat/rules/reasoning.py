@@ -4,7 +4,7 @@ from itertools import takewhile
 from typing import Any
 
 from ...builders import calling, result, user
-from ...content import is_blank, join
+from ...content import dig, is_blank, join
 from ...handles import Json
 from ...ids import SIGNATURE_MARK
 from ...rule import Setting, Settings, rule
@@ -29,8 +29,11 @@ def needs_reasoning(request: Json, has_calls: bool, settings: Settings) -> bool:
     """Providers ask for it back when thinking is on and the request has tools or calls."""
     if settings["always"]:
         return True
-    thinking = not any(_dig(request, path) == off for path, off in _THINKING_OFF)
-    return thinking and (has_calls or bool(declared_tools(request)))
+    return is_thinking(request) and (has_calls or bool(declared_tools(request)))
+
+
+def is_thinking(request: Json) -> bool:
+    return not any(dig(request, *path) == off for path, off in _THINKING_OFF)
 
 
 def own_reasoning(message: Json) -> str | None:
@@ -42,7 +45,7 @@ def own_reasoning(message: Json) -> str | None:
             return text
     for key, field in REASONING_BLOCKS:
         if isinstance(blocks := message.get(key), list):
-            texts = [_dig(block, (field,)) for block in blocks]
+            texts = [dig(block, field) for block in blocks]
             if joined := join(text for text in texts if isinstance(text, str)):
                 return str(joined)
     return None
@@ -96,7 +99,7 @@ def hollow_reasoning(history: ChatHistory, _: Settings) -> None:
     """The entry is removed from `reasoning_details`. It held nothing."""
     for turn in history.with_role("assistant"):
         if isinstance(details := turn.message.get("reasoning_details"), list):
-            kept = [each for each in details if _dig(each, ("type",)) != "reasoning.encrypted" or each.get("data")]
+            kept = [each for each in details if dig(each, "type") != "reasoning.encrypted" or each.get("data")]
             if len(kept) < len(details):
                 turn.set("reasoning_details", kept) if kept else turn.remove("reasoning_details")
                 history.report(turn)
@@ -160,9 +163,3 @@ def missing_signature(history: ChatHistory, settings: Settings) -> None:
 
 def _as_object(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
-
-
-def _dig(value: Any, path: tuple[str, ...]) -> Any:
-    for key in path:
-        value = _as_object(value).get(key)
-    return value

@@ -3,7 +3,7 @@
 from ...builders import assistant, call, calling, result, user
 from ...content import text_part
 from ...ids import SIGNATURE_MARK
-from ...media import describe
+from ...media import note_for
 from ...pieces import ONLY, chosen
 from ...rule import Setting, Settings, rule
 from .. import removable
@@ -34,12 +34,9 @@ def unsupported_media(history: ChatHistory, settings: Settings) -> None:
     contents: dict[Turn, list[object]] = {}
     for piece in chosen(removable.media(history.as_sent()), settings):
         turn = history.turns[piece.index]
-        note = text_part(settings["note"].replace("{what}", describe(turn.content[piece.position])))
-        if "cache_control" in piece.value:
-            note["cache_control"] = piece.value["cache_control"]
         if turn not in contents:
             contents[turn] = list(turn.content)
-        contents[turn][piece.position] = note
+        contents[turn][piece.position] = note_for(turn.content[piece.position], settings["note"])
         history.report(turn)
     for turn, content in contents.items():
         turn.set_content(content)

@@ -114,7 +114,10 @@ def developer_role(history: ChatHistory, _: Settings) -> None:
 @rule(
     "A system message is not the first message.",
     [system(), user(), assistant("Done."), system("Now answer in French.")],
-    settings={"label": Setting("[System message]", "Opens the user turn that a later system message becomes.")},
+    settings={
+        "label": Setting("[System message]", "Opens the user turn that a later system message becomes."),
+        "leading_too": Setting(False, "In Responses and Messages, make user text of leading system messages too."),
+    },
     everywhere=False,
 )
 def late_system(history: ChatHistory, settings: Settings) -> None:

@@ -1,0 +1,110 @@
+"""Tools that the provider runs or looks up itself."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ...builders import assistant, tool_result, tool_use, user
+from ...content import dig, text_part, type_of, with_parts_edited
+from ...items.item import Item
+from ...items.rules.removals import to_remove
+from ...markers import marked, marker_of
+from ...responses.rules import calls
+from ...rule import Setting, Settings, rule, same_as
+from ..handles import SERVER_CALLS
+from ..history import MessagesHistory, server_id
+
+_CLAUDES_ID = re.compile(r"srvtoolu_[a-zA-Z0-9_]+")
+_SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}}
+_REFERENCE = {"type": "tool_reference", "tool_name": "gone"}
+
+
+@rule(
+    "A call of a tool that the provider runs itself has lost its result, or such a result its call.",
+    {"messages": [user(), assistant([text_part("Searching."), _SEARCH]), user("Go on")]},
+    settings={"foreign": Setting(False, "Also drop whole pairs whose id shows that Claude did not make them.")},
+)
+def broken_server_call(history: MessagesHistory, settings: Settings) -> None:
+    """The half that is left is dropped, and the text around it stays. A call may still be pending until the user says
+    something."""
+    if not (pairs := history.server_pairs()):
+        return
+    pending = set()
+    for item in reversed(history.items):
+        if item.role == "user":
+            break
+        pending.add(item)
+    gone: list[Item] = []
+    for pair in pairs:
+        kind = type_of(pair[0].raw)
+        is_whole = (len(pair) > 1 or pair[0] in pending) if kind in SERVER_CALLS else history.open_start
+        is_foreign = kind == "server_tool_use" and not _CLAUDES_ID.fullmatch(server_id(pair[0]) or "")
+        if not is_whole or (is_foreign and settings["foreign"]):
+            gone += pair
+    _drop_with_citations(history, gone)
+
+
+@same_as(calls.unsupported_item)
+def unsupported_item(history: MessagesHistory, settings: Settings) -> None:
+    """A server tool's call and result are dropped, with the citations of that result. The text stays."""
+    _drop_with_citations(history, [item for _, items in to_remove(history, settings) for item in items])
+
+
+def _drop_with_citations(history: MessagesHistory, gone: list[Item]) -> None:
+    sources = {url for item in gone for url in _values(item.raw.get("content"), "url")}
+
+    def uncited(block: Any) -> Any:
+        cited = dig(block, "citations")
+        if not isinstance(cited, list):
+            return block
+        kept = [each for each in cited if sources.isdisjoint(_values(each, "url"))]
+        return block if len(kept) == len(cited) else {**block, "citations": kept or None}
+
+    for item in history.of_kind("speech") if sources else ():
+        item.set_content(with_parts_edited(item.content, uncited))
+    history.drop(gone)
+
+
+@rule(
+    "A result refers to a tool that the request no longer declares.",
+    {"messages": [user(), assistant([tool_use()]), user([tool_result(content=[_REFERENCE])])]},
+    settings={"note": Setting("[The tool {name} is no longer available.]", "Stands in the reference's place.")},
+)
+def missing_tool(history: MessagesHistory, settings: Settings) -> None:
+    """The reference becomes a note, and in the result of the provider's own search it is removed. `tools` is never
+    changed."""
+    if history.open_start or not all(isinstance(dig(tool, "name"), str) for tool in history.tools()):
+        return  # some tools are out of view, or come as a set
+    declared = history.tool_names()
+
+    def is_gone(block: Any) -> bool:
+        return (
+            type_of(block) == "tool_reference"
+            and type(block.get("tool_name")) is str
+            and block["tool_name"] not in declared
+        )
+
+    def noted(block: Any) -> Any:
+        if not is_gone(block):
+            return block
+        return marked(text_part(settings["note"].replace("{name}", block["tool_name"])), marker_of(block))
+
+    for item in history.items:
+        if item.kind == "result" and (content := with_parts_edited(item.content, noted)) is not item.content:
+            item.set_content(content)
+            history.report(item)
+        elif item.kind == "record" and isinstance(found := dig(item.raw, "content", "tool_references"), list):
+            if any(map(is_gone, found)):
+                item.set("content", {**item.raw["content"], "tool_references": [e for e in found if not is_gone(e)]})
+                history.report(item)
+        elif item.role == "system":
+            declared.update(name for key in ("name", "tool_name") for name in _values(item.content, key))
+
+
+def _values(value: Any, key: str, depth: int = 5) -> Iterator[str]:
+    """The texts under this key, near the top of a value whose shape we do not know."""
+    if isinstance(value, dict) and isinstance(value.get(key), str):
+        yield value[key]
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    for child in children if depth else ():
+        yield from _values(child, key, depth - 1)
