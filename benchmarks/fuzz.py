@@ -13,14 +13,19 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["proxy"]):
+    from proxy.pipeline.apis import APIS
     from proxy.repair import codec, repair
+    from proxy.repair.history import Hints
+    from proxy.repair.order import RULES
     from proxy.repair.recovery import recover
+    from proxy.replies.opening import Opening
     from proxy.replies.reasoning_reader import ReasoningReader
     from proxy.replies.sse import EventReader
     from proxy.replies.unique_ids import IdEditor
     from proxy.transcripts.forms import Unreadable, is_message
     from proxy.transcripts.transcript import Transcript
 
+from tests.support import items, wire
 from tests.support.generator import MISENCODINGS
 from tests.support.judge import strict_object
 from tests.support.messages import CASES, call
@@ -67,13 +72,44 @@ def fuzz_sse(data):
         assert outcome([data], streamed) == outcome(re.findall(b"(?s).{1,3}", data), streamed)
 
 
+def fuzz_item_requests(data):
+    try:
+        request = codec.load(data)
+    except (codec.NotJSON, codec.TooDeep):
+        return
+    for name, profiles in (("responses", ("openai", "llama-server")), ("messages", ("claude", "deepseek"))):
+        if (api := APIS[name]).summarise(request):
+            api.has_image(request), api.call_ids(request), api.count_items(request)
+            history = api.dialect.read(request, Hints())
+            history.pieces(), history.extra_keys()
+            codec.encode(repair(request, rules=dict.fromkeys(RULES, True), api=name).request)
+            for profile in profiles:
+                once = codec.encode(repair(request, profile, api=name).request)
+                assert repair(codec.load(once), profile, api=name).repairs == ()
+
+
+def fuzz_item_replies(data):
+    def outcome(api, chunks, streamed):
+        kept = []
+        editor = api.id_editor({"c1"}, True, streamed, lambda: None)
+        readers = [api.reader(kept.append, b"", streamed), Opening(True, kept.append, kept.append, True)]
+        for reader in readers:
+            assert [reader.feed(chunk) for chunk in chunks] == chunks
+            reader.finish(True)
+        return repr(kept), b"".join([*map(editor.feed, chunks), editor.finish(True)])
+
+    for api in (APIS["responses"], APIS["messages"]):
+        for streamed in (True, False):
+            assert outcome(api, [data], streamed) == outcome(api, re.findall(b"(?s).{1,3}", data), streamed)
+
+
 def fuzz_transcript(data):
     def mended(text):
         transcript = Transcript.read(text)
         for conversation in transcript.conversations:
             conversation.repair(None, [])
         changed = [each for each in transcript.conversations if each.repairs]
-        if any(not any(is_message(entry.value) for entry in each.entries) for each in changed):
+        if any(not any(is_message(entry.value, each.api) for entry in each.entries) for each in changed):
             raise Unreadable("no message is left to tell the form by")
         return transcript.written(), bool(changed), len(transcript.broken_lines)
 
@@ -89,7 +125,17 @@ def fuzz_transcript(data):
 
 
 REQUESTS = [case["request"] for case in CASES]
+ITEM_REQUESTS = [case["request"] for case in items.API_CASES]
+ITEMS, BLOCKS = [items.plain_reasoning(), items.function_call()], [items.thinking(), items.tool_use()]
 TARGETS = {
+    "item-requests": (fuzz_item_requests, list(map(json.dumps, ITEM_REQUESTS))),
+    "item-replies": (
+        fuzz_item_replies,
+        [
+            *(b"".join(events).decode() for events in (wire.response_events(ITEMS), wire.message_events(BLOCKS))),
+            *map(json.dumps, (wire.response(ITEMS), wire.message(BLOCKS))),
+        ],
+    ),
     "codec": (fuzz_codec, [*map(json.dumps, REQUESTS), "[1e400, 0.12345678901234567890, 123456789012345678901, NaN]"]),
     "arguments": (fuzz_arguments, [str(damage('{"a": [true, null, "b"]}')) for damage in MISENCODINGS]),
     "sse": (
@@ -101,7 +147,11 @@ TARGETS = {
     ),
     "transcript": (
         fuzz_transcript,
-        [text for r in REQUESTS for text in (json.dumps(r, indent=1), "\n".join(map(json.dumps, r["messages"])))],
+        [
+            text
+            for each in (*REQUESTS, *ITEM_REQUESTS)
+            for text in (json.dumps(each, indent=1), "\n".join(map(json.dumps, each.get("input") or each["messages"])))
+        ],
     ),
 }
 

@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from tests.support.llama import STOP_AT_ONCE, TEMPLATES, damaged_histories, llama_server
+from tests.support.llama import JUDGING_PATHS, STOP_AT_ONCE, TEMPLATES, damaged_histories, damaged_items, llama_server
 from tests.support.messages import (
     FILE,
     assistant,
@@ -63,13 +63,15 @@ def test_the_rendered_prompt_has_no_empty_turn(serve, mock):
     assert "a.txt" in repaired
 
 
+@pytest.mark.parametrize("api", JUDGING_PATHS)
 @pytest.mark.parametrize(
     "template", [QWEN, NEMO, *(TEMPLATES / f"llama.cpp/{name}.jinja" for name in OTHERS)], ids=lambda path: path.stem
 )
-def test_every_damaged_history_is_accepted_with_only_a_url(serve, template):
+def test_every_damaged_history_is_accepted_with_only_a_url(serve, template, api):
+    histories = damaged_histories() if api == "chat" else damaged_items(api)
     with llama_server(template) as url:
         proxy = serve(url)
-        replies = {name: proxy.chat(request) for name, request in damaged_histories().items()}
+        replies = {name: proxy.chat(request, JUDGING_PATHS[api]) for name, request in histories.items()}
     assert {name: reply.text[:300] for name, reply in replies.items() if reply.status_code != 200} == {}
 
 
