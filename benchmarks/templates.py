@@ -9,38 +9,52 @@ import sys
 import httpx
 
 from benchmarks.report import table
-from tests.support.llama import HEALTHY_LOOP, STOP_AT_ONCE, TEMPLATES, damaged_histories, llama_server
-from tests.support.running import CHAT, Proxy
+from tests.support.llama import (
+    HEALTHY_LOOP,
+    JUDGING_PATHS,
+    STOP_AT_ONCE,
+    TEMPLATES,
+    damaged_histories,
+    damaged_items,
+    llama_server,
+)
+from tests.support.running import Proxy
 
 
-def refusals(url, histories):
-    with httpx.Client(trust_env=False, timeout=120) as client:
-        replies = {name: client.post(url + CHAT, content=json.dumps(request)) for name, request in histories.items()}
+def refusals(url, api, histories):
+    with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+        replies = {name: client.post(JUDGING_PATHS[api], content=json.dumps(each)) for name, each in histories.items()}
     return {name: reply.text[-250:] for name, reply in replies.items() if reply.status_code != 200}
 
 
+def accepted(url, histories):
+    """For each API, how many directly and how many through the proxy. And the rules that it learned."""
+    counts = []
+    with Proxy(url) as proxy:
+        for api, some in histories.items():
+            direct, proxied = refusals(url, api, some), refusals(proxy.url, api, some)
+            print(api, len(direct), "refused directly; through the proxy:", proxied, file=sys.stderr)
+            counts += [len(some) - len(direct), len(some) - len(proxied)]
+        learned = proxy.client.get("/_chatmend/status.json").json()["upstreams"][0]["learned"].get("m", {})
+    return counts, ", ".join(sorted(rule for rule, on in learned.items() if on))
+
+
 def main(wanted):
-    histories, rows, left_out = damaged_histories(), [], []
+    histories = {api: damaged_histories() if api == "chat" else damaged_items(api) for api in JUDGING_PATHS}
+    rows, left_out = [], []
     for template in sorted((TEMPLATES / "llama.cpp").glob("*.jinja"), key=lambda path: path.name.lower()):
         if wanted and not any(part in template.name for part in wanted):
             continue
+        print(template.stem, file=sys.stderr)
         with llama_server(template) as url:
-            if url is None or refusals(url, {"healthy": {**HEALTHY_LOOP, **STOP_AT_ONCE}}):
+            if url is None or refusals(url, "chat", {"healthy": {**HEALTHY_LOOP, **STOP_AT_ONCE}}):
                 left_out.append(template.stem)
-                continue
-            direct = refusals(url, histories)
-            with Proxy(url) as proxy:
-                proxied = refusals(proxy.url, histories)
-                learned = proxy.client.get("/_chatmend/status.json").json()["upstreams"][0]["learned"].get("m", {})
-        print(template.stem, len(direct), "refused directly; through the proxy:", proxied, file=sys.stderr)
-        rules = ", ".join(sorted(rule for rule, on in learned.items() if on))
-        rows.append([template.stem, len(histories) - len(direct), len(histories) - len(proxied), rules])
-    rows.append(
-        [f"**All {len(rows)}, of {len(rows) * len(histories)}**", *(sum(row[n] for row in rows) for n in (1, 2)), ""]
-    )
-    print(
-        table([f"Accepted, of {len(histories)}", "Direct", "Proxied", "Learned"], [list(map(str, row)) for row in rows])
-    )
+            else:
+                rows.append((template.stem, *accepted(url, histories)))
+    rows.append((f"**All {len(rows)}**", [sum(column) for column in zip(*(row[1] for row in rows), strict=True)], ""))
+    heads = [f"{api.title()}, of {len(some)}" for api, some in histories.items()]
+    cells = [[name, *map("{} / {}".format, counts[::2], counts[1::2]), rules] for name, counts, rules in rows]
+    print(table(["Accepted directly / through chatmend", *heads, "Learned for chat"], cells))
     print("\nThese do not load, or refuse a healthy one-call loop:", ", ".join(left_out) or "none")
 
 
