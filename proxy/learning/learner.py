@@ -107,7 +107,9 @@ class Learner:
             yield Candidate(combine(combine(own, _stated(reading.cures)), self._proven or {}), last.source)
         if may_search and not reading.cures and (doubtful := _stated(reading.doubtful)):
             yield Candidate(combine(refused.learned, doubtful), "step")
-        if may_search and self._guesses and (not reading.is_specific or last.source == "guess"):
+        # A template's error names what it saw, which need not be what the client sent.
+        is_open = not reading.is_specific or last.source == "guess" or self._template_refused(refused)
+        if may_search and self._guesses and is_open:
             async for learned in self._guess(refused, left):
                 yield Candidate(learned, "guess")
 

@@ -34,6 +34,7 @@ class Summary:
 
 class Api(Protocol):
     dialect: Dialect  # how the engine reads and repairs it
+    session_headers: tuple[bytes, ...]  # in which its agents name a conversation
 
     def serves(self, path: bytes) -> bool: ...
 

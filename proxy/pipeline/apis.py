@@ -5,8 +5,9 @@ from .chat import ChatApi
 from .messages import MessagesApi
 from .responses import ResponsesApi
 
-APIS: dict[str, Api] = {api.dialect.name: api for api in (ChatApi(), ResponsesApi(), MessagesApi())}
+_ALL: tuple[Api, ...] = (ChatApi(), ResponsesApi(), MessagesApi())
+APIS = {api.dialect.name: api for api in _ALL}
 
 
 def api_at(path: bytes) -> Api | None:
-    return next((api for api in APIS.values() if api.serves(path)), None)
+    return next((api for api in _ALL if api.serves(path)), None)

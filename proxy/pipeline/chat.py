@@ -22,6 +22,7 @@ from .api import LETTERS, MAX_OPENING, Summary, options_of
 
 class ChatApi:
     dialect = CHAT
+    session_headers: tuple[bytes, ...] = ()
 
     def serves(self, path: bytes) -> bool:
         return path.rstrip(b"/").endswith(b"/chat/completions")

@@ -24,6 +24,7 @@ from .api import Summary
 
 class ItemApi:
     dialect: Dialect
+    session_headers: tuple[bytes, ...]
     history: ClassVar[type[ItemHistory]]
     editor: ClassVar[type[Editor]]
 

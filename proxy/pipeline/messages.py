@@ -37,6 +37,7 @@ _ERROR_TYPES = {
 
 class MessagesApi(ItemApi):
     dialect = MESSAGES
+    session_headers: tuple[bytes, ...] = (b"x-claude-code-session-id",)
     history = MessagesHistory
     editor = MessagesIdEditor
 

@@ -15,7 +15,7 @@ from proxy.learning.reading import Reading, read
 from proxy.learning.search import Refused
 from proxy.learning.survey import Survey
 from proxy.learning.texts import error_body
-from proxy.learning.trials import Size
+from proxy.learning.trials import LateError, Size
 from proxy.repair.plan import Switches
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Refusal, RefusalResult, Try
@@ -81,14 +81,21 @@ class _Negotiation:
     async def _first(self) -> _Next:
         attempt = await self._preparer.prepare(None)
         first = _Next(attempt, Candidate(attempt.learned))
-        if late := self._learner.begin(Size(len(attempt.findings.roles), len(attempt.body))):
-            reading, better = self._reading(200, late.body, attempt), None
-            for _ in range(late.tries + 1):  # the agent's earlier retries have had the first ones
-                if better := await self._next(first, reading):
-                    self._tried.add(hash(better.attempt.body))
+        late = self._learner.begin(Size(len(attempt.findings.roles), len(attempt.body)))
+        try:
+            return await self._after_late_error(first, late) if late else first
+        except Exception as error:  # a bug in learning must not keep the request from going up
+            log.error("learning raised", error=where_raised(error))
+            return first
+        finally:
             self._tried.clear()
-            return _Next(better.attempt, Candidate(better.candidate.learned, "step")) if better else first
-        return first
+
+    async def _after_late_error(self, first: _Next, late: LateError) -> _Next:
+        reading, better = self._reading(200, late.body, first.attempt), None
+        for _ in range(late.tries + 1):  # the agent's earlier retries have had the first ones
+            if better := await self._next(first, reading):
+                self._tried.add(hash(better.attempt.body))
+        return _Next(better.attempt, Candidate(better.candidate.learned, "step")) if better else first
 
     async def _try(self, this: _Next) -> _Next | None:
         attempt, source, learner = this.attempt, this.candidate.source, self._learner

@@ -16,7 +16,7 @@ from proxy.repair.history import Hints, Nudge
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Plan
 from proxy.replies.reasoning_store import Recall
-from proxy.telemetry.identity import conversation_id
+from proxy.telemetry.identity import conversation_name, opening_id
 from proxy.telemetry.outcome import Findings
 
 from .api import Api
@@ -74,7 +74,9 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> 
     if (summary := api.summarise(request)) is None:
         return Prepared(Findings(unparsed=f"the body has no list of {api.dialect.key}"), body)
     model, empties = summary.model, summary.trailing_empties
-    conversation = conversation_id(policy.headers, summary.conversation, summary.opening)
+    conversation = conversation_name(policy.headers, summary.conversation, api.session_headers) or opening_id(
+        summary.opening
+    )
     action = policy.loops.action(empties, policy.repairing)
     if action == "reject":
         return Prepared(

@@ -20,6 +20,8 @@ from .items import ItemApi
 
 class ResponsesApi(ItemApi):
     dialect = RESPONSES
+    # Codex's subagents share its session, and each has a thread of its own.
+    session_headers: tuple[bytes, ...] = (b"thread-id", b"session-id", b"session_id")
     history = ResponsesHistory
     editor = ResponsesIdEditor
 

@@ -44,6 +44,8 @@ class ResponsesIdEditor(Editor):
 
     def edits_in(self, text: bytes) -> Iterator[spans.Edit]:
         event = object_in(text)
+        if event.get("object") == "response.compaction":  # its calls are old ones, and stand beside their outputs
+            return
         if type_of(item := event.get("item")) in NAMED_CALLS:
             if new := self._for_event(event, event["item"]):
                 yield spans.set_member(text, spans.start_of(text, "item"), "call_id", codec.encode(new))

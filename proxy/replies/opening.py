@@ -10,9 +10,10 @@ from .completion import object_in
 from .sse import EventReader, data_in_place
 
 _MAX_BYTES = 64 * 1024
-# These come before the model has said anything, so an error can still follow. Some repeat the request's tools.
-_PREAMBLE = re.compile(rb'"type":\s*"(response\.(created|queued|in_progress)|message_start|ping|keepalive)"')
-_MAX_BYTES_WITH_PREAMBLE = 2 * 1024 * 1024
+# In Responses and Messages an error can follow other events, until the model has said something.
+_OUTPUT = re.compile(rb'"type":\s*"(response\.output_|content_block_)')
+_MAX_PREAMBLE_EVENTS = 8
+_MAX_BYTES_WITH_PREAMBLE = 2 * 1024 * 1024  # some of those events repeat the request's tools
 
 
 class Opening:
@@ -26,8 +27,8 @@ class Opening:
         self._events = EventReader() if streamed else None
         self._on_start = on_start
         self._on_error = on_error
-        self._preamble = preamble and streamed
-        self._room = _MAX_BYTES_WITH_PREAMBLE if self._preamble else _MAX_BYTES
+        self._events_left = _MAX_PREAMBLE_EVENTS if preamble and streamed else 1
+        self._room = _MAX_BYTES_WITH_PREAMBLE if preamble and streamed else _MAX_BYTES
         self._started = False
 
     def feed(self, chunk: bytes) -> bytes:
@@ -47,12 +48,13 @@ class Opening:
         data = (data_in_place(piece) if self._events else piece).strip()
         if not data or self._room < 0:  # a keep-alive, or a later event
             return
-        if not (self._preamble and _PREAMBLE.search(data)):
+        self._events_left -= 1
+        if self._events_left == 0 or _OUTPUT.search(data):
             self._room = -1
-            if error := data if piece.startswith((b"event: error", b"event:error")) else _error_in(data):
-                self._on_error(error.decode("utf-8", "replace"))
-                return
-        if not self._started:
+        if error := data if piece.startswith((b"event: error", b"event:error")) else _error_in(data):
+            self._room = -1
+            self._on_error(error.decode("utf-8", "replace"))
+        elif not self._started and (self._room < 0 or b'"model"' in data):
             self._started = True
             self._on_start(data)
 

@@ -15,11 +15,7 @@ MAX_LABEL = 128  # clients choose ids and names, and can make them any length
 _CREDENTIAL = re.compile(
     rb"(\A|(api|access|auth|subscription|virtual|user)[-_]?)(key|token)\Z|authorization|secret|password|credential"
 )
-# The first that is there counts. Codex's subagents share its session, and each has a thread of its own.
-_SESSION_HEADERS = (
-    *(b"x-session-id", b"x-session-affinity", b"x-claude-code-session-id"),
-    *(b"thread-id", b"session-id", b"session_id"),
-)
+_SESSION_HEADERS = (b"x-session-id", b"x-session-affinity")
 _PER_REQUEST = re.compile(rb"idempot|request|nonce|trace|[cx]srf|cache|tokens")
 
 
@@ -40,17 +36,16 @@ def caller_id(headers: Headers, query: bytes, key_header: bytes) -> bytes:
     return hashlib.sha256(repr(sorted(secrets)).encode()).digest()
 
 
-def conversation_id(headers: Headers, named: str, opening: str) -> str:
-    """From a header, or else the request's own name for it, or else the first thing that the user said."""
-    given = label(_session_in(headers) or named)
-    return given or hashlib.sha256(opening.encode("utf-8", "surrogatepass")).hexdigest()[:12]
+def conversation_name(headers: Headers, named: str, api_headers: tuple[bytes, ...]) -> str:
+    """From the first of the headers that is there, or else the request's own name for it. Blank if it has none."""
+    given = next(filter(None, (first(headers, name) for name in (*_SESSION_HEADERS, *api_headers))), b"")
+    agent = first(headers, b"x-claude-code-agent-id") if given else b""
+    return label(b"%s/%s" % (given, agent) if agent else given or named)
 
 
-def _session_in(headers: Headers) -> bytes:
-    if not (found := {name: value for name, value in reversed(headers) if name in _SESSION_HEADERS and value}):
-        return b""
-    session, agent = found[min(found, key=_SESSION_HEADERS.index)], first(headers, b"x-claude-code-agent-id")
-    return b"%s/%s" % (session, agent) if agent else session
+def opening_id(opening: str) -> str:
+    """Stands for the name of a conversation that has none."""
+    return hashlib.sha256(opening.encode("utf-8", "surrogatepass")).hexdigest()[:12]
 
 
 def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy.repair.content import dig, type_of
-from proxy.repair.responses.handles import OUTPUT_OF, role_of
+from proxy.repair.responses.handles import role_of
 
 BROKEN = object()  # stands for a line that is not JSON
 CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -86,13 +86,7 @@ def api_of(request: dict[str, Any]) -> str:
         return "messages"
     if len(shown) > 1:
         raise Unreadable(f"this mixes the {' and '.join(sorted(shown))} APIs; choose one with --api")
-    if shown:
-        return shown.pop()
-    # Beside chat's own calls and results, these would be an agent's metadata.
-    kinds = {
-        type_of(entry) for entry in request["messages"] if dig(entry, "call_id") or dig(entry, "encrypted_content")
-    }
-    return "responses" if kinds & {*OUTPUT_OF, *OUTPUT_OF.values(), "reasoning"} else "chat"
+    return shown.pop() if shown else "chat"
 
 
 def _apis_shown_by(entry: Any) -> Iterator[str]:

@@ -46,6 +46,25 @@ HEALTHY = {
         turn("user", tool_result(content=[{"type": "tool_reference", "tool_name": "x"}])),
     ),
     "a reply in several messages": messages(ASK, turn("assistant", thinking("")), assistant("a"), CALL, RESULT),
+    "a message for each block": messages(
+        ASK, *(turn("assistant", each) for each in (thinking(), thinking(), "a", thinking(), tool_use())), RESULT
+    ),
+    "a system message behind a server tool": messages(
+        ASK, turn("assistant", server_call(), server_result()), system(), turn("assistant", thinking(), "a"), ASK
+    ),
+    "a tool that a summary added": messages(
+        turn("assistant", {"type": "compaction", "tool_changes": [{"type": "tool_addition", "tool": {"name": "x"}}]}),
+        ASK,
+        CALL,
+        turn("user", tool_result(content=[{"type": "tool_reference", "tool_name": "x"}])),
+    ),
+    "an update before a result": messages(
+        ASK,
+        CALL,
+        turn("user", tool_result(status="running")),
+        turn("assistant", tool_use("c2")),
+        turn("user", tool_result(status="completed"), tool_result("c2")),
+    ),
     "text behind a call": messages(ASK, CALL, assistant("a"), RESULT),
     "a setting before a result": messages(ASK, CALL, SETTING, RESULT),
     "blocks of a new kind": messages(
@@ -132,7 +151,7 @@ def test_a_system_message_is_never_hoisted():
     assert outline(mend(ASK, CALL, system(), RESULT)) == "u:t a:c u:r s:t"
     assert outline(mend(ASK, system(), assistant(""), ASK)) == "u:t u:t s:t"
     after = mend(ASK, assistant(), system("be kind", clear_at="next"), system="s")
-    assert (after["messages"][2], after["system"]) == (user("[System message]\n\nbe kind"), "s")
+    assert (after["messages"][2:], after["system"]) == ([user("Continue."), system("be kind", clear_at="next")], "s")
 
 
 def test_where_the_role_is_unknown_even_a_first_one_and_a_setting_go():
@@ -188,3 +207,14 @@ def test_thinking_is_switched_off_only_for_the_turn_that_lacks_it():
         [assistant(), ASK, *later, turn("assistant", tool_use("c3")), turn("user", tool_result("c3"))],
     ):
         assert "thinking" in mend(ASK, CALL, RESULT, *rest, rules=rules, **options)
+
+
+@pytest.mark.parametrize("last", [{}, {"is_error": True}, {"status": "failed"}])
+def test_of_two_results_the_last_says_how_the_call_ended(last):
+    both = tool_result(content="a", is_error=not last), tool_result(content="b", **last)
+    assert mend(ASK, CALL, turn("user", *both))["messages"][2]["content"] == [tool_result(content="a\n\nb", **last)]
+
+
+def test_a_call_no_longer_names_the_script_that_was_dropped():
+    called = {**tool_use(), "caller": {"type": "code_execution_20250825", "tool_id": "srvtoolu_1"}}
+    assert mend(ASK, turn("assistant", server_call(), called), user("stop"))["messages"][1] == CALL

@@ -53,7 +53,9 @@ def refusing(api, words, error, status=400, **options):
 )
 def test_each_reported_error_is_recognised_whatever_options_the_request_has(api, cure):
     error = cure.error.replace("[N]", "[3]").replace(".N.", ".3.").replace(" N ", " 4 ")
-    error = error.replace("KEY", "input[3].status" if api == "responses" else "messages.3.content.0.text.extra")
+    error = error.replace("id 'KEY'", "id 'rs_1'").replace(
+        "KEY", "input[3].status" if api == "responses" else "messages.3.content.0.text.extra"
+    )
     options = ["model", "store", "thinking", "reasoning", "tools", "max_tokens", "include", "metadata", "text"]
     assert cure.rule in read(400, json.dumps({"error": {"message": error}}), b"{}", options, api).cures
 
@@ -101,6 +103,9 @@ PDF = {"type": "document", "source": {"type": "base64", "media_type": "applicati
 # The request, what the provider objects to, its error, and the outline that it then accepts.
 CURED = {
     "a reply's key": (responses(ASK, plain_reasoning(status="completed"), said("assistant"), ASK), "status", "Unknown parameter: 'input[1].status'.", "u k a u"),
+    "a key that another kind needs": (responses(said("user", name="me"), function_call(), output()), '"me"', "Unknown parameter: 'input[0].name'.", "u c o"),
+    "a key that another block needs": (messages(user(), CALL, turn("user", tool_result(content=[text("a", id="lc_1")]))), "lc_1", "messages.2.content.0.tool_result.content.0.text.id: Extra inputs are not permitted", "u:t a:c u:r"),
+    "an id that is not stored": (responses(ASK, said("assistant", id="msg_1"), ASK, store=True), "msg_1", "Item with id 'msg_1' not found.", "u a u"),
     "a null key": (responses(ASK, {**encrypted(), "content": None}, said("assistant"), ASK), "null", "untagged enum ModelInput", "u k a u"),
     "a broken image": (responses(said("user", [{"type": "input_image", "image_url": "x"}, input_image()]), said("assistant"), ASK), '"x"', "Invalid 'input[0].content[0].image_url'. Expected a base64-encoded data URL with an image MIME type", "u a u"),
     "an image in an output": (responses(ASK, function_call(), output(content=[input_image()])), '"output": [{"type": "input_image"', "Output of tool call should be 'Input text'", "u c o u"),
@@ -175,3 +180,36 @@ def test_a_top_level_option_that_is_refused_is_left_to_the_user():
     fake = refusing("messages", "context_management", "context_management: Extra inputs are not permitted")
     outcome = fake.ask(messages(user(), turn("assistant", thinking(), "a"), user(), context_management={}))
     assert (outcome.statuses, outcome.refusal.kind) == ((400,), "parameter")
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ("You're out of extra usage. Add more at claude.ai/settings/usage", "quota"),
+        ("This credential is only authorized for use with Claude Code", "key"),
+        ("We've updated our Consumer Terms and Privacy Policy.", "key"),
+        ("Unexpected value(s) `x` for the `anthropic-beta` header.", "parameter"),
+        ("The long context beta is not yet available for this subscription.", "parameter"),
+        ("adaptive thinking is not supported on this model", "parameter"),
+        ("This model does not support the effort parameter.", "parameter"),
+        ("thinking.block_binding: Extra inputs are not permitted", "parameter"),
+        ("Store must be set to false", "parameter"),
+        ("Instructions are required", "parameter"),
+        ("Encrypted content is not supported with this model.", "parameter"),
+        ("stop: List should have at least 1 item after validation, not 0", "parameter"),
+        ("The 'gpt-5' model is not supported when using Codex with a ChatGPT account.", "model"),
+        ("model gpt-4o does not support Responses API.", "model"),
+        ("Your input exceeds the context window of this model.", "overflow"),
+        ("prompt is too long: 210000 tokens > 200000 maximum", "overflow"),
+    ],
+)
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_refusals_that_are_not_about_the_history(api, error, kind):
+    reading = read(400, json.dumps({"error": {"message": error}}), b"{}", ["stop", "thinking", "store"], api)
+    assert (reading.unrelated, reading.cures) == (kind, {})
+
+
+def test_one_conversations_misplaced_system_message_changes_no_other():
+    fake = Fake(lambda r: "role 'system' must follow a 'user' message" * (outline(r)[0] == "s"), api="messages")
+    assert (fake.ask(messages(system(), user("a"))).status, outline(fake.sent[-1])) == (200, "u:t s:t")
+    assert fake.ask(messages(user("b"), system())).findings.repairs == ()

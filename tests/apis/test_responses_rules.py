@@ -4,6 +4,7 @@ import pytest
 
 from proxy.repair import repair
 from tests.support.items import (
+    FUNCTION,
     encrypted,
     function_call,
     input_image,
@@ -75,6 +76,17 @@ HEALTHY = {
     "unknown items": responses(ASK, {"type": "compaction"}, DONE, {"type": "compaction_trigger"}, 7),
     "an approval": responses(ASK, {"type": "mcp_approval_request", "id": "a"}, {"type": "mcp_approval_response"}),
     "no tools": responses(ASK, function_call(), output(), tools=[], tool_choice="auto", parallel_tool_calls=False),
+    "a script's progress": responses(
+        ASK,
+        a_call("custom_tool_call", name="exec"),
+        *[a_call("custom_tool_call_output", output="tick")] * 2,
+        DONE,
+        a_call("custom_tool_call_output", output="failed"),
+    ),
+    "the default namespace": responses(
+        ASK, function_call(), output(), tools=[{"type": "namespace", "name": "functions", "tools": [FUNCTION]}]
+    ),
+    "an empty message behind a reference": responses(ASK, REFERENCE, said("assistant", ""), ASK),
     "a string": {"model": "m", "input": "hi"},
     "a stored prompt": {"prompt": {"id": "p"}},
     "an assistant last": responses(ASK, DONE),
@@ -190,3 +202,14 @@ def test_oversized_arguments(arguments):
 def test_an_unknown_api_is_named():
     with pytest.raises(ValueError, match="did you mean 'responses'"):
         repair({}, api="response")
+
+
+def test_a_further_output_keeps_its_place_on_a_server_that_wants_one_for_each_call():
+    after = repair(HEALTHY["a script's progress"], "llama-server", api="responses").request
+    assert outline(after) == "u c o c o a c o"
+    assert [item["output"] for item in after["input"] if "output" in item] == ["tick", "tick", "failed"]
+
+
+def test_no_user_turn_is_put_inside_one_reply():
+    request = responses(ASK, encrypted(1), DONE, encrypted(2), function_call(), output(), model="claude-opus-5-5")
+    assert repair(request, "copilot", api="responses").request is request

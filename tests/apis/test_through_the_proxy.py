@@ -234,7 +234,11 @@ def test_an_error_inside_a_stream_passes_and_the_retry_is_cured(serve, mock, for
         "flat": wire.named("error", **error),
         "nested": wire.named("error", error=error),
     }[form]
-    events = [wire.named("response.created", response=wire.response([], instructions="a" * 100_000)), last]
+    events = [
+        wire.named("codex.rate_limits"),
+        wire.named("response.created", response=wire.response([], instructions="a" * 100_000)),
+        last,
+    ]
     mock.handler = lambda request: request.stream(*events) if b"cipher" in request.body else wire.answer(request, [])
     sealed = {"type": "reasoning", "summary": [], "encrypted_content": "cipher"}
     proxy, request = serve(), responses(said("user"), sealed, said("assistant"), said("user"), stream=True)
@@ -269,3 +273,9 @@ def test_copilot_is_told_of_an_image_in_a_result(serve, mock):
 )
 def test_where_messages_go(url, target):
     assert Upstreams(Settings(upstream=url), {}).default.target(b"/v1/messages", b"") == target
+
+
+def test_the_calls_that_compaction_keeps_keep_their_ids(serve, mock):
+    kept = {"object": "response.compaction", "output": [function_call(), output()]}
+    mock.handler = lambda request: request.reply(kept)
+    assert serve(unique_call_ids=True).chat(DAMAGED["responses"], f"{RESPONSES}/compact").json() == kept

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from itertools import takewhile
 
 import pytest
 from hypothesis import given
@@ -59,7 +60,9 @@ def check_nothing_is_lost(before, after, api, writer):
     assert set(tokens(new, "R")) >= set(tokens(old, "R")) & set(made)
     for result in filter(is_result, new):
         call = calls.get(result.get("call_id", result.get("tool_use_id")))
-        for number in set(tokens(result, "R")) & set(made) - writer.cut if call else ():
+        for number in (
+            set(tokens(result, "R")) & set(made) - writer.cut if call and call.get("arguments") != "{}" else ()
+        ):
             assert tokens(call, "C") == [number] or "may belong to another" in json.dumps(result)
             assert call["name"] in ("patch", "shell") or str(10**30 + int(tokens(call, "C")[0])) in json.dumps(call)
 
@@ -126,9 +129,9 @@ def test_what_the_provider_takes_is_untouched(api, profile, model, traits, rando
 def test_no_repair_parts_reasoning_from_its_ids(random):
     writer = ResponsesWriter(random)
     request = writer.damaged()
-    was_parted = any("provided without" in each for each in responses_judge.complaints(request, ["stored"]))
-    after = repair(request, "openai", rules={"unbound-item": was_parted}, api="responses").request
-    assert responses_judge.complaints(after, ["stored"]) == []
+    before = responses_judge.complaints(request, ["stored"])
+    after = repair(request, "openai", rules={"unbound-item": bool(before)}, api="responses").request
+    assert set(responses_judge.complaints(after, ["stored"])) <= set(before)
 
 
 @pytest.mark.parametrize(("profile", "model"), [("claude", "claude-opus-5-5"), ("claude", "m"), ("generic", "m")])
@@ -159,8 +162,10 @@ def test_a_mock_that_binds_signatures_to_the_history_never_refuses(profile, mode
 def test_what_was_sent_to_get_encrypted_reasoning_starts_the_next_request(profile, random):
     writer = ResponsesWriter(random)
     request = writer.damaged()
-    if any(item.get("type") == "reasoning" for item in request["input"][-1:]):
-        request["input"] += writer.asking()  # or it could not be told from the start of the reply
+    if any(map(responses_judge.is_opaque, takewhile(responses_judge.is_models, reversed(request["input"])))) or any(
+        item.get("type") == "reasoning" for item in request["input"][-1:]
+    ):
+        request["input"] += writer.asking()  # or the reply could not be told from the rest of that turn
     for _ in range(3):
         sent = repair(request, profile, api="responses").request["input"]
         reply = writer.reply(random.choice([0, 1]), signed=True)

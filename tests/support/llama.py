@@ -6,9 +6,9 @@ import random
 import re
 import subprocess
 
+from tests.support import items
 from tests.support.generator import Writer
 from tests.support.item_writers import WRITERS
-from tests.support.items import API_CASES
 from tests.support.messages import CASES, assistant, call, calls, chat, result, system, user
 from tests.support.running import CHAT, ROOT, answers, eventually, free_port, stop
 
@@ -57,8 +57,19 @@ def damaged_histories(generated=30):
 def damaged_items(api, generated=40):
     """The same for Responses or Messages, without those that only the provider that stored them could take."""
     stored = re.compile(r'"(previous_response_id|compaction|thread|async|status": "running)"')
-    histories = {case["name"]: case["request"] for case in API_CASES if case["api"] == api}
+    histories = {case["name"]: case["request"] for case in items.API_CASES if case["api"] == api}
     histories = {name: request for name, request in histories.items() if not stored.search(json.dumps(request))}
+    if api == "messages":  # the server leaves these blocks out, and with them their message
+        pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}}
+        sealed, searched = [{"type": "redacted_thinking", "data": "x"}], [items.server_call(), items.server_result()]
+        histories |= {
+            "only a file": items.messages(user(), assistant(), user([pdf]), assistant(), user()),
+            "a file by a result": items.messages(
+                user(), assistant([items.tool_use()]), user([items.tool_result(), pdf])
+            ),
+            "only sealed thinking": items.messages(user(), assistant(sealed), user()),
+            "only a search": items.messages(user(), assistant(searched), user()),
+        }
     for seed in range(generated):
         request = WRITERS[api](random.Random(seed)).damaged()
         # The toy cannot see images, and what the user has just attached is never removed.

@@ -4,10 +4,11 @@ import base64
 import hashlib
 import json
 import re
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from tests.support.items import blocks_of
 
+_SERVER_BLOCKS = ("server_tool_use", "web_search_tool_result")
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -33,10 +34,10 @@ def _pairs(request, turns):
     seen, running, asked = set(), set(), []
     for role, blocks in [*turns, ("end", [])]:
         results = [b.get("tool_use_id") for b in blocks if b["type"] == "tool_result"]
-        first = [b.get("tool_use_id") if b["type"] == "tool_result" else None for b in blocks[: len(asked)]]
+        first = [b.get("tool_use_id") for b in takewhile(lambda b: b["type"] == "tool_result", blocks)]
         if asked and (role != "user" or set(asked) - set(results)):
             yield "`tool_use` ids were found without `tool_result` blocks immediately after"
-        elif set(first) != set(asked):
+        elif set(asked) - set(first):
             yield "Did not find 1 `tool_result` block(s) at the beginning of this message."
         for call_id in results:
             if call_id not in (*asked, *running) and not (request.get("thread") and call_id not in seen):
@@ -103,7 +104,8 @@ def _bytes_of(image):
 def _system(turns):
     roles = [role for role, _ in turns]
     for place in range(1, len(roles)):
-        if roles[place] == "system" and roles[place - 1] != "user":
+        behind_server_tool = any(b["type"] in _SERVER_BLOCKS for b in turns[place - 1][1][-1:])
+        if roles[place] == "system" and roles[place - 1] != "user" and not behind_server_tool:
             yield "role 'system' must follow a 'user' message"
         elif roles[place] == "system" and roles[place + 1 : place + 2] == ["user"]:
             yield "role 'system' must precede an 'assistant' message or end the array"

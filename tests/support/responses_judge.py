@@ -67,7 +67,8 @@ def _pairs(request, traits):
             elif call_id in calls and ANSWERS[kind(calls[call_id])] != kind(item):
                 yield f"No tool output found for custom tool call {call_id}."
             elif call_id in answered and not calls.get(call_id, {}).get("async"):
-                yield f"Duplicate output for {call_id}"
+                is_progress = kind(item) == "custom_tool_call_output" and "as chat" not in traits
+                yield from () if is_progress else [f"No tool call found for tool output with call_id {call_id}"]
             answered.add(call_id)
             waiting.discard(call_id)
         before = item

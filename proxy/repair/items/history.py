@@ -14,7 +14,7 @@ from ..pieces import Piece
 from ..tokens import tokens_in
 from . import removable
 from .item import Batch, Item, ItemCall
-from .turns import Turn, in_turns
+from .turns import Turn, in_messages, in_turns
 
 
 class ItemHistory(History):
@@ -67,9 +67,9 @@ class ItemHistory(History):
     def seat_results(self, turn: Turn) -> None:
         """Called when a turn has gained results."""
 
-    def reply_starts_at(self, before: Item | None, item: Item) -> bool:
-        """Whether a reply with signed reasoning starts here."""
-        return False
+    def starts_a_reply(self, message: list[Item], follows_signed: bool) -> bool:
+        """Whether this message, which has signed reasoning, is not the rest of the reply in front of it."""
+        return not follows_signed
 
     def is_paused(self, turn: Turn) -> bool:
         """Whether a request that ends on this turn asks the provider to go on with it."""
@@ -111,12 +111,24 @@ class ItemHistory(History):
         The request that drew that reply ended there. What a rule did to its end must be done there again, or the
         signature no longer fits.
         """
-        start = 0
-        for place, (before, item) in enumerate(pairwise([None, *self.items])):
-            if item and item.role == "assistant" and item.index is not None and self.reply_starts_at(before, item):
-                yield item.index, self.items[start:place]
+        start, unseen = 0, set(self._signed_replies)
+        for place, item in enumerate(self.items if unseen else ()):
+            if item.role == "assistant" and item.index in unseen:
+                unseen.remove(item.index)
+                yield item.index or 0, self.items[start:place]
                 start = place
         yield self.length, self.items[start:]
+
+    @cached_property
+    def _signed_replies(self) -> set[int | None]:
+        """The indexes at which they start."""
+        found, follows_signed = set(), False
+        for message in in_messages(self.as_read):
+            is_signed = any(item.kind == "reasoning" and item.signature for item in message)
+            if is_signed and self.starts_a_reply(message, follows_signed):
+                found.add(message[0].index)
+            follows_signed = message[0].role == "assistant" and (follows_signed or is_signed)
+        return found
 
     def steps(self) -> list[Step]:
         steps: list[Step] = []

@@ -68,6 +68,10 @@ class Item(Result):
         return False
 
     @property
+    def needs_next(self) -> bool:
+        return self.is_bound
+
+    @property
     def has_payload(self) -> bool:
         """Whether its message has text or data under a key that we do not know."""
         return any(

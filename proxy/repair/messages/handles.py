@@ -18,12 +18,11 @@ _ROLES = ("user", "assistant", "system")
 class Message:
     """What stands around some blocks. Neighbouring blocks with the same one are written as one message."""
 
-    __slots__ = ("index", "is_signed", "raw")
+    __slots__ = ("index", "raw")
 
     def __init__(self, raw: Any, index: int | None = None) -> None:
         self.raw = raw
         self.index = index
-        self.is_signed = False  # as the client sent it
 
     def written(self, blocks: list["Block"]) -> Any:
         """The client's own object, if nothing in it has changed."""
@@ -79,7 +78,7 @@ class Block(Item):
 
     @property
     def needs_text(self) -> bool:
-        return self.raw.get("is_error") is True
+        return self.raw.get("is_error") is True or self.raw.get("status") == "failed"
 
     @property
     def is_seated(self) -> bool:
@@ -160,8 +159,6 @@ def read_message(raw: Any, index: int | None) -> list[Block]:
         blocks.append(
             Block([each] if kind == "speech" else each, kind, "tool" if kind == "result" else role, home, place)
         )
-        if kind == "reasoning" and blocks[-1].signature:
-            home.is_signed = True
     return blocks
 
 

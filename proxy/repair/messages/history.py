@@ -1,12 +1,12 @@
 """A Messages request under repair."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, cast
 
-from ..content import dig, is_text, text_part, type_of, with_parts_edited
-from ..handles import Json, Step, read_id
+from ..content import dig, is_text, text_part, type_of, with_parts_edited, without_keys
+from ..handles import Json, Result, Step, read_id
 from ..items.history import ItemHistory
 from ..items.item import Item, ItemCall
 from ..items.removable import Found, piece_of
@@ -16,9 +16,15 @@ from ..pieces import Namer
 from .handles import SERVER_CALLS, Block, Message, is_setting, read_message
 
 # What a block holds for the model. Its other keys are optional.
-ESSENTIAL_KEYS = {"type", "text", "source", "content", "id", "name", "input", "tool_use_id"}
-ESSENTIAL_KEYS |= {"thinking", "signature", "data", "tool_name", "description", "input_schema"}
-_WELL_KNOWN = ("text", "image", "tool_use", "tool_result", "thinking")
+_ESSENTIAL_KEYS = {
+    "text": ("text",),
+    "image": ("source",),
+    "tool_use": ("id", "name", "input"),
+    "tool_result": ("tool_use_id", "content"),
+    "thinking": ("thinking", "signature"),
+}
+_ESSENTIAL_TO_ANY = (*chain(*_ESSENTIAL_KEYS.values()), "data", "tool_name", "description", "input_schema")
+_OUTCOME = ("is_error", "status")
 
 
 class MessagesHistory(ItemHistory):
@@ -105,8 +111,15 @@ class MessagesHistory(ItemHistory):
     def has_own_system(self) -> bool:
         return self.request.get("system") is not None
 
-    def reply_starts_at(self, before: Item | None, item: Item) -> bool:
-        return cast(Block, item).home.is_signed and not (before and before.message is item.message)
+    def starts_a_reply(self, message: list[Item], follows_signed: bool) -> bool:
+        """Some agents store a reply as one message for each block."""
+        return not follows_signed or len(message) > 1
+
+    def join_results(self, results: Sequence[Result]) -> None:
+        """The last one says how the call ended."""
+        first, last = cast(Block, results[0]), cast(Block, results[-1])
+        first.raw = {**without_keys(first.raw, _OUTCOME), **{key: last.raw[key] for key in _OUTCOME if key in last.raw}}
+        super().join_results(results)
 
     def is_paused(self, turn: Turn) -> bool:
         """User text would close the turn, and a server call that is still pending would then be refused."""
@@ -166,12 +179,15 @@ class MessagesHistory(ItemHistory):
         for item in self.items:
             keys += [f"{item.home.raw['role']}.{key}" for key in item.message_keys if key not in ("role", "content")]
             for block in item.written() if item.kind != "other" else ():
-                if type_of(block) in _WELL_KNOWN:
-                    keys += [f"part.{key}" for key in block if key not in (*ESSENTIAL_KEYS, "is_error")]
+                for each in (block, *inner_blocks(block)):
+                    if (kind := type_of(each)) in _ESSENTIAL_KEYS:
+                        keys += [
+                            f"part.{key}" for key in each if key not in (*_ESSENTIAL_KEYS[kind], "type", *_OUTCOME)
+                        ]
         system = self.request.get("system")
         for each in (*self.tools(), *(system if isinstance(system, list) else ())):
             if isinstance(each, dict) and type_of(each) in ("", "custom", "text"):
-                keys += [f"part.{key}" for key in each if key not in ESSENTIAL_KEYS]
+                keys += [f"part.{key}" for key in each if key not in essential_keys(each)]
         return list(dict.fromkeys(keys))
 
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
@@ -185,6 +201,16 @@ class MessagesHistory(ItemHistory):
             written.append((home.written(blocks), tuple(dict.fromkeys(indexes))))
         written += map(_as_it_came, reversed(settings))
         return {**self.request, "messages": [each for each, _ in written]}, tuple(each for _, each in written)
+
+
+def essential_keys(block: Json) -> set[str]:
+    """Of a block or a tool. Those of a type that we do not know keep whatever any other needs."""
+    return {"type", *_ESSENTIAL_KEYS.get(type_of(block), _ESSENTIAL_TO_ANY)}
+
+
+def inner_blocks(block: Any) -> list[Any]:
+    inner = block.get("content") if type_of(block) == "tool_result" else None
+    return inner if isinstance(inner, list) else []
 
 
 def server_id(record: Item) -> str | None:

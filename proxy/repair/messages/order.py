@@ -59,7 +59,7 @@ FINISH = (
     server_tools.broken_server_call,  # again, because those two add user text
     placement.consecutive_assistant,  # after the last rule that asks where a signed reply began
     placement.text_beside_result,
-    roles.role_alternation,  # after all that adds a user turn
+    placement.role_alternation,  # after all that adds a user turn
     tools.tool_name_format,
     call_ids.call_id_format,
     reasoning.missing_reasoning,  # after all that adds an assistant turn

@@ -81,6 +81,11 @@ class Entry(Item):
     def is_bound(self) -> bool:
         return self.kind == "reasoning" and bool(self.signature or (self.id and not self.thought))
 
+    @property
+    def needs_next(self) -> bool:
+        """A reference may stand for such reasoning."""
+        return self.is_bound or is_reference(self.raw)
+
     def set_thought(self, text: str) -> None:
         self.set("content", [{"type": "reasoning_text", "text": text}])
 

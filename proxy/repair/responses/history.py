@@ -17,8 +17,6 @@ from .linking import link_what_is_certain
 COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 _NEVER_REMOVED = (*COMPACTIONS, "compaction_trigger", "item_reference")
 _DECLARE_TOOLS = ("additional_tools", "tool_search_output")
-_USUAL_KEYS = {"type", "id", "role", "content", "call_id", "name", "arguments", "input", "output", "summary"}
-ESSENTIAL_KEYS = {*_USUAL_KEYS, "encrypted_content"}
 
 
 class ResponsesHistory(ItemHistory):
@@ -76,9 +74,6 @@ class ResponsesHistory(ItemHistory):
 
     def has_own_system(self) -> bool:
         return not is_blank(self.request.get("instructions"))
-
-    def reply_starts_at(self, before: Item | None, item: Item) -> bool:
-        return item.kind == "reasoning" and bool(item.signature) and not (before and before.is_bound)
 
     def units(self) -> Iterator[list[Entry]]:
         """Reasoning with what the model made after it, which OpenAI ties together by their ids. Or any other item."""
@@ -158,7 +153,9 @@ class ResponsesHistory(ItemHistory):
 
     def extra_keys(self) -> list[str]:
         plain = (item for item in self.items if has_optional_keys(item))
-        return list(dict.fromkeys(f"item.{key}" for item in plain for key in item.raw if key not in ESSENTIAL_KEYS))
+        return list(
+            dict.fromkeys(f"item.{key}" for item in plain for key in item.raw if key not in essential_keys(item))
+        )
 
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
         entries, sources = [item.raw for item in self.items], tuple(item.sources for item in self.items)
@@ -175,6 +172,16 @@ def may_lose_id(item: Entry) -> bool:
     """Other items are referred to by their id, or need one."""
     is_needed = item.type == "local_shell_call_output" and "call_id" not in item.raw
     return item.type == "web_search_call" or not (item.kind in ("other", "record") or is_needed)
+
+
+def essential_keys(item: Entry) -> set[str]:
+    by_kind = {
+        "speech": ("role", "content"),
+        "reasoning": ("summary", "content", "encrypted_content"),
+        "call": ("call_id", "name", "arguments" if item.type == "function_call" else "input"),
+    }
+    is_named_output = item.kind == "result" and not item.call_id
+    return {"type", "id", *by_kind.get(item.kind, ("call_id", "output")), *(["name"] if is_named_output else [])}
 
 
 def has_optional_keys(item: Entry) -> bool:

@@ -3,36 +3,36 @@
 from collections import deque
 from collections.abc import Sequence
 
+from ..content import type_of
 from ..handles import read_id
 from ..items.item import ItemCall
 from .handles import Entry, is_reference
 
 
 def link_what_is_certain(items: Sequence[Entry], open_start: bool) -> None:
+    waiting: dict[str | None, deque[ItemCall]] = {}  # of the latest turn with this id, those without an output yet
     latest: dict[str | None, ItemCall] = {}
-    waiting: dict[str | None, deque[ItemCall]] = {}  # of the kinds with a fixed answer
-    early: dict[str | None, Entry] = {}
+    early: dict[str | None, Entry] = {}  # outputs of a fixed form that came before their call
+    turn: set[ItemCall] = set()
     recent: list[ItemCall] = []  # since the user last spoke
     for item in items:
+        if turn and item.role != "assistant":
+            turn = set()
         if call := item.call:
-            recent.append(call)
+            if latest.get(call.id) not in turn:
+                waiting[call.id] = deque()
+            if call.id in early and not (call.is_paired_by_guess or call.is_open):
+                call.link(early.pop(call.id))
+            else:
+                waiting[call.id].append(call)
             latest[call.id] = call
-            if not (call.is_paired_by_guess or call.is_open):
-                if call.id in early:
-                    call.link(early.pop(call.id))
-                else:
-                    waiting.setdefault(call.id, deque()).append(call)
+            turn.add(call)
+            recent.append(call)
         elif item.kind == "result":
             call_id = read_id(item.call_id)
-            owner = latest.get(call_id) if call_id or not item.holds_text else None
-            if owner and owner.is_open:
-                owner.add_update(item)
-            elif waiting.get(call_id) and not (item.holds_text and (not owner or owner.is_paired_by_guess)):
-                waiting[call_id].popleft().link(item)
-            elif owner and not (owner.is_paired_by_guess and item.holds_text):
-                is_repeat = bool(owner.results) and owner.results[0].content == item.content
-                owner.link(item) if is_repeat or not owner.results else owner.add_update(item)
-            elif open_start and not owner:
+            if call_id in latest and (call_id or not item.holds_text):
+                _settle(item, waiting[call_id], latest[call_id])
+            elif open_start:
                 item.loose = True
             elif not item.holds_text:
                 early[call_id] = item
@@ -44,6 +44,16 @@ def link_what_is_certain(items: Sequence[Entry], open_start: bool) -> None:
                 each.may_be_answered = True
             recent = []
     _find_standalone_outputs(items)
+
+
+def _settle(output: Entry, waiting: deque[ItemCall], latest: ItemCall) -> None:
+    is_first, call = (True, waiting.popleft()) if waiting else (False, latest)
+    # Codex's scripts report their progress in further outputs for one custom call.
+    if call.is_open or (not is_first and type_of(call.raw) == "custom_tool_call"):
+        call.add_update(output)
+    elif not (call.is_paired_by_guess and output.holds_text):
+        is_repeat = bool(call.results) and call.results[0].content == output.content
+        call.link(output) if is_first or is_repeat else call.add_update(output)
 
 
 def _find_standalone_outputs(items: Sequence[Entry]) -> None:

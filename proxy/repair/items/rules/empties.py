@@ -71,7 +71,7 @@ def _blank_messages(history: ItemHistory, keep_unknown: bool) -> list[list[Item]
 
 
 def _behind_bound_reasoning(history: ItemHistory) -> set[Item]:
-    return {item for before, item in pairwise(history.items) if before.is_bound}
+    return {item for before, item in pairwise(history.items) if before.needs_next}
 
 
 def _drop(history: ItemHistory, messages: list[list[Item]]) -> None:

@@ -18,14 +18,10 @@ def move_results(history: ItemHistory, may_come_late: bool) -> None:
     home = {item.call: place for place, turn in enumerate(turns) for item in turn.said if item.call}
     moving: dict[Item, Turn] = {}
     for place, turn in enumerate(turns):
-        own = True  # only this turn's results stand before it
         for item in turn.results:
             there = home[item.owner] if item.owner else place
-            if there > place or not (
-                may_come_late or item.owner is None or (there == place and item.is_seated and own)
-            ):
+            if there > place or not (may_come_late or item.owner is None or (there == place and item.is_seated)):
                 moving[item] = turns[there]
-            own = own and not item.loose
         for item in turn.rest:
             if item.owner and (home[item.owner] > place or not may_come_late):
                 moving[item] = turns[home[item.owner]]
@@ -37,7 +33,6 @@ def move_results(history: ItemHistory, may_come_late: bool) -> None:
         history.report(item)
         turn.results.append(item)
     for turn in {id(turn): turn for turn in moving.values()}.values():
-        turn.results.sort(key=lambda item: item.loose)
         history.seat_results(turn)
     history.set_turns(turns)
 

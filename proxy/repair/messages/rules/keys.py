@@ -9,7 +9,7 @@ from ...content import dig, text_part, type_of, with_parts_edited, without_keys
 from ...markers import MARKER, marked, marker_of
 from ...rule import Setting, Settings, rule, same_as
 from ..handles import Message
-from ..history import ESSENTIAL_KEYS, MessagesHistory
+from ..history import MessagesHistory, essential_keys, inner_blocks
 
 _CACHED = {"type": "ephemeral"}
 _TWO_MARKERS = [user([marked(text_part("One"), _CACHED)]), assistant("Yes."), user([marked(text_part("Two"), _CACHED)])]
@@ -54,23 +54,18 @@ def cache_markers(history: MessagesHistory, settings: Settings) -> None:
 def _all_markers(history: MessagesHistory) -> tuple[list[Any], list[Any]]:
     def among(blocks: Any) -> list[Any]:
         listed = blocks if isinstance(blocks, list) else ()
-        nested = (each for block in listed for each in (*_inner(block), block))
+        nested = (each for block in listed for each in (*inner_blocks(block), block))
         return [marker for each in nested if (marker := marker_of(each))]
 
     head = [*among(history.request.get("tools")), *among(history.request.get("system"))]
     return head, among([block for item in history.items if item.kind != "other" for block in item.written()])
 
 
-def _inner(block: Any) -> list[Any]:
-    inner = block.get("content") if type_of(block) == "tool_result" else None
-    return inner if isinstance(inner, list) else []
-
-
 def _edit_blocks(history: MessagesHistory, edit: Callable[[Any], Any]) -> None:
     """Tools, the system prompt and then the messages, which is the order in which Claude counts. Reports changes."""
 
     def with_inner(block: Any) -> Any:
-        inner = _inner(block)
+        inner = inner_blocks(block)
         edited = with_parts_edited(inner, edit)
         return edit(block if edited is inner else {**block, "content": edited})
 
@@ -101,13 +96,13 @@ def unsupported_field(history: MessagesHistory, settings: Settings) -> None:
     def edit(block: Any) -> Any:
         if not isinstance(block, dict):
             return block
-        if MARKER in on("nested") and (lifted := next(filter(None, map(marker_of, _inner(block)[::-1])), None)):
-            inner = [without_keys(each, (MARKER,)) if type_of(each) else each for each in _inner(block)]
+        if MARKER in on("nested") and (lifted := next(filter(None, map(marker_of, inner_blocks(block)[::-1])), None)):
+            inner = [without_keys(each, (MARKER,)) if type_of(each) else each for each in inner_blocks(block)]
             block = marked({**block, "content": inner}, lifted)
         marker = marker_of(block)
         if isinstance(marker, dict) and (plainer := without_keys(marker, on(MARKER) - {"type"})) is not marker:
             block = {**block, MARKER: plainer}
-        return without_keys(block, on("part", type_of(block) or "part") - ESSENTIAL_KEYS)
+        return without_keys(block, on("part", type_of(block) or "part") - essential_keys(block))
 
     _edit_blocks(history, edit)
     seen: set[Message] = set()

@@ -1,10 +1,10 @@
 """Where results and system messages stand."""
 
-from itertools import pairwise
+from itertools import groupby, pairwise, takewhile
 
 from ...builders import assistant, system, tool_result, tool_use, user
 from ...chat.rules import empties, placement, roles
-from ...content import is_blank_part, text_part
+from ...content import is_blank, is_blank_part, text_part, type_of
 from ...history import Repair
 from ...items.item import Item
 from ...items.rules import empties as item_empties
@@ -13,8 +13,10 @@ from ...items.rules.placement import move_results
 from ...items.turns import in_messages
 from ...markers import without_blank_parts
 from ...rule import Setting, Settings, rule, same_as
-from ..handles import Message
+from ..handles import Block, Message
 from ..history import MessagesHistory
+
+_ATTACHED = "[Attachment]"
 
 
 @same_as(placement.displaced_result)
@@ -49,32 +51,30 @@ def text_beside_result(history: MessagesHistory, _: Settings) -> None:
 @rule(
     "A system message does not stand between a user message and an assistant's.",
     {"messages": [user(), assistant("Done."), system("Now answer in French."), user("Thanks")]},
-    settings={"label": Setting("[System message]", "Opens the user message that it becomes if no user speaks next.")},
+    settings={
+        "text": Setting(roles.CONTINUE, "The user message that is put before it if no user speaks next."),
+        "leading_too": Setting(False, "Also move one that opens the conversation, which most servers take."),
+    },
 )
 def misplaced_system(history: MessagesHistory, settings: Settings) -> None:
     """It moves behind the user's next messages. It is never moved into `system`, which would break the cached prefix
-    and signed thinking. One that opens the conversation stays, because most servers take it there."""
+    and signed thinking."""
     if not any(item.role == "system" for item in history.items):
         return
     turns = history.turns()
     for turn in turns:
-        if any(item.role is None for item in turn.rest):
-            continue
-        start = (
-            0 if turn.said or turn.results else next((n for n, i in enumerate(turn.rest) if i.role != "system"), None)
-        )
-        if start is None:
-            continue
-        asked = turn.rest[start:]
+        is_opening = not (turn.said or turn.results or (settings["leading_too"] and not history.open_start))
+        leading = list(takewhile(lambda item: item.role == "system", turn.rest)) if is_opening else []
+        asked = turn.rest[len(leading) :]
         notices, others = [i for i in asked if i.role == "system"], [i for i in asked if i.role != "system"]
-        if others or turn.results:
-            end = asked.index(others[-1]) if others else 0
-            _report_each(history, [item for item in asked[:end] if item.role == "system"])
-            turn.rest[start:] = [*others, *notices]
-        else:
+        if not notices or any(item.role is None for item in others):
+            continue
+        if others:
+            _report_each(history, [item for item in asked[: asked.index(others[-1])] if item.role == "system"])
+        elif not (turn.results or (turn.said and turn.said[-1].kind == "record")):  # it may follow a server tool
             _report_each(history, notices)
-            for message in list(in_messages(notices)):
-                history.make_user_text(message, settings["label"])
+            others = [history.speech("user", settings["text"])]
+        turn.rest = [*leading, *others, *notices]
     history.set_turns(turns)
 
 
@@ -90,6 +90,30 @@ def late_system(history: MessagesHistory, settings: Settings) -> None:
         history.repairs += [Repair(history.rule, each.index, corruption=False) for each in history.settings]
         history.settings = []
     item_roles.late_system.apply(history, settings)
+
+
+@same_as(item_roles.role_alternation)
+def role_alternation(history: MessagesHistory, settings: Settings) -> None:
+    """llama-server leaves out a message that has nothing it can read. So with a `filler`, a user message of only files
+    gets a label, and an assistant message of only sealed thinking or server tools is dropped."""
+    if not is_blank(settings["filler"]):
+        unread: list[Item] = []
+        for (role, _), group in groupby(history.items, lambda item: (item.role, item.home)):
+            blocks = list(group)
+            if role in ("user", "assistant") and not any(map(_is_readable, blocks)):
+                if role == "assistant":
+                    unread += blocks
+                else:
+                    blocks[0].set_content([text_part(_ATTACHED), *blocks[0].written()])
+                    history.report(blocks[0])
+        history.drop(unread)
+    item_roles.role_alternation.apply(history, settings)
+
+
+def _is_readable(item: Block) -> bool:
+    if item.kind == "speech":
+        return not item.written() or any(type_of(each) in ("text", "image") for each in item.written())
+    return item.kind == "call" or (item.kind == "reasoning" and bool(item.thought))
 
 
 @same_as(empties.empty_content)

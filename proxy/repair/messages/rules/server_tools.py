@@ -51,17 +51,28 @@ def unsupported_item(history: MessagesHistory, settings: Settings) -> None:
 
 
 def _drop_with_citations(history: MessagesHistory, gone: list[Item]) -> None:
-    sources = {url for item in gone for url in _values(item.raw.get("content"), "url")}
+    """Later blocks must not point to what has gone."""
+    if not gone:
+        return
+    dropped: set[str | None] = set()  # ids and URLs
+    is_gone = set(gone)
 
     def uncited(block: Any) -> Any:
         cited = dig(block, "citations")
         if not isinstance(cited, list):
             return block
-        kept = [each for each in cited if sources.isdisjoint(_values(each, "url"))]
+        kept = [each for each in cited if dropped.isdisjoint(_values(each, "url"))]
         return block if len(kept) == len(cited) else {**block, "citations": kept or None}
 
-    for item in history.of_kind("speech") if sources else ():
-        item.set_content(with_parts_edited(item.content, uncited))
+    for item in history.items:
+        if item in is_gone:
+            dropped.update([server_id(item), *_values(item.raw.get("content"), "url")])
+        elif item.kind == "speech" and (content := with_parts_edited(item.content, uncited)) is not item.content:
+            item.set_content(content)
+            history.report(item, harmless=True)
+        elif item.call and not dropped.isdisjoint(_values(item.raw.get("caller"), "tool_id")):
+            item.remove_keys(("caller",))
+            history.report(item, harmless=True)
     history.drop(gone)
 
 
@@ -97,11 +108,11 @@ def missing_tool(history: MessagesHistory, settings: Settings) -> None:
             if any(map(is_gone, found)):
                 item.set("content", {**item.raw["content"], "tool_references": [e for e in found if not is_gone(e)]})
                 history.report(item)
-        elif item.role == "system":
+        elif item.kind == "speech" and (item.role == "system" or "compaction" in map(type_of, item.written())):
             declared.update(name for key in ("name", "tool_name") for name in _values(item.content, key))
 
 
-def _values(value: Any, key: str, depth: int = 5) -> Iterator[str]:
+def _values(value: Any, key: str, depth: int = 7) -> Iterator[str]:
     """The texts under this key, near the top of a value whose shape we do not know."""
     if isinstance(value, dict) and isinstance(value.get(key), str):
         yield value[key]

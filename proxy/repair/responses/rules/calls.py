@@ -18,6 +18,7 @@ from ...rule import Setting, Settings, rule, same_as
 from ..handles import NAMED_CALLS, OUTPUT_OF, Entry, ResponsesCall
 from ..history import ResponsesHistory, declared
 
+_DEFAULT_NAMESPACE = "functions"
 _NOT_INPUT = ("type", "id", "call_id", "name", "namespace", "status")
 _PATCH = {"type": "custom_tool_call", "call_id": "c1", "name": "patch", "input": "*** Begin Patch"}
 _SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"type": "search", "query": "q"}}
@@ -38,7 +39,7 @@ def malformed_call(history: ResponsesHistory, settings: Settings) -> None:
     for item in history.items:
         if item.call and item.type in NAMED_CALLS:
             only, *others = homes.get(item.call.name) or (None,)
-            if only and not (others or item.raw.get("namespace")):
+            if only not in (None, _DEFAULT_NAMESPACE) and not (others or item.raw.get("namespace")):
                 item.set("namespace", only)
                 history.report(item.call)
         elif item.owner and item.holds_text and (kind := type_of(item.owner.raw)) in NAMED_CALLS:
@@ -62,17 +63,23 @@ def displaced_result(history: ResponsesHistory, settings: Settings) -> None:
 )
 def standalone_output(history: ResponsesHistory, _: Settings) -> None:
     """A call of that name, without arguments, is put before it. The output is never dropped, because it may be the only
-    copy of the task."""
+    copy of the task. A further output for a call that has one, as Codex's scripts send, gets a call in the same way."""
+    further = {update: call for call in history.calls if not call.is_open for update in call.updates}
+    for call in further.values():
+        call.updates = ()
     items: list[Entry] = []
     ids = Ids()
     for item in history.items:
-        if item.loose and not read_id(item.call_id) and isinstance(item.tool_name, str) and item.holds_text:
-            names = {key: item.raw[key] for key in ("name", "namespace") if key in item.raw}
-            call_id = ids.derive(f"standalone {len(ids.taken)} {item.tool_name}")
+        is_named = item.loose and not read_id(item.call_id) and isinstance(item.tool_name, str) and item.holds_text
+        if is_named or item in further:
+            source = further[item].raw if item in further else item.raw
+            names = {"name": "tool", **{key: source[key] for key in ("name", "namespace") if key in source}}
+            call_id = ids.derive(f"standalone {len(ids.taken)} {names['name']}")
             items.append(asker := Entry({"type": "function_call", "call_id": call_id, **names, "arguments": "{}"}))
             assert asker.call
             item.loose = False
             asker.call.link(item)
+            item.set("output", item.content)
             item.set_type("function_call_output")
             item.set_call_id(call_id)
             history.report(item)

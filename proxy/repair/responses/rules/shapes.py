@@ -9,7 +9,7 @@ from ...content import TEXT_PARTS, is_blank, type_of, with_parts_edited, without
 from ...items.item import SYSTEM_ROLES
 from ...items.rules import roles as item_roles
 from ...rule import Setting, Settings, rule, same_as
-from ..history import ESSENTIAL_KEYS, ResponsesHistory, has_optional_keys
+from ..history import ResponsesHistory, essential_keys, has_optional_keys
 
 _ONLY_ON_OUTPUT = ("annotations", "logprobs")
 
@@ -66,11 +66,11 @@ def incomplete_item(history: ResponsesHistory, settings: Settings) -> None:
 def unsupported_field(history: ResponsesHistory, settings: Settings) -> None:
     """`remove` takes `KEY` or `item.KEY` for a key on messages, reasoning, calls and outputs, and `part.KEY`. `rename`
     and `allow` are for chat alone."""
-    on_items = {key.removeprefix("item.") for key in settings["remove"]} - ESSENTIAL_KEYS
+    on_items = {key.removeprefix("item.") for key in settings["remove"]}
     on_parts = {key.removeprefix("part.") for key in settings["remove"] if key.startswith("part.")} - {"type", "text"}
     for item in filter(has_optional_keys, history.items):
         before = item.raw
-        item.remove_keys(on_items)
+        item.remove_keys(on_items - essential_keys(item))
         parts = with_parts_edited(item.content, lambda part: without_keys(part, on_parts) if type_of(part) else part)
         if parts is not item.content:
             item.set_content(parts)
