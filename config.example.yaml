@@ -70,6 +70,11 @@ loop_nudge: 0
 loop_reject: 25
 loop_nudge_text: Your last replies were empty. Take a different next step, or say what is in the way.
 
+# --- Speed (docs/performance.md) ----------------------------------------------------------------------
+
+checkpoints: true                # repair only what is new in a conversation
+checkpoint_max_bytes: 32MiB
+
 # --- Limits (docs/relay.md) ---------------------------------------------------------------------------
 
 max_body_bytes: 64MiB

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import time
 
 import httptools
 
@@ -19,7 +20,7 @@ class Client(asyncio.Protocol):
 
     def send(self, data):
         """The future says whether the reply was whole. `status` and `body` hold what has come."""
-        self.status, self.body = None, bytearray()
+        self.status, self.body, self.arrivals = None, bytearray(), []
         self.done = asyncio.get_running_loop().create_future()
         self.transport.write(data)
         return self.done
@@ -32,6 +33,7 @@ class Client(asyncio.Protocol):
 
     def on_body(self, data):
         self.body += data
+        self.arrivals.append(time.perf_counter())
 
     def on_message_complete(self):
         self._finish(True)

@@ -104,8 +104,11 @@ def fuzz_item_replies(data):
 
 
 def fuzz_transcript(data):
+    apis = []  # a repair can remove all that showed the API
+
     def mended(text):
-        transcript = Transcript.read(text)
+        transcript = Transcript.read(text, apis[0] if len(apis) == 1 else None)
+        apis[:] = {each.api for each in transcript.conversations}
         for conversation in transcript.conversations:
             conversation.repair(None, [])
         changed = [each for each in transcript.conversations if each.repairs]

@@ -1,9 +1,9 @@
 """The speed benchmark's figures as Markdown tables and an SVG chart."""
 
 import math
+from statistics import median
 
-# How many times less processor time than LiteLLM chatmend should take.
-TARGETS = {"small request": 25, "400 KB history": 18, "400 KB, damaged": 14, "4 MB history": 8, "SSE chunk": 15}
+CHARTED = ("Small request", "400 KB, generic", "400 KB, deepseek, damaged", "400 KB, Messages", "4 MB, generic")
 COLOURS = {"nginx": "#8a94a0", "chatmend": "#1a7440", "LiteLLM": "#c0701f"}
 
 
@@ -18,48 +18,54 @@ def duration(seconds):
     return f"{value:.3g} {unit}" if value < 999.5 else f"{value:.0f} {unit}"
 
 
+def _ratio(row, one, other):
+    return f"{row[one][0] / row[other][0]:.2f}"[:4].rstrip(".") if one in row and other in row else ""
+
+
+def _times(rows, heading, names, ratios, with_latency=False):
+    def cells(row):
+        times = [duration(row[name][0]) if name in row else "" for name in names]
+        added = [duration(row["chatmend"][1] - row["direct"][1])] if with_latency else []
+        return [*times, *(_ratio(row, *pair) for pair in ratios), *added]
+
+    heads = [heading, *names, *map(" / ".join, ratios), *["Added latency"] * with_latency]
+    return table(heads, [[title, *cells(row)] for title, row in rows.items()])
+
+
 def tables(figures):
-    direct = figures["direct"]
-    peers = {name: own for name, own in figures.items() if name != "direct"}
-    ours, theirs = peers.get("chatmend"), peers.get("LiteLLM")
-
-    def row(title, key, show, target, met):
-        ratio = theirs[key] / ours[key] if ours and theirs else None
-        verdict = [f"{ratio:.1f}", target, "yes" if met(ratio) else "**no**"] if ratio else ["", target, ""]
-        return [title, *(show(own[key]) for own in peers.values()), *verdict]
-
-    rows = [
-        row(f"Processor time: {work}", work, duration, f"ratio {times}", lambda ratio, times=times: ratio >= times)
-        for work, times in TARGETS.items()
+    names = ["nginx", "LiteLLM", "chatmend"]
+    ratios = [("chatmend", "nginx"), ("LiteLLM", "chatmend")]
+    found = [
+        _times(figures["rows"], "Processor time", names, ratios, with_latency=True),
+        _times(figures["firsts"], "First request", ["nginx", "baseline", "chatmend"], [("chatmend", "baseline")]),
     ]
-    rows += [
-        row(
-            f"500 streams, against {duration(direct['streams'])} direct",
-            "streams",
-            lambda took: f"{took / direct['streams']:.2f} times",
-            "within 1.15 times",
-            lambda _: ours["streams"] <= 1.15 * direct["streams"],
-        ),
-        row("Peak memory", "peak", lambda size: f"{size:.0f} MB", "under 100 MB", lambda _: ours["peak"] < 100),
-        row("Start to first request", "start", duration, "ratio 10", lambda ratio: ratio > 10),
+
+    def row(title, values, show):
+        return [title, *(show(values[name]) if name in values else "" for name in names)]
+
+    rest = [
+        row("Peak memory", figures["peak"], "{:.0f} MB".format),
+        row("Start to first request", figures["start"], duration),
     ]
-    added = [
-        [
-            work,
-            *(
-                " / ".join(f"{(a - b) * 1e3:.2f}" for a, b in zip(own["latency"][work], base, strict=True))
-                for own in peers.values()
+    if figures["streams"]:
+        chunk, took = ({name: median(each) for name, each in figures[key].items()} for key in ("chunk", "streams"))
+        rest += [
+            row("Processor time of an SSE chunk", chunk, duration),
+            row("The same while reasoning is recalled", {"chatmend": chunk["recall"]}, duration),
+            row(
+                f"500 streams, against {duration(took['direct'])} directly",
+                took,
+                lambda t: f"{t / took['direct']:.2f} times",
             ),
+            row("A stream's longest pause beside 4 MB requests", figures["pause"], duration),
+            row("The same without checkpoints", {"chatmend": figures["pause"]["no checkpoints"]}, duration),
         ]
-        for work, base in direct["latency"].items()
-    ]
-    first = table(["", *peers, "LiteLLM / chatmend", "Target", "Met"], rows)
-    return first + "\n\n" + table(["Added latency in ms, median / 99th percentile", *peers], added)
+    return "\n\n".join([*found, table(["Measure", *names], rest)])
 
 
 def chart(figures):
     def x(seconds):
-        return 140 + 110 * math.log10(seconds / 1e-5)
+        return 200 + 100 * math.log10(seconds / 1e-5)
 
     def label(left, top, words, extra=""):
         return f'<text x="{left:.0f}" y="{top}" {extra}>{words}</text>'
@@ -68,11 +74,12 @@ def chart(figures):
     for seconds in (1e-5, 1e-4, 1e-3, 1e-2, 1e-1):
         parts.append(f'<path d="M{x(seconds):.0f} 40V375" stroke="#ddd"/>')
         parts.append(label(x(seconds), 392, duration(seconds), 'text-anchor="middle" fill="#666"'))
-    for group, work in enumerate(TARGETS):
+    for group, work in enumerate(CHARTED):
         parts.append(label(16, 76 + 66 * group, work))
-        for place, name in enumerate(name for name in COLOURS if name in figures):
-            top, end = 46 + 66 * group + 18 * place, max(142, x(figures[name][work]))
-            parts.append(f'<rect x="140" y="{top}" width="{end - 140:.0f}" height="15" fill="{COLOURS[name]}"/>')
-            parts.append(label(end + 6, top + 12, f"{name} {duration(figures[name][work])}"))
+        for place, name in enumerate(name for name in COLOURS if name in figures["rows"][work]):
+            seconds = figures["rows"][work][name][0]
+            top, end = 46 + 66 * group + 18 * place, max(202, x(seconds))
+            parts.append(f'<rect x="200" y="{top}" width="{end - 200:.0f}" height="15" fill="{COLOURS[name]}"/>')
+            parts.append(label(end + 6, top + 12, f"{name} {duration(seconds)}"))
     opening = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 404" font-family="sans-serif" font-size="13">'
     return "\n".join([opening, '<rect width="760" height="404" fill="#fff"/>', *parts, "</svg>\n"])

@@ -14,10 +14,15 @@ import sys
 import httptools
 import uvloop
 
+from tests.support import items, wire
 from tests.support.mock import OK, event
 
 CHUNKS, CHUNK_SECONDS = 100, 0.05
 COMPLETION = json.dumps({**OK, "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}}).encode()
+REPLIES = {
+    b"responses": json.dumps(wire.response([items.said("assistant", id="msg_1")])).encode(),
+    b"messages": json.dumps(wire.message([{"type": "text", "text": "hi"}])).encode(),
+}
 TOKEN = event({"content": "word "})
 ENDING = event({}, "stop") + b"data: [DONE]\n\n"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -48,6 +53,9 @@ class Connection(asyncio.Protocol):
     def on_message_begin(self):
         self.headers, self.start = {}, b""
 
+    def on_url(self, url):
+        self.api = url.rpartition(b"/")[2]
+
     def on_header(self, name, value):
         self.headers[name.lower()] = value
 
@@ -65,7 +73,7 @@ class Connection(asyncio.Protocol):
             self.transport.write(STREAM_HEAD)
             self.dribble([TOKEN] * CHUNKS + [ENDING, b""], CHUNK_SECONDS)
         else:
-            self.transport.write(whole(COMPLETION))
+            self.transport.write(whole(REPLIES.get(self.api, COMPLETION)))
 
     def dribble(self, pieces, pause, then=None):
         if self.transport.is_closing():

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -24,7 +24,7 @@ class Lru(Generic[_K, _V]):
     ) -> None:
         self._capacity = capacity
         self._cost = cost
-        self._max_idle = max_idle
+        self.max_idle = max_idle
         self._clock = clock
         self._entries: OrderedDict[_K, tuple[_V, float]] = OrderedDict()
         self._used = 0
@@ -40,6 +40,16 @@ class Lru(Generic[_K, _V]):
                 return None
             self._entries[key] = entry[0], now
             return entry[0]
+
+    def peek(self, keys: Iterable[_K]) -> tuple[_V | None, ...]:
+        """Many at once, and without renewing them."""
+        with self._lock:
+            self._evict()
+            return tuple([entry and entry[0] for entry in map(self._entries.get, keys)])
+
+    @property
+    def used(self) -> int:
+        return self._used
 
     def put(self, key: _K, value: _V) -> None:
         """A value that would push everything else out is not kept."""
@@ -67,7 +77,7 @@ class Lru(Generic[_K, _V]):
         now = self._clock()
         while self._entries:
             key = next(iter(self._entries))
-            if self._used <= self._capacity and now - self._entries[key][1] <= self._max_idle:
+            if self._used <= self._capacity and now - self._entries[key][1] <= self.max_idle:
                 break
             self._remove(key)
         return now

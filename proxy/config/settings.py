@@ -110,6 +110,9 @@ class Settings(Shared, Private):
         "Your last replies were empty. Take a different next step, or say what is in the way."
     )
 
+    checkpoints: Switch = True
+    checkpoint_max_bytes: Size = ByteSize(32 * MIB)
+
     max_body_bytes: Size = ByteSize(64 * MIB)
     max_buffered_bytes: Size = ByteSize(256 * MIB)
     max_depth: Annotated[int, Field(ge=8, le=MAX_DEPTH)] = MAX_DEPTH

@@ -2,17 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from proxy.errors import ProxyError
-from proxy.repair import Repair, codec
+from proxy.repair import codec
 from proxy.repair.engine import Dialect
 from proxy.repair.handles import Json
-from proxy.repair.rule import Plan
 from proxy.replies.filters import ReplyFilter
-from proxy.replies.reasoning_store import Recall
+from proxy.replies.reasoning_store import Recall, Trail
 
 LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
 MAX_OPENING = 65536
@@ -47,15 +46,15 @@ class Api(Protocol):
     def summarise(self, request: Any) -> Summary | None:
         """None if this is not a request of this API."""
 
-    def fingerprints(self, request: Json, repairs: Iterable[Repair]) -> tuple[int, ...]: ...
-
     def has_image(self, request: Json) -> bool: ...
 
     def call_ids(self, request: Json) -> frozenset[str] | None:
         """None if the provider stores the conversation, and so would not know a call by a new id."""
 
-    def look_up_reasoning(self, request: Json, summary: Summary, plan: Plan, recall: Recall) -> dict[int, str] | None:
-        """By message index. None if the provider will not want reasoning back in this conversation."""
+    def declares_tools(self, request: Json) -> bool: ...
+
+    def look_up_reasoning(self, request: Json, recall: Recall, earlier: Trail | None) -> dict[int, str]:
+        """By message index."""
 
     def reasoning_reader(self, recall: Recall, encoding: bytes, streamed: bool) -> ReplyFilter: ...
 

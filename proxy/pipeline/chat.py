@@ -1,21 +1,19 @@
 """The chat completions API."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Set
 from typing import Any
 
 from proxy.errors import ProxyError
-from proxy.repair import Repair
 from proxy.repair.chat import CHAT, is_chat_request, trailing_empties
-from proxy.repair.chat.rules.reasoning import needs_reasoning
+from proxy.repair.chat.history import tools_in
 from proxy.repair.chat.turns import Turn
 from proxy.repair.content import is_image, plain_text
 from proxy.repair.handles import Json
-from proxy.repair.rule import Plan
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.reasoning_reader import ReasoningReader
-from proxy.replies.reasoning_store import Recall
+from proxy.replies.reasoning_store import Recall, Trail
 from proxy.replies.unique_ids import IdEditor
-from proxy.telemetry.identity import fingerprints, label
+from proxy.telemetry.identity import label
 
 from .api import LETTERS, MAX_OPENING, Summary, options_of
 
@@ -48,9 +46,6 @@ class ChatApi:
             label(request.get("model")), named, opening, letters, trailing_empties(request), options_of(request)
         )
 
-    def fingerprints(self, request: Json, repairs: Iterable[Repair]) -> tuple[int, ...]:
-        return fingerprints(request["messages"], repairs)
-
     def has_image(self, request: Json) -> bool:
         contents = (message.get("content") for message in request["messages"] if isinstance(message, dict))
         return any(is_image(part) for content in contents if isinstance(content, list) for part in content)
@@ -58,9 +53,11 @@ class ChatApi:
     def call_ids(self, request: Json) -> frozenset[str]:
         return frozenset(call.id for message in request["messages"] for call in Turn(message).calls if call.id)
 
-    def look_up_reasoning(self, request: Json, summary: Summary, plan: Plan, recall: Recall) -> dict[int, str] | None:
-        wanted = needs_reasoning(request, "t" in summary.roles, plan["missing-reasoning"])
-        return recall.look_up(request["messages"]) if wanted else None
+    def declares_tools(self, request: Json) -> bool:
+        return bool(request.get("tools") or tools_in(request["messages"]))
+
+    def look_up_reasoning(self, request: Json, recall: Recall, earlier: Trail | None) -> dict[int, str]:
+        return recall.look_up(request["messages"], earlier)
 
     def reasoning_reader(self, recall: Recall, encoding: bytes, streamed: bool) -> ReplyFilter:
         return ReasoningReader(recall.keep, encoding, streamed)

@@ -1,25 +1,19 @@
 """What the Responses and Messages APIs share in the pipeline."""
 
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from itertools import groupby
 from typing import Any, ClassVar
 
-from proxy.repair import Repair
-from proxy.repair.chat.rules.reasoning import is_thinking
 from proxy.repair.content import is_image, plain_text
 from proxy.repair.engine import Dialect
 from proxy.repair.handles import Json
 from proxy.repair.items.history import ItemHistory
 from proxy.repair.items.item import Item
-from proxy.repair.rule import Plan
 from proxy.replies.completion import listed
 from proxy.replies.editing import Editor
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.item_readers import Keep
-from proxy.replies.reasoning_store import Recall
-from proxy.telemetry.identity import fingerprints
-
-from .api import Summary
+from proxy.replies.reasoning_store import Recall, Trail
 
 
 class ItemApi:
@@ -31,19 +25,16 @@ class ItemApi:
     def reader(self, keep: Keep, encoding: bytes, streamed: bool) -> ReplyFilter:
         raise NotImplementedError
 
-    def fingerprints(self, request: Json, repairs: Iterable[Repair]) -> tuple[int, ...]:
-        return fingerprints(self.history.entries(request), repairs)
-
     def has_image(self, request: Json) -> bool:
         parts = _parts_of(self.history.entries(request))
         return any(map(is_image, parts)) or any(map(is_image, _parts_of(parts)))
 
-    def look_up_reasoning(self, request: Json, summary: Summary, plan: Plan, recall: Recall) -> dict[int, str] | None:
-        has_tools = "t" in summary.roles or request.get("tools")
-        if not (plan["missing-reasoning"]["always"] or (is_thinking(request) and has_tools)):
-            return None
+    def declares_tools(self, request: Json) -> bool:
+        return bool(request.get("tools"))
+
+    def look_up_reasoning(self, request: Json, recall: Recall, earlier: Trail | None) -> dict[int, str]:
         turns = self._as_chat(self.history.entries(request))
-        return {turns[place][0]: text for place, text in recall.look_up([turn for _, turn in turns]).items()}
+        return {turns[place][0]: text for place, text in recall.look_up([turn for _, turn in turns], earlier).items()}
 
     def reasoning_reader(self, recall: Recall, encoding: bytes, streamed: bool) -> ReplyFilter:
         def keep(entries: list[Any]) -> None:

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from proxy.headers import Headers
 from proxy.learning.memory import Scope
 from proxy.repair.codec import MAX_DEPTH
 from proxy.repair.crowding import MAX_VALUES
+from proxy.repair.history import Nudge
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Plan
 from proxy.replies.reasoning_store import Recall
 from proxy.telemetry.outcome import LoopAction
+
+if TYPE_CHECKING:
+    from .checkpoints import Shelf
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,3 +56,8 @@ class Policy:
     recall: Callable[[str], Recall] | None = None  # by conversation
     unique_ids: bool = False
     flags_images: bool = False
+    shelf: "Shelf | None" = None
+
+    @property
+    def nudge(self) -> Nudge | None:
+        return Nudge(self.loops.nudge, self.loops.nudge_text) if self.loops.nudge and self.repairing else None

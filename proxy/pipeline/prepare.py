@@ -1,28 +1,36 @@
 """From a client's body to the body that goes upstream. Nothing here waits for the network."""
 
 import random
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from time import perf_counter
-from typing import Any
 
 from proxy.errors import ProxyError, where_raised
 from proxy.learning.memory import Scope
 from proxy.learning.survey import Survey
 from proxy.repair import RuleError, codec
+from proxy.repair.before import ReachesAcross
+from proxy.repair.chat.rules.reasoning import needs_reasoning
 from proxy.repair.crowding import has_more_values
 from proxy.repair.engine import run
-from proxy.repair.history import Hints, Nudge
+from proxy.repair.history import Hints, in_order
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Plan
 from proxy.replies.reasoning_store import Recall
-from proxy.telemetry.identity import conversation_name, opening_id
+from proxy.telemetry.identity import conversation_name, fingerprints, kinds_of, opening_id
 from proxy.telemetry.outcome import Findings
 
 from .api import Api
-from .policy import Policy, ShapeLimits
+from .checkpoints import Checkpoint, Shelf
+from .policy import Policy
+from .progress import Work
+from .resume import repair_rest
+from .text import RequestText
+from .writing import MayBeRounded, written
 
 _MAX_PARAMETERS = 200
+_MAX_CHECKPOINTS_TRIED = 3
 _PRIMES = [number for number in range(200, 400) if all(number % each for each in range(2, 20))]
 
 
@@ -48,7 +56,6 @@ class Prepared:
     seconds: float = 0
     parameters: tuple[str, ...] = ()  # the request's top-level keys
     features: frozenset[str] = frozenset()
-    sources: tuple[tuple[int, ...], ...] = ()
 
 
 def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = None) -> Prepared:
@@ -69,82 +76,127 @@ def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = Non
 
 
 def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> Prepared:
-    started = perf_counter()
-    request, exact = _decode(body, api, policy.shape)
-    if (summary := api.summarise(request)) is None:
-        return Prepared(Findings(unparsed=f"the body has no list of {api.dialect.key}"), body)
-    model, empties = summary.model, summary.trailing_empties
-    conversation = conversation_name(policy.headers, summary.conversation, api.session_headers) or opening_id(
-        summary.opening
-    )
-    action = policy.loops.action(empties, policy.repairing)
-    if action == "reject":
-        return Prepared(
-            Findings(model, conversation, summary.roles, trailing_empties=empties, loop_action=action), body
+    """Each limit is checked before the work that it bounds."""
+    started, values = perf_counter(), policy.shape.values
+    if _may_be_crowded(body, values) and has_more_values(body, values):
+        raise ProxyError("too_many_messages", f"the body has more than {values} JSON values (max_messages)")
+    preparing = _Preparing(body, api, policy, learned, policy.shelf, started)
+    if preparing.shelf:
+        for checkpoint, skipped in islice(preparing.shelf.matching(body, api.dialect.key), _MAX_CHECKPOINTS_TRIED):
+            with suppress(ReachesAcross):
+                return preparing.prepared(checkpoint, skipped)
+    return preparing.prepared(None, None)
+
+
+@dataclass(slots=True)
+class _Preparing:
+    body: bytes
+    api: Api
+    policy: Policy
+    learned: Switches | None
+    shelf: Shelf | None
+    started: float
+
+    def prepared(self, checkpoint: Checkpoint | None, skipped: slice | None) -> Prepared:
+        body, key, depth = self.body, self.api.dialect.key, self.policy.shape.depth
+        try:
+            return self._of(RequestText(body, key, skipped, depth, exactly=False), checkpoint)
+        except MayBeRounded:
+            pass  # leaving this block frees the first reading
+        return self._of(RequestText(body, key, skipped, depth, exactly=True), checkpoint)
+
+    def _of(self, text: RequestText, checkpoint: Checkpoint | None) -> Prepared:
+        api, policy = self.api, self.policy
+        self._check_count(text, checkpoint)
+        if (summary := api.summarise(text.request)) is None:
+            return Prepared(Findings(unparsed=f"the body has no list of {text.key}"), self.body)
+        model, empties, roles, features = summary.model, summary.trailing_empties, summary.roles, summary.features
+        conversation = conversation_name(policy.headers, summary.conversation, api.session_headers)
+        conversation = conversation or (checkpoint.opening_id if checkpoint else opening_id(summary.opening))
+        if checkpoint:
+            roles, features = checkpoint.roles + roles, checkpoint.features | features
+        action = policy.loops.action(empties, policy.repairing)
+        if action == "reject":
+            return Prepared(
+                Findings(model, conversation, roles, trailing_empties=empties, loop_action=action), self.body
+            )
+        learned = policy.known(Scope(model, summary.options, conversation)) if self.learned is None else self.learned
+        plan = policy.plan(model, learned)
+        work = Work(text, api, policy, plan, self._recall(text, plan, conversation, "t" in roles))
+        if checkpoint and not _suits(checkpoint, work):
+            raise ReachesAcross
+
+        # The plans of a search are each tried once, so only a request's first attempt leaves a checkpoint.
+        shelf = self.shelf if self.learned is None else None
+        progress, repaired = repair_rest(work, checkpoint, summary.roles, shelf, conversation)
+        repairs, tally, kinds, trail = progress.placed, progress.tally, progress.kinds, progress.trail
+        if progress.unplaced:
+            unplaced = in_order(progress.unplaced)
+            repairs, tally = (*repairs, *unplaced), tally.with_more(unplaced)
+            kinds += kinds_of([], [each for each in unplaced if each.corruption])
+        findings = Findings(
+            model,
+            conversation,
+            roles,
+            repairs,
+            fingerprints(kinds) if kinds else (),
+            empties,
+            action,
+            reasoning_hits=trail.hits if trail else 0,
+            reasoning_misses=trail.misses if trail else 0,
+            tally=tally,
+            resumed=bool(checkpoint) if self.shelf else None,
         )
-    learned = policy.known(Scope(model, summary.options, conversation)) if learned is None else learned
-    plan = policy.plan(model, learned)
+        changed = bool(repairs) and policy.repairing
+        return Prepared(
+            findings,
+            written(text, repaired, progress.pieces) if changed else self.body,
+            changed,
+            plan,
+            learned,
+            has_image=progress.has_image,
+            recall=work.recall,
+            call_ids=progress.call_ids if policy.unique_ids else None,
+            seconds=perf_counter() - self.started,
+            parameters=tuple(islice(text.request, _MAX_PARAMETERS)),
+            features=features,
+        )
 
-    recall = policy.recall(conversation) if policy.recall and "missing-reasoning" in plan else None
-    recalled = api.look_up_reasoning(request, summary, plan, recall) if recall else None
-    nudge = Nudge(policy.loops.nudge, policy.loops.nudge_text) if policy.loops.nudge and policy.repairing else None
-    hints = Hints(recalled or {}, nudge, valid_unicode=not exact)
-    result = run(request, plan, api.dialect, hints)
-    changed = bool(result.repairs) and policy.repairing
-    if changed and not exact and codec.may_round(body):
-        del request, result  # or the body would be in memory twice over
-        result = run(request := codec.decode_exactly(body), plan, api.dialect, hints)
+    def _check_count(self, text: RequestText, checkpoint: Checkpoint | None) -> None:
+        limit = self.policy.shape.messages
+        if (
+            len(self.body) > limit
+            and self.api.count_items(text.request) + (checkpoint.items if checkpoint else 0) > limit
+        ):
+            if checkpoint:
+                raise ReachesAcross
+            raise ProxyError("too_many_messages", f"the body has more than {limit} messages or calls (max_messages)")
 
-    call_ids = api.call_ids(request) if policy.unique_ids else None
-    if call_ids is not None and changed:  # the upstream also sees the ids that a repair made
-        call_ids |= api.call_ids(result.request) or frozenset()
-    findings = Findings(
-        model,
-        conversation,
-        summary.roles,
-        result.repairs,
-        api.fingerprints(request, [each for each in result.repairs if each.corruption]) if result.repairs else (),
-        empties,
-        action,
-        reasoning_hits=len(recalled or ()),
-        reasoning_misses=recall.misses if recall else 0,
-    )
-    return Prepared(
-        findings,
-        codec.encode(result.request) if changed else body,
-        changed,
-        plan,
-        learned,
-        has_image=policy.flags_images and api.has_image(result.request),
-        recall=recall if recalled is not None else None,
-        call_ids=call_ids,
-        seconds=perf_counter() - started,
-        parameters=tuple(islice(request, _MAX_PARAMETERS)),
-        features=summary.features,
-        sources=result.sources,
-    )
+    def _recall(self, text: RequestText, plan: Plan, conversation: str, has_results: bool) -> Recall | None:
+        """None if the provider will not want reasoning back in this conversation."""
+        if not (self.policy.recall and "missing-reasoning" in plan):
+            return None
+        uses_tools = has_results or self.api.declares_tools(text.request)
+        return (
+            self.policy.recall(conversation)
+            if needs_reasoning(text.request, uses_tools, plan["missing-reasoning"])
+            else None
+        )
+
+
+def _suits(checkpoint: Checkpoint, work: Work) -> bool:
+    trail = checkpoint.progress.trail
+    holds = work.recall.still_holds(trail) if work.recall and trail else not (work.recall or trail)
+    return holds and (checkpoint.plan is work.plan or checkpoint.plan == work.plan)
 
 
 def survey(body: Body, api: Api, attempt: Prepared) -> Survey:
-    history = api.dialect.read(codec.load(body.plain), Hints())
+    request = codec.load(body.plain)
+    sources = run(request, attempt.plan, api.dialect).sources if attempt.changed else ()
+    history = api.dialect.read(request, Hints())
     assert history
     history.unlink()
-    return Survey.of(history, attempt.sources, attempt.plan, api.dialect)
-
-
-def _decode(body: bytes, api: Api, limits: ShapeLimits) -> tuple[Any, bool]:
-    """Each limit is checked before the work that it bounds."""
-    if _may_be_crowded(body, limits.values) and has_more_values(body, limits.values):
-        raise ProxyError("too_many_messages", f"the body has more than {limits.values} JSON values (max_messages)")
-    try:
-        decoded = codec.decode(body, limits.depth)
-    except codec.TooDeep as error:
-        raise ProxyError("too_deep", f"the body is {error} (max_depth)") from None
-    if api.count_items(decoded.value) > limits.messages:
-        raise ProxyError(
-            "too_many_messages", f"the body has more than {limits.messages} messages or calls (max_messages)"
-        )
-    return decoded.value, decoded.exact
+    return Survey.of(history, sources, attempt.plan, api.dialect)
 
 
 def _may_be_crowded(body: bytes, limit: int) -> bool:

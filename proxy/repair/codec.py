@@ -59,10 +59,10 @@ class Decoded:
     exact: bool  # false: long numbers may be rounded, and the text is known to be valid Unicode
 
 
-def decode(data: bytes, max_depth: int = MAX_DEPTH) -> Decoded:
+def decode(data: bytes, max_depth: int = MAX_DEPTH, exactly: bool = False) -> Decoded:
     """Read quickly. Before writing a changed value back, ask `may_round`."""
     try:
-        decoded = Decoded(orjson.loads(data), exact=False)
+        decoded = Decoded(decode_exactly(data), exact=True) if exactly else Decoded(orjson.loads(data), exact=False)
     except orjson.JSONDecodeError:
         decoded = Decoded(decode_exactly(data), exact=True)
     if max_depth < MAX_DEPTH:
@@ -119,15 +119,17 @@ def recursing(function: Callable[[Any], _T], value: Any) -> _T:
                 sys.setrecursionlimit(limit)
 
 
-def _integer(text: str) -> int | Number:
-    return int(text) if len(text) <= 18 else Number(text)
+def _number(text: str) -> Any:
+    """As orjson reads it wherever that is safe, so that how one number is written never depends on another."""
+    if len(text) < len(_LONG_NUMBER) and text.isdigit():
+        return int(text)
+    try:
+        return Number(text) if may_round(b":" + text.encode()) else orjson.loads(text)
+    except orjson.JSONDecodeError:  # too large for a double
+        return Number(text)
 
 
-def _fraction(text: str) -> float | Number:
-    return float(text) if len(text) <= 16 and "e" not in text.lower() else Number(text)
-
-
-_EXACT = json.JSONDecoder(parse_int=_integer, parse_float=_fraction, parse_constant=Number)
+_EXACT = json.JSONDecoder(parse_int=_number, parse_float=_number, parse_constant=Number)
 
 
 def _check_depth(value: Any, limit: int) -> None:

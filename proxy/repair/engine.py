@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from .before import START, Before, ReachesAcross
 from .handles import Json
 from .history import Hints, History, Repair
 from .pairing import pair
@@ -53,11 +54,31 @@ class Dialect:
 
 
 def run(request: Json, plan: Plan, dialect: Dialect, hints: Hints | None = None) -> Repaired:
-    history = dialect.read(request, hints or Hints())
+    return run_part(request, plan, dialect, hints or Hints())[0]
+
+
+def run_part(request: Json, plan: Plan, dialect: Dialect, hints: Hints) -> tuple[Repaired, Before]:
+    """And what the next part needs to know, if `hints` say that one follows."""
+    history = dialect.read(request, hints)
     if history is None:
-        return Repaired(request)
+        return Repaired(request), START
+    try:
+        _repair(history, plan, dialect)
+        after = history.after() if hints.open_end else START
+    finally:
+        history.unlink()
+    if not history.repairs:
+        return Repaired(request), after
+    repaired, sources = history.finished()
+    return Repaired(repaired, history.reported(), sources), after
+
+
+def _repair(history: History, plan: Plan, dialect: Dialect) -> None:
+    is_part = history.is_resumed or history.hints.open_end
     _apply(dialect.before_pairing, history, plan)
-    history.doubts = pair(history.steps())
+    history.doubts = pair(steps := history.steps())
+    if is_part:
+        history.check_part_as_read(steps)
     _apply(dialect.in_place, history, plan)
     for _ in range(_MAX_ROUNDS):
         before = len(history.repairs)
@@ -67,11 +88,8 @@ def run(request: Json, plan: Plan, dialect: Dialect, hints: Hints | None = None)
     if history.hints.nudge:
         history.add_nudges(history.hints.nudge)
     _apply(dialect.finish, history, plan)
-    history.unlink()
-    if not history.repairs:
-        return Repaired(request)
-    repaired, sources = history.finished()
-    return Repaired(repaired, history.reported(), sources)
+    if is_part:
+        history.check_part_as_repaired()
 
 
 def _apply(rules: Iterable[Rule], history: History, plan: Plan) -> None:
@@ -80,5 +98,7 @@ def _apply(rules: Iterable[Rule], history: History, plan: Plan) -> None:
             history.rule, history.corruption = rule.name, rule.corruption
             try:
                 rule.apply(history, plan[rule.name])
+            except ReachesAcross:
+                raise
             except Exception as error:
                 raise RuleError(rule.name) from error

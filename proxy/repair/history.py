@@ -3,13 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar, cast
 
+from .before import START, Before, ReachesAcross, names_only
 from .handles import Call, Json, Result, Step
 from .pairing import Doubts
 from .pieces import Piece
 
 PREVIEW_LENGTH = 120
+
+
+class _Copyable(Protocol):
+    def copy(self) -> Self: ...
+
+
+_Carried = TypeVar("_Carried", bound=_Copyable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +31,10 @@ class Repair:
     corruption: bool = True  # false for a harmless normalisation
     preview: str | None = field(default=None, repr=False)  # message text: never show it unasked
     block: int | None = None  # in that message's `content`; only the Messages API has it
+
+    def moved_by(self, places: int) -> "Repair":
+        index = None if self.index is None else self.index + places
+        return Repair(self.rule, index, self.call_id, self.function, self.corruption, self.preview, self.block)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +52,8 @@ class Hints:
     recalled: Mapping[int, str] = field(default_factory=dict)  # real reasoning, by the client's index
     nudge: Nudge | None = None
     valid_unicode: bool = False  # the parser has vouched for it
+    before: Before = START  # of the parts that were repaired earlier
+    open_end: bool = False  # this is a part, and more follows
 
 
 class History(ABC):
@@ -48,6 +62,11 @@ class History(ABC):
     def __init__(self, request: Json, hints: Hints) -> None:
         self.request = request
         self.hints = hints
+        self.before = hints.before
+        self.is_resumed = hints.before is not START
+        self._ends_waiting = False
+        self._relied_on: dict[str, object] = {}
+        self._carried: dict[str, Any] = {}
         self.calls: Sequence[Call] = []  # in order
         self.doubts = Doubts()
         self.repairs: list[Repair] = []
@@ -62,9 +81,22 @@ class History(ABC):
     @abstractmethod
     def results(self) -> Sequence[Result]: ...
 
-    @abstractmethod
     def tools(self) -> list[Any]:
-        """Those that the request declares."""
+        """All that the request declares."""
+        listed = self.request.get("tools")
+        return [
+            *(listed if isinstance(listed, list) else [listed] if listed else ()),
+            *self.before.tools,
+            *self.entry_tools(),
+        ]
+
+    def entry_tools(self) -> list[Any]:
+        """Those that its entries declare."""
+        return []
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self.calls) or self.before.has_calls
 
     @abstractmethod
     def tool_names(self) -> set[str]: ...
@@ -109,11 +141,57 @@ class History(ABC):
         """Optional keys that a strict provider might refuse."""
         return []
 
+    def check_part_as_read(self, steps: Sequence[Step]) -> None:
+        """Called once results are paired. Raises ReachesAcross unless this part is independent of its neighbours."""
+        if self.open_start or (self.is_resumed and self.doubts.has_loose_results):
+            raise ReachesAcross
+        if self.before.ends_waiting and self.doubts.has_placed_results:
+            raise ReachesAcross
+        if self.before.has_loose_results and (self.doubts.has_waiting_calls or any(s.other_call_ids for s in steps)):
+            raise ReachesAcross
+        last = next((each for each in reversed(steps) if each.calls or each.role == "tool"), None)
+        self._ends_waiting = bool(last.calls) if last else self.before.ends_waiting
+
+    def check_part_as_repaired(self) -> None:
+        """The same, once the rules have run."""
+        raise ReachesAcross
+
+    def rely_on(self, value: object) -> None:
+        """For a rule whose work on the entries depends on something else, which may since have changed."""
+        if self.is_resumed and self.before.relied_on.get(self.rule, value) != value:
+            raise ReachesAcross
+        self._relied_on[self.rule] = value
+
+    def carried(self, name: str, make: Callable[[], _Carried]) -> _Carried:
+        """What a rule builds up as it goes through a history, as the earlier parts left it."""
+        if name not in self._carried:
+            earlier = self.before.carried.get(name)
+            self._carried[name] = make() if earlier is None else earlier.copy()
+        return cast(_Carried, self._carried[name])
+
+    def held_bytes(self) -> int:
+        """About how much this part adds to what is carried. Up to three rules keep each id."""
+        return sum(3 * (100 + len(each.client_id or "")) + len(each.name or "") for each in self.calls)
+
+    def after(self) -> Before:
+        tools, earlier = tuple(map(names_only, self.entry_tools())), self.before
+        once = 0 if self.is_resumed else len(repr(self._relied_on))
+        return Before(
+            self.has_calls,
+            earlier.has_loose_results or self.doubts.has_loose_results,
+            self._ends_waiting,
+            earlier.tools + tools,
+            self._relied_on,
+            {**earlier.carried, **self._carried},
+            earlier.size + once + 4 * len(repr(tools)) + self.held_bytes(),
+        )
+
     def set(self, key: str, value: Any) -> None:
         self.request = {**self.request, key: value}
 
     def report(self, where: Step | Call | None, *, harmless: bool = False, preview: Any = None) -> None:
-        self._record(where.index if where else None, where, harmless, preview)
+        if where or not self.hints.open_end:  # the last part speaks for the request as a whole
+            self._record(where.index if where else None, where, harmless, preview)
 
     def drop(self, steps: Iterable[Step]) -> None:
         gone = list(dict.fromkeys(steps))
@@ -132,7 +210,8 @@ class History(ABC):
     def reported(self) -> tuple[Repair, ...]:
         """In message order. A dropped message counts only under the rule that dropped it."""
         kept = [r for r in self.repairs if self.dropped.get((r.index, r.block), r.rule) == r.rule]
-        return tuple(sorted(kept, key=lambda r: (r.index is None, r.index or 0, r.block or 0)))
+        placed = sorted((r for r in kept if r.index is not None), key=lambda r: (r.index, r.block or 0))
+        return (*placed, *in_order([r for r in kept if r.index is None]))
 
     def _record(self, index: int | None, where: Step | Call | None, harmless: bool, preview: Any) -> None:
         call = where if isinstance(where, Call) else where.owner if isinstance(where, Result) else None
@@ -148,3 +227,8 @@ class History(ABC):
                 where.block if where else None,
             )
         )
+
+
+def in_order(unplaced: Iterable[Repair]) -> list[Repair]:
+    """For repairs without an index."""
+    return sorted(unplaced, key=lambda each: (each.rule, each.call_id or "", each.corruption))

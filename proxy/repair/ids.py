@@ -20,7 +20,13 @@ class Ids:
 
     def __init__(self, taken: set[str] | None = None) -> None:
         self.taken = taken or set()
+        self.count = 0  # of the calls in earlier parts of the history
         self._number = 0
+
+    def copy(self) -> "Ids":
+        other = Ids(self.taken.copy())
+        other.count, other._number = self.count, self._number
+        return other
 
     def derive(self, seed: str, suffix: str = "") -> str:
         """Nine letters and digits, which every provider but Kimi K2 takes."""

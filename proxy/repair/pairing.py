@@ -25,6 +25,10 @@ class Doubts:
 
     likely: dict[Result, Call] = field(default_factory=dict)
     asked_by: dict[Result, Step] = field(default_factory=dict)  # a turn that wrote its call another way
+    # What matters when a history is repaired in parts:
+    has_loose_results: bool = False  # which a call in another block might own
+    has_placed_results: bool = False  # without an id, and paired by where they stand in their block
+    has_waiting_calls: bool = False  # whose id no later result has
 
 
 def pair(steps: Sequence[Step]) -> Doubts:
@@ -33,9 +37,10 @@ def pair(steps: Sequence[Step]) -> Doubts:
     blocks, doubts = in_blocks(steps), Doubts()
     repeats = _pair_by_id(blocks)
     # Only now, so that a result with an id has first claim on its call wherever it stands.
-    if all(result.owner for block in blocks for result in block.results):
-        return doubts
     unclaimed = [[call for call in block.calls if not call.results] for block in blocks]
+    doubts.has_waiting_calls = any(unclaimed)
+    if not (unowned := [(each, read_id(each.call_id)) for block in blocks for each in block.results if not each.owner]):
+        return doubts
     _pair_with_later_calls(blocks, repeats)
     askers = {read_id(each): step for step in steps for each in step.other_call_ids if read_id(each)}
     earlier: deque[Call] = deque(maxlen=_MAX_EARLIER_CALLS)
@@ -55,6 +60,8 @@ def pair(steps: Sequence[Step]) -> Doubts:
     for block, after in pairwise(blocks):
         if block.touches_next and after.calls:
             _find_likely_owners(block.results, [c for c in after.calls[0].turn.calls if not c.results], doubts)
+    doubts.has_placed_results = True
+    doubts.has_loose_results = any(call_id or not result.owner for result, call_id in unowned)
     return doubts
 
 

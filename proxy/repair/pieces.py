@@ -30,6 +30,11 @@ class Namer:
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()
 
+    def copy(self) -> "Namer":
+        other = Namer()
+        other._seen = self._seen.copy()
+        return other
+
     def name(self, value: Any) -> str:
         lasting = without_keys(value, ("cache_control",))
         digest = hashlib.sha256(codec.encode(lasting)).hexdigest()[:12]

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import sys
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
@@ -17,6 +18,7 @@ from proxy.repair.crowding import has_more_values
 from proxy.repair.handles import Json
 
 _ENTRY_OVERHEAD = 256
+_RENEW_SECONDS = 10
 # Eight characters in a row that are no word and no count: not call_0, functions.read:12 or readFile0001.
 _RANDOM = re.compile(r"(?![a-zA-Z]*\d{0,7}(?![a-zA-Z\d]))(?<![a-zA-Z\d])(?!0000)[a-zA-Z\d]{8}|[a-zA-Z]{24}")
 
@@ -24,6 +26,23 @@ _RANDOM = re.compile(r"(?![a-zA-Z]*\d{0,7}(?![a-zA-Z\d]))(?<![a-zA-Z\d])(?!0000)
 class ReasoningStore(Lru[bytes, str]):
     def __init__(self, max_bytes: int, max_age: float) -> None:
         super().__init__(max_bytes, cost=_cost, max_idle=max_age, clock=monotonic)
+
+
+@dataclass(slots=True)
+class Trail:
+    """How far a look-up has come, and what the store held for each turn on the way."""
+
+    conversation: str
+    chain: bytes
+    prompt: bytes = b""
+    keys: tuple[bytes, ...] = ()
+    texts: tuple[str | None, ...] = ()
+    hits: int = 0
+    renewed_at: float = 0  # the one field that changes
+
+    @property
+    def misses(self) -> int:
+        return len(self.keys) - self.hits
 
 
 class Recall:
@@ -37,14 +56,23 @@ class Recall:
     def __init__(self, store: ReasoningStore, caller: bytes, conversation: str) -> None:
         self._store = store
         self._caller = caller
-        self._conversation = conversation
-        self._before = b""
-        self.misses = 0
+        self._start = Trail(conversation, _digest(caller, conversation.encode()), renewed_at=monotonic())
+        self.trail = self._start
 
-    def look_up(self, messages: list[Any]) -> dict[int, str]:
-        """By message index, for the assistant turns that lack reasoning of their own."""
-        found, self.misses = {}, 0
-        chain, prompt = _digest(self._caller, self._conversation.encode()), b""
+    def still_holds(self, trail: Trail) -> bool:
+        """Whether looking those turns up again would find the same. That would also have kept them in the store."""
+        if trail.conversation != self._start.conversation or self._store.peek(trail.keys) != trail.texts:
+            return False
+        if monotonic() - trail.renewed_at > min(_RENEW_SECONDS, self._store.max_idle / 10):
+            trail.renewed_at = monotonic()
+            for key in trail.keys:
+                self._store.get(key)
+        return True
+
+    def look_up(self, messages: list[Any], earlier: Trail | None = None) -> dict[int, str]:
+        """By message index, for the assistant turns that lack reasoning of their own. These follow on `earlier`."""
+        trail, found, keys, texts = earlier or self._start, {}, [], []
+        chain, prompt = trail.chain, trail.prompt
         asked: list[bytes] = []
         for index, message in enumerate(messages):
             if not isinstance(message, dict):
@@ -58,27 +86,35 @@ class Recall:
             if content:
                 chain = hashlib.sha256(chain + prompt + content).digest()
                 if not own_reasoning(message):
-                    if text := self._settle(chain, content, calls):
+                    keys.append(chain)
+                    texts.append(text := self._settle(chain, content, calls))
+                    if text:
                         found[index] = text
-                    else:
-                        self.misses += 1
-        self._before = chain + (_as_one(asked) if asked else prompt)
+        self.trail = Trail(
+            trail.conversation,
+            chain,
+            _as_one(asked) if asked else prompt,
+            (*trail.keys, *keys),
+            (*trail.texts, *texts),
+            trail.hits + len(found),
+            trail.renewed_at,
+        )
         return found
 
     def keep(self, message: Json, reasoning: str) -> None:
         """File the reply to the request that was last looked up."""
         content, calls = _content_of(message)
         if content and not is_blank(reasoning):
-            self._store.put(hashlib.sha256(self._before + content).digest(), reasoning)
+            self._store.put(hashlib.sha256(self.trail.chain + self.trail.prompt + content).digest(), reasoning)
             if by_id := self._key_by_id(content, calls):
                 self._store.put(by_id, reasoning if self._store.get(by_id) in (None, reasoning) else "")
 
-    def _settle(self, in_place: bytes, content: bytes, calls: list[ChatCall]) -> str:
+    def _settle(self, in_place: bytes, content: bytes, calls: list[ChatCall]) -> str | None:
         """A miss is filed too, so that a later twin cannot change this turn."""
         text = self._store.get(in_place)
         if text is None and (by_id := self._key_by_id(content, calls)):
             self._store.put(in_place, text := self._store.get(by_id) or "")
-        return text or ""
+        return text
 
     def _key_by_id(self, content: bytes, calls: list[ChatCall]) -> bytes | None:
         unique = next((call.id for call in calls if call.id and _RANDOM.search(call.id, 0, 200)), None)
@@ -104,18 +140,19 @@ def _said(content: Any) -> bytes:
         return content.encode("utf-8", "surrogatepass")
     parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
     others = [{**part, "cache_control": None} for part in parts if part.get("type") != "text"]
-    text = plain_text(content) or ("" if parts else codec.to_text(content))
-    return text.encode("utf-8", "surrogatepass") + (codec.encode(others) if others else b"")
+    text = plain_text(content).encode("utf-8", "surrogatepass")
+    return text + (_canonical(others) if others else b"" if parts else _canonical(content))
 
 
-def _canonical(arguments: Any) -> bytes:
-    """The same for any spelling of the same object."""
+def _canonical(value: Any) -> bytes:
+    """The same for any spelling of the same object, and whichever parser has read its long numbers."""
     try:
-        readable = isinstance(arguments, str) and not has_more_values(arguments)
-        value = orjson.loads(arguments.strip() or "{}") if readable else arguments
-        return orjson.dumps(value or {}, option=orjson.OPT_SORT_KEYS)
+        text = value if isinstance(value, str) else codec.encode(value)
+        if not has_more_values(text):
+            return orjson.dumps(orjson.loads(text.strip() or "{}") or {}, option=orjson.OPT_SORT_KEYS)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return codec.encode(arguments)
+        pass
+    return codec.encode(value)
 
 
 def _digest(*parts: bytes) -> bytes:

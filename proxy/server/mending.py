@@ -9,6 +9,7 @@ from proxy.headers import Headers, replaced, without
 from proxy.learning.learner import Learner
 from proxy.learning.survey import Survey
 from proxy.pipeline.api import Api
+from proxy.pipeline.checkpoints import MIN_BODY, Shelf
 from proxy.pipeline.filters import filters_for
 from proxy.pipeline.negotiate import MAX_REFUSAL_BYTES, negotiate
 from proxy.pipeline.policy import Policy
@@ -35,7 +36,7 @@ async def mend(
     repairing = own.mode == "repair"
     name, guesses = api.dialect.name, own.guess and not api.only_counts(incoming.path)
     learner = Learner(upstream.cures[name], _Counterpart(incoming), own.learn and repairing, guesses, name)
-    store = services.reasoning
+    store, is_worth_resuming = services.reasoning, len(body.plain) >= MIN_BODY
     policy = Policy(
         incoming.headers,
         learner.known,
@@ -48,6 +49,9 @@ async def mend(
         else None,
         unique_ids=own.unique_call_ids and repairing,
         flags_images=bool(upstream.provider.image_headers),
+        shelf=Shelf(services.checkpoints, (incoming.caller, name))
+        if services.checkpoints and is_worth_resuming
+        else None,
     )
 
     preparer = _Preparer(body, api, policy, services.worker)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from proxy.config import Settings
+from proxy.pipeline.checkpoints import Checkpoints
 from proxy.pipeline.policy import LoopLimits, ShapeLimits
 from proxy.replies.reasoning_store import ReasoningStore
 from proxy.telemetry.capture import Capture
@@ -31,9 +32,11 @@ class Services:
         self.reasoning = (
             ReasoningStore(settings.recall_max_bytes, settings.recall_max_age) if settings.recall_reasoning else None
         )
+        self.checkpoints = Checkpoints(settings.checkpoint_max_bytes) if settings.checkpoints else None
         metrics = Metrics(self.upstreams.by_name)
         metrics.in_flight.set_function(lambda: self.load.in_flight)
         metrics.buffered.set_function(lambda: self.load.buffered)
+        metrics.checkpoints.set_function(lambda: self.checkpoints.filed.used if self.checkpoints else 0)
         capture = Capture(settings.capture, settings.capture_max_bytes, metrics.captures) if settings.capture else None
         self.reporter = Reporter(metrics, Recent() if settings.status_page else None, capture, settings.log_previews)
         self.worker = Worker()

@@ -1,9 +1,7 @@
 """Telling callers, conversations and defects apart."""
 
-import functools
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -48,22 +46,28 @@ def opening_id(opening: str) -> str:
     return hashlib.sha256(opening.encode("utf-8", "surrogatepass")).hexdigest()[:12]
 
 
-def fingerprints(messages: list[Any], repairs: Iterable[Repair]) -> tuple[int, ...]:
+def anchor_of(entry: Any) -> int:
+    if not isinstance(entry, dict):
+        return 0
+    return hash((plain_text(entry.get("content"))[:200], label(entry.get("tool_call_id") or entry.get("call_id"))))
+
+
+def kinds_of(entries: list[Any], repairs: Iterable[Repair], first_anchor: int = 0) -> tuple[int, ...]:
     """From what stands around a defect and not from its index, which shifts when history is compressed."""
-
-    @functools.cache
-    def anchor(index: int | None) -> int:
-        before = messages[index - 1] if index else None
-        if not isinstance(before, dict):
-            return 0
-        return hash(
-            (plain_text(before.get("content"))[:200], label(before.get("tool_call_id") or before.get("call_id")))
-        )
-
-    seen: Counter[int] = Counter()
-    found = []
+    anchors: dict[int | None, int] = {None: 0, 0: first_anchor}
+    kinds = []
     for repair in repairs:
-        kind = hash((repair.rule, repair.call_id or anchor(repair.index), repair.preview))
-        seen[kind] += 1
-        found.append(hash((kind, seen[kind])))
+        if not repair.call_id and repair.index not in anchors:
+            anchors[repair.index] = anchor_of(entries[(repair.index or 0) - 1])
+        kinds.append(hash((repair.rule, repair.call_id or anchors[repair.index], repair.preview)))
+    return tuple(kinds)
+
+
+def fingerprints(kinds: Iterable[int]) -> tuple[int, ...]:
+    """Defects of one kind are told apart by their order."""
+    seen: dict[int, int] = {}
+    found = []
+    for kind in kinds:
+        seen[kind] = count = seen.get(kind, 0) + 1
+        found.append(hash((kind, count)))
     return tuple(found)

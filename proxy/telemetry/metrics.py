@@ -74,6 +74,9 @@ class Metrics:
         )
         replaced_ids = counter("call_ids_replaced", "Calls in replies given a fresh id.", upstream=names)
         self.replaced_ids = {name: replaced_ids.labels(name) for name in names}
+        self.resumes = counter(
+            "checkpoint_lookups", "Requests for which a checkpoint was sought.", upstream=names, result=["hit", "miss"]
+        )
         self.captures = counter("captures", "Requests to capture.", result=["saved", "dropped"])
         self.repair_time = histogram(
             "repair_seconds",
@@ -104,9 +107,11 @@ class Metrics:
         )
         self.in_flight = Gauge("chatmend_requests_in_flight", "Requests being relayed.", registry=registry)
         self.buffered = Gauge("chatmend_buffered_bytes", "Request bytes held in memory.", registry=registry)
+        self.checkpoints = Gauge("chatmend_checkpoint_bytes", "About what checkpoints hold.", registry=registry)
         # Every request finds these series, and labels() is slow at it.
         self._requests, self._responses = functools.cache(self.requests.labels), functools.cache(self.responses.labels)
         self._api_requests = functools.cache(self.api_requests.labels)
+        self._resumes, self._repairs = functools.cache(self.resumes.labels), functools.cache(self.repairs.labels)
 
     def record(self, outcome: Outcome, new: list[Repair]) -> None:
         upstream = outcome.upstream
@@ -139,7 +144,9 @@ class Metrics:
         self.empties[upstream].observe(findings.trailing_empties)
         if findings.repairs:
             for rule, count in findings.counts().items():
-                self.repairs.labels(rule, upstream).inc(count)
+                self._repairs(rule, upstream).inc(count)
+        if findings.resumed is not None:
+            self._resumes(upstream, "hit" if findings.resumed else "miss").inc()
         if findings.failed_rule:
             self.rule_errors.labels(findings.failed_rule, upstream).inc()
         if findings.loop_action:

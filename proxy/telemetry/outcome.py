@@ -1,6 +1,5 @@
 """What happened to one request. Everything that reports is a view of this."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
@@ -13,6 +12,28 @@ from proxy.repair.plan import Switches
 Kind = Literal["clean", "repaired", "observed", "unparsed", "passthrough", "error"]
 RefusalResult = Literal["cured", "uncured", "unrecognised", "unrelated"]
 LoopAction = Literal["warn", "nudge", "reject"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tally:
+    """A request's repairs as the views need them. A profile can touch every turn, so it is added to and not redone."""
+
+    counts: dict[str, int]  # by rule, in the order of their names
+    harmless: dict[str, int]
+    corrupt: tuple[Repair, ...]
+
+    def with_more(self, repairs: Sequence[Repair]) -> "Tally":
+        if not repairs:
+            return self
+        counts, harmless = self.counts.copy(), self.harmless.copy()
+        for each in repairs:
+            counts[each.rule] = counts.get(each.rule, 0) + 1
+            if not each.corruption:
+                harmless[each.rule] = harmless.get(each.rule, 0) + 1
+        return Tally(dict(sorted(counts.items())), harmless, (*self.corrupt, *(r for r in repairs if r.corruption)))
+
+
+NO_REPAIRS = Tally({}, {}, ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +52,11 @@ class Findings:
     unparsed: str | None = None  # why the original bytes went upstream unexamined
     failed_rule: str | None = None
     failed_at: str | None = None
+    tally: Tally = NO_REPAIRS
+    resumed: bool | None = None  # from a checkpoint; None if none was looked for
 
     def counts(self) -> dict[str, int]:
-        return dict(sorted(Counter(repair.rule for repair in self.repairs).items()))
+        return self.tally.counts
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
+from itertools import islice
 from typing import Any
 
-from .identity import label
+from .identity import MAX_LABEL, label
 from .outcome import Outcome
 
 MAX_REQUESTS = 30
@@ -38,8 +39,12 @@ class Recent:
         }
         repairs = findings.repairs
         if len(repairs) > _MAX_REPAIRS:  # a normalisation of every turn must not crowd out the damage
-            repairs = tuple(sorted(repairs, key=lambda repair: repair.corruption)[-_MAX_REPAIRS:])
-        marks = [(r.index, r.rule, r.corruption, label(r.function)) for r in repairs if r.index is not None]
+            corrupt = findings.tally.corrupt[-_MAX_REPAIRS:]
+            harmless = (each for each in reversed(repairs) if not each.corruption)
+            repairs = (*corrupt, *islice(harmless, _MAX_REPAIRS - len(corrupt)))
+        marks = [
+            (r.index, r.rule, r.corruption, (r.function or "")[:MAX_LABEL]) for r in repairs if r.index is not None
+        ]
         self._requests.appendleft((time.time(), summary, findings.roles, marks))
 
     def as_json(self) -> list[dict[str, Any]]:
@@ -56,6 +61,6 @@ def _strip(roles: str, marks: list[_Mark]) -> list[dict[str, Any]]:
     turns: dict[int, dict[str, Any]] = {i: {"index": i, "role": roles[i]} for i in sorted(shown) if 0 <= i < len(roles)}
     for index, rule, corruption, function in marks:
         turns[index].setdefault("repairs", []).append(
-            {"rule": rule, "corruption": corruption, "function": function or None}
+            {"rule": rule, "corruption": corruption, "function": label(function) or None}
         )
     return list(turns.values())

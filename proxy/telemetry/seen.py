@@ -1,7 +1,7 @@
 """Telling new defects from those that an agent has sent before."""
 
-from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 from proxy.lru import Lru
 from proxy.repair import Repair
@@ -16,7 +16,7 @@ _CONVERSATION_COST = 8
 @dataclass(frozen=True, slots=True)
 class _Seen:
     corruption: tuple[int, ...]  # fingerprints, the latest last
-    harmless: Counter[str]  # only counted, because there can be one for every turn
+    harmless: dict[str, int]  # only counted, because there can be one for every turn
 
 
 class SeenDefects:
@@ -27,16 +27,18 @@ class SeenDefects:
         key = hash((upstream, findings.conversation))
         before = self._seen.get(key)
         known = set(before.corruption if before else ())
-        corrupt = list(zip((r for r in findings.repairs if r.corruption), findings.fingerprints, strict=True))
+        corrupt = list(zip(findings.tally.corrupt, findings.fingerprints, strict=True))
         latest = corrupt[-_MAX_IN_ONE_CONVERSATION:]
         new = [repair for repair, mark in (latest if before else corrupt) if mark not in known]
 
-        earlier = before.harmless if before else Counter()
-        harmless = Counter([repair.rule for repair in findings.repairs if not repair.corruption])
-        for rule, count in (harmless - earlier).items():
-            new += [repair for repair in findings.repairs if repair.rule == rule and not repair.corruption][-count:]
+        harmless = dict(before.harmless) if before else {}
+        for rule, count in findings.tally.harmless.items():
+            if (more := count - harmless.get(rule, 0)) > 0:
+                own = (each for each in reversed(findings.repairs) if each.rule == rule and not each.corruption)
+                new += islice(own, more)
+                harmless[rule] = count
 
         present = dict.fromkeys(mark for _, mark in latest)
         marks = (*(mark for mark in (before.corruption if before else ()) if mark not in present), *present)
-        self._seen.put(key, _Seen(marks[-_MAX_IN_ONE_CONVERSATION:], earlier | harmless))
+        self._seen.put(key, _Seen(marks[-_MAX_IN_ONE_CONVERSATION:], harmless))
         return new

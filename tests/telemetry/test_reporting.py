@@ -7,7 +7,7 @@ import pytest
 
 from proxy.repair import Repair
 from proxy.telemetry import identity
-from proxy.telemetry.outcome import Findings
+from proxy.telemetry.outcome import NO_REPAIRS, Findings
 from proxy.telemetry.seen import SeenDefects
 from tests.support.messages import CUT, call, calls, chat, cut_off, looping, result, system, user
 from tests.support.running import chatmend, eventually
@@ -106,7 +106,9 @@ def test_a_log_that_cannot_be_written_fails_no_request(serve, tmp_path):
 def test_many_repairs_in_one_message_read_its_neighbour_once(monkeypatch):
     reads = []
     monkeypatch.setattr(identity, "plain_text", lambda content: reads.append(content) or "")
-    assert len(set(identity.fingerprints([user(), calls()], [Repair("empty-arguments", 1)] * 50))) == 50
+    assert (
+        len(set(identity.fingerprints(identity.kinds_of([user(), calls()], [Repair("empty-arguments", 1)] * 50)))) == 50
+    )
     assert len(reads) == 1
 
 
@@ -169,17 +171,21 @@ def test_a_log_pipe_gets_every_line_in_order_up_to_the_last():
     assert written.split() == [str(n) for n in range(5000)]
 
 
+def findings(conversation, repairs, fingerprints):
+    return Findings("m", conversation, "", repairs, fingerprints, tally=NO_REPAIRS.with_more(repairs))
+
+
 def test_routine_repairs_do_not_push_real_defects_out_of_memory():
     seen, cut = SeenDefects(), Repair("invalid-arguments", 1)
 
     def new_in_each(fills):
         repairs = (cut, *[Repair("missing-reasoning", 2, corruption=False)] * fills)
-        return {len(seen.new_in("up", Findings("m", str(n), "", repairs, (7,)))) for n in range(300)}
+        return {len(seen.new_in("up", findings(str(n), repairs, (7,)))) for n in range(300)}
 
     assert [new_in_each(fills) for fills in (500, 500, 501)] == [{501}, {0}, {1}]
 
 
 def test_one_huge_conversation_does_not_push_the_others_out():
     seen, cut = SeenDefects(), Repair("invalid-arguments", 1)
-    small, huge = Findings("m", "a", "", (cut,), (1,)), Findings("m", "b", "", (cut,) * 200_000, tuple(range(200_000)))
+    small, huge = findings("a", (cut,), (1,)), findings("b", (cut,) * 200_000, tuple(range(200_000)))
     assert [len(seen.new_in("up", each)) for each in (small, huge, small, huge)] == [1, 200_000, 0, 0]

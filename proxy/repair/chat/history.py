@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, cast
 
+from ..before import ReachesAcross
 from ..builders import result, tool, user
 from ..codec import encode
 from ..content import is_blank
 from ..handles import Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
-from ..pieces import Piece
+from ..pieces import Namer, Piece
 from ..tokens import tokens_in
 from . import removable
 from .markers import pass_marker_back
 from .merging import merge
-from .turns import ChatCall, Turn, is_marked_prefill, trailing_empties
+from .turns import SYSTEM_ROLES, ChatCall, Turn, is_marked_prefill, trailing_empties
 
 
 class ChatHistory(History):
@@ -56,8 +57,24 @@ class ChatHistory(History):
     def results(self) -> list[Turn]:
         return self.with_role("tool")
 
-    def tools(self) -> list[Any]:
-        return declared_tools(self.request)
+    def entry_tools(self) -> list[Any]:
+        return tools_in(self.request["messages"])
+
+    def check_part_as_read(self, steps: Sequence[Step]) -> None:
+        super().check_part_as_read(steps)
+        said = [turn for turn in self.turns if turn.role not in SYSTEM_ROLES]
+        if self.is_resumed and not any(each.role == "tool" or _is_question(each) for each in said):
+            raise ReachesAcross
+        if self.hints.open_end:
+            last, asker = said[-1], next((each for each in reversed(said) if each.role == "assistant"), None)
+            if not (_is_question(last) or (last.owner and last.owner.turn is asker and last.owner.results == [last])):
+                raise ReachesAcross
+
+    def check_part_as_repaired(self) -> None:
+        if self.is_resumed and not (self.turns and self.turns[0].role == "assistant" and 0 in self.turns[0].sources):
+            raise ReachesAcross
+        if self.hints.open_end and self.turns[-1].role == "assistant":
+            raise ReachesAcross
 
     def tool_names(self) -> set[str]:
         functions = [each.get("function") for each in self.tools() if isinstance(each, dict)]
@@ -75,20 +92,22 @@ class ChatHistory(History):
 
     def _edited_tools(self, holder: Json, where: Turn | None, edit: Callable[[Json, str], Json]) -> list[Any] | None:
         listed = holder.get("tools")
-        tools, before = list(listed) if isinstance(listed, list) else [], len(self.repairs)
+        tools, is_changed = list(listed) if isinstance(listed, list) else [], False
         for place, each in enumerate(tools):
             function = each.get("function") if isinstance(each, dict) else None
             if isinstance(function, dict) and (new := edit(function, "parameters")) is not function:
                 tools[place] = {**each, "function": new}
+                is_changed = True
                 self.report(where)
-        return tools if len(self.repairs) > before else None
+        return tools if is_changed else None
 
     def as_sent(self) -> list[Turn]:
         return [Turn(entry, index) for index, entry in enumerate(self.request["messages"])]
 
     def pieces(self) -> list[Piece]:
         turns, text = self.turns, encode(self.request["messages"]).decode("utf-8", "replace")
-        return [*removable.media(turns), *removable.signatures(turns), *removable.reasoning(turns), *tokens_in(text)]
+        reasoning = [*removable.signatures(turns, Namer()), *removable.reasoning(turns, Namer())]
+        return [*removable.media(turns, Namer(), is_end=True), *reasoning, *tokens_in(text)]
 
     def extra_keys(self) -> list[str]:
         return removable.extra_keys(self.turns)
@@ -155,10 +174,14 @@ class ChatHistory(History):
         return {**self.request, "messages": messages}, tuple(turn.sources for turn in self.turns)
 
 
-def declared_tools(request: Json) -> list[Any]:
+def tools_in(messages: list[Any]) -> list[Any]:
     """Kimi K3 also takes them in a message, so that adding one leaves the cached prefix alone."""
-    lists = [each["tools"] for each in (request, *request["messages"]) if isinstance(each, dict) and "tools" in each]
+    lists = [each["tools"] for each in messages if isinstance(each, dict) and "tools" in each]
     return [tool for each in lists if each for tool in (each if isinstance(each, list) else [each])]
+
+
+def _is_question(turn: Turn) -> bool:
+    return turn.role == "user" and not is_blank(turn.content)
 
 
 def blocks(turns: list[Turn]) -> Iterator[tuple[Turn, list[Turn]]]:

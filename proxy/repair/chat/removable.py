@@ -14,10 +14,10 @@ _USUAL_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call",
 _USUAL_CALL_KEYS = {"id", "type", "function", "custom", "extra_content"}
 
 
-def media(turns: list[Turn]) -> list[Piece]:
+def media(turns: list[Turn], namer: Namer, is_end: bool) -> list[Piece]:
     """What the user has just attached is protected: if that is refused, the error is theirs to see."""
     said = (turn for turn in reversed(turns) if turn.role in ("user", "assistant", "tool") and not turn.is_empty())
-    newest, namer = next(said, None), Namer()
+    newest = next(said, None) if is_end else None
     if newest and newest is turns[-1] and newest.role == "assistant" and not newest.calls:  # a prefill
         newest = next(said, None)
     return [
@@ -31,15 +31,13 @@ def media(turns: list[Turn]) -> list[Piece]:
     ]
 
 
-def signatures(turns: list[Turn]) -> list[Piece]:
+def signatures(turns: list[Turn], namer: Namer) -> list[Piece]:
     """One piece for each turn, because a provider wants a turn's blocks all or not at all."""
-    namer = Namer()
     found = ((index, _signed_values(turn)) for index, turn in enumerate(turns) if turn.role == "assistant")
     return [Piece("refused-signature", namer.name(values), index) for index, values in found if values]
 
 
-def reasoning(turns: list[Turn]) -> list[Piece]:
-    namer = Namer()
+def reasoning(turns: list[Turn], namer: Namer) -> list[Piece]:
     found = ((index, _reasoning_values(turn)) for index, turn in enumerate(turns) if turn.role == "assistant")
     return [Piece("refused-reasoning", namer.name(values), index) for index, values in found if values]
 

@@ -3,17 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 from typing import Any, ClassVar, cast
 
+from ..before import ReachesAcross
 from ..codec import encode
 from ..content import is_blank, join
 from ..handles import Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
-from ..pieces import Piece
+from ..pieces import Namer, Piece
 from ..tokens import tokens_in
 from . import removable
-from .item import Batch, Item, ItemCall
+from .item import SYSTEM_ROLES, Batch, Item, ItemCall
 from .turns import Turn, in_messages, in_turns
 
 
@@ -21,6 +22,7 @@ class ItemHistory(History):
     key: ClassVar[str]
     calls: list[ItemCall]
     items: list[Item]
+    has_strays: bool  # results with the id of no earlier call
 
     def __init__(self, request: Json, hints: Hints) -> None:
         super().__init__(request, hints)
@@ -155,9 +157,28 @@ class ItemHistory(History):
     def tool_names(self) -> set[str]:
         return {each["name"] for each in self.tools() if isinstance(each, dict) and isinstance(each.get("name"), str)}
 
-    def tools(self) -> list[Any]:
-        listed = self.request.get("tools")
-        return listed if isinstance(listed, list) else [listed] if listed else []
+    def check_part_as_read(self, steps: Sequence[Step]) -> None:
+        self.doubts.has_loose_results |= self.has_strays
+        self.doubts.has_waiting_calls |= not all(each.is_paired_by_guess for each in self.calls)
+        super().check_part_as_read(steps)
+        said = [item for item in self.items if item.role not in SYSTEM_ROLES]
+        if self.is_resumed:
+            opens_a_turn = self.items and (self.items[0].index, self.items[0].role) == (0, "assistant")
+            if not (opens_a_turn and any(each.role == "tool" or _is_question(each) for each in said)):
+                raise ReachesAcross
+        if self.hints.open_end and not (said and _is_question(said[-1])):
+            asker = takewhile(_is_models, dropwhile(lambda each: not _is_models(each), reversed(self.items)))
+            owner = said[-1].owner if said else None
+            if not (owner and owner.results == said[-1:] and owner.item in asker):
+                raise ReachesAcross
+
+    def check_part_as_repaired(self) -> None:
+        if self.is_resumed:
+            first = next((item for item in self.items if item.index is not None or not _is_models(item)), None)
+            if first is None or first not in takewhile(_is_models, self.as_read):
+                raise ReachesAcross
+        if self.hints.open_end and _is_models(self.items[-1]):
+            raise ReachesAcross
 
     @cached_property
     def removable(self) -> dict[str, list[tuple[Piece, list[Item]]]]:
@@ -168,8 +189,10 @@ class ItemHistory(History):
         return found
 
     def find_removable(self) -> Iterator[tuple[Piece, list[Item]]]:
-        yield from removable.media(self.as_read)
-        yield from removable.reasoning(self.as_read)
+        yield from removable.media(self.as_read, self.carried("media", Namer), not self.hints.open_end)
+        yield from removable.reasoning(
+            self.as_read, self.carried("signatures", Namer), self.carried("reasoning", Namer)
+        )
 
     def pieces(self) -> list[Piece]:
         text = encode(self.entries(self.request)).decode("utf-8", "replace")
@@ -192,6 +215,9 @@ class ItemHistory(History):
         gone = set(steps)
         self.items = [item for item in self.items if item not in gone]
         self.list_calls()
+
+    def held_bytes(self) -> int:
+        return super().held_bytes() + 100 * len(self.as_read)
 
     def remove_calls(self, calls: Iterable[Call]) -> None:
         if items := [cast(ItemCall, each).item for each in calls]:
@@ -234,6 +260,14 @@ class ItemHistory(History):
     def unlink(self) -> None:
         for item in (*self.as_read, *self.items):
             item.unlink()
+
+
+def _is_models(item: Item) -> bool:
+    return item.role == "assistant"
+
+
+def _is_question(item: Item) -> bool:
+    return item.role == "user" and not item.is_blank_speech
 
 
 def _in_call_order(turn: Turn, supplied: list[Item]) -> list[Item]:

@@ -16,12 +16,12 @@ def piece_of(rule: str, namer: Namer, value: Any, items: list[Item]) -> tuple[Pi
     return Piece(rule, namer.name(as_unicode(value)), items[0].index or 0, items[0].block or 0), items
 
 
-def media(items: list[Item]) -> Found:
+def media(items: list[Item], namer: Namer, is_end: bool) -> Found:
     """What the user has just attached is protected: if that is refused, the error is theirs to see."""
     said = [item for item in items if item.role in ("user", "assistant", "tool") and not item.is_blank_speech]
     while said and said[-1].role == "assistant" and said[-1].kind == "speech" and said[-1].index == items[-1].index:
         said.pop()  # a prefill
-    newest, namer = said[-1].message if said else None, Namer()
+    newest = said[-1].message if said and is_end else None
     for item in items:
         content = item.content if item.kind in ("speech", "result") else None
         for position, part in enumerate(content if isinstance(content, list) else ()):
@@ -31,8 +31,7 @@ def media(items: list[Item]) -> Found:
                 yield Piece("unsupported-media", name, item.index or 0, place, kind, part, protected), [item]
 
 
-def reasoning(items: list[Item]) -> Found:
-    signatures, thoughts = Namer(), Namer()
+def reasoning(items: list[Item], signatures: Namer, thoughts: Namer) -> Found:
     for item in items:
         if item.kind == "reasoning":
             value = {"signature": item.signature} if item.signature else {"text": item.thought}

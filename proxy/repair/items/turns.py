@@ -24,7 +24,7 @@ def in_messages(items: Iterable[Item]) -> Iterator[list[Item]]:
 
 
 def in_turns(items: Iterable[Item]) -> list[Turn]:
-    """Calls that were never answered end their turn, because the model then spoke again without their results."""
+    """Calls that nothing later answers end their turn, because the model then spoke again without their results."""
     turns = [turn := Turn()]
     asked = answered = False
     for item in items:
@@ -34,7 +34,7 @@ def in_turns(items: Iterable[Item]) -> list[Turn]:
                 asked = answered = False
             turn.said.append(item)
             if item.call and item.call.wants_result:
-                asked, answered = True, answered or bool(item.call.results)
+                asked, answered = True, answered or any(each.sources > item.sources for each in item.call.results)
         elif item.role == "tool" and not turn.rest:
             turn.results.append(item)
         else:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import chain, groupby, takewhile
 from typing import Any, cast
 
+from ..before import ReachesAcross
 from ..content import dig, is_text, text_part, type_of, with_parts_edited, without_keys
 from ..handles import Json, Result, Step, read_id
 from ..items.history import ItemHistory
@@ -43,6 +44,7 @@ class MessagesHistory(ItemHistory):
     def link_what_is_certain(self) -> None:
         self.open_start = dig(self.request, "thread", "type") == "continue"
         self.settings = [Message(raw, index) for index, raw in enumerate(self.entries(self.request)) if is_setting(raw)]
+        self.has_strays = False
         latest: dict[str | None, ItemCall] = {}
         running: set[ItemCall] = set()
         on_server: set[str | None] = set()
@@ -54,6 +56,7 @@ class MessagesHistory(ItemHistory):
             elif item.kind == "result":
                 call_id = read_id(item.call_id)
                 owner = latest.get(call_id) if call_id else None
+                self.has_strays |= bool(call_id and not owner)
                 if call_id and not owner and call_id in on_server and not item.is_seated:  # as GLM answers its own
                     item.kind, item.role = "record", item.home.raw["role"]
                 elif owner and owner in running:
@@ -62,6 +65,23 @@ class MessagesHistory(ItemHistory):
                     running.add(owner)
                 elif self.open_start and not owner:
                     item.loose = True
+
+    def check_part_as_read(self, steps: Sequence[Step]) -> None:
+        super().check_part_as_read(steps)
+        pairs = self.server_pairs()
+        if self.is_resumed and any(type_of(pair[0].raw) not in SERVER_CALLS for pair in pairs):
+            raise ReachesAcross
+        if self.hints.open_end and pairs and not self.open_turn().isdisjoint(pair[0] for pair in pairs if not pair[1:]):
+            raise ReachesAcross
+
+    def held_bytes(self) -> int:
+        return super().held_bytes() + sum(
+            len(repr(self._carried.get(each))) for each in ("cache markers", "added tools")
+        )
+
+    def open_turn(self) -> set[Item]:
+        """All since the user last said something."""
+        return set(takewhile(lambda item: item.role != "user", reversed(self.items)))
 
     def speech(self, role: str, content: Any) -> Block:
         return Block(content, "speech", role, Message({"role": role}))
@@ -135,9 +155,12 @@ class MessagesHistory(ItemHistory):
         for item in self.items:
             if item not in gone:
                 holder = item if item.kind not in ("reasoning", "other") and not item.is_blank_speech else holder
-            elif holder and (marker := next(filter(None, map(marker_of, item.written())), None)):
-                *earlier, last = holder.written()
-                holder.set_written([*earlier, marked(last, marker)])
+            elif marker := next(filter(None, map(marker_of, item.written())), None):
+                if holder:
+                    *earlier, last = holder.written()
+                    holder.set_written([*earlier, marked(last, marker)])
+                elif self.is_resumed:
+                    raise ReachesAcross
         super().remove(gone)
 
     def declare_tool(self, name: str, description: str) -> None:
@@ -170,7 +193,7 @@ class MessagesHistory(ItemHistory):
         for piece, items in super().find_removable():
             is_summary = type_of(piece.value) == "compaction"  # the only copy of earlier turns
             yield replace(piece, protected=True) if is_summary else piece, items
-        namer = Namer()
+        namer = self.carried("items", Namer)
         for pair in self.server_pairs():
             yield piece_of("unsupported-item", namer, {"id": server_id(pair[0])}, list(pair))
 

@@ -57,6 +57,7 @@ FINISH = (
     item_placement.image_in_result,
     roles.trailing_assistant,
     server_tools.broken_server_call,  # again, because those two add user text
+    placement.misplaced_system,  # again, because a system message may have stood behind such a call
     placement.consecutive_assistant,  # after the last rule that asks where a signed reply began
     placement.text_beside_result,
     placement.role_alternation,  # after all that adds a user turn

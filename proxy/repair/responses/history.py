@@ -1,22 +1,23 @@
 """A Responses request under repair."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from ..before import ReachesAcross
 from ..content import is_blank, join, text_part, type_of, with_parts_edited
 from ..handles import Json, Step
 from ..items.history import ItemHistory
 from ..items.item import Item, ItemCall
 from ..items.removable import Found, piece_of
 from ..pieces import Namer
-from .handles import OUTPUT_OF, Entry
+from .handles import OUTPUT_OF, Entry, is_reference
 from .linking import link_what_is_certain
 
 # Only the provider that made one of these can read it, and it may be the only copy of earlier turns.
 COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 _NEVER_REMOVED = (*COMPACTIONS, "compaction_trigger", "item_reference")
-_DECLARE_TOOLS = ("additional_tools", "tool_search_output")
+DECLARE_TOOLS = ("additional_tools", "tool_search_output")
 
 
 class ResponsesHistory(ItemHistory):
@@ -35,7 +36,15 @@ class ResponsesHistory(ItemHistory):
 
     def link_what_is_certain(self) -> None:
         self.open_start = is_stored(self.request)
-        link_what_is_certain(self.items, self.open_start)
+        self.has_strays = link_what_is_certain(self.items, self.open_start)
+
+    def check_part_as_read(self, steps: Sequence[Step]) -> None:
+        if any(item.kind == "other" and is_reference(item.raw) for item in self.items):
+            raise ReachesAcross
+        super().check_part_as_read(steps)
+
+    def held_bytes(self) -> int:
+        return super().held_bytes() + sum(len(item.id) for item in self.as_read if isinstance(item.id, str))
 
     def is_paired_by_guess(self, result: Item) -> bool:
         return super().is_paired_by_guess(result) and cast(Entry, result).holds_text
@@ -110,9 +119,9 @@ class ResponsesHistory(ItemHistory):
         if broken:
             self.unbind(broken)
 
-    def tools(self) -> list[Any]:
-        lists = [item.raw.get("tools") for item in self.items if item.type in _DECLARE_TOOLS]
-        return [*super().tools(), *(tool for each in lists if isinstance(each, list) for tool in each)]
+    def entry_tools(self) -> list[Any]:
+        lists = [item.raw.get("tools") for item in self.items if item.type in DECLARE_TOOLS]
+        return [tool for each in lists if isinstance(each, list) for tool in each]
 
     def tool_names(self) -> set[str]:
         return {name for _, name in declared(self.tools())}
@@ -136,12 +145,12 @@ class ResponsesHistory(ItemHistory):
 
         self.request = edited(self.request, None)
         for item in self.items:
-            if item.type in _DECLARE_TOOLS:
+            if item.type in DECLARE_TOOLS:
                 item.raw = edited(item.raw, item)
 
     def find_removable(self) -> Found:
         yield from super().find_removable()
-        ids, unknown = Namer(), Namer()
+        ids, unknown = self.carried("item ids", Namer), self.carried("items", Namer)
         for unit in self.units():
             if held := [item.id for item in unit if item.id and may_lose_id(item)]:
                 piece, items = piece_of("refused-item-id", ids, {"ids": held}, list(unit))
@@ -159,8 +168,8 @@ class ResponsesHistory(ItemHistory):
 
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
         entries, sources = [item.raw for item in self.items], tuple(item.sources for item in self.items)
-        is_as_read = self.items == self.as_read and entries == self.entries(self.request)
-        return self.request if is_as_read else {**self.request, "input": entries}, sources
+        is_no_list = not isinstance(self.request.get("input"), list) and entries == self.entries(self.request)
+        return self.request if is_no_list else {**self.request, "input": entries}, sources
 
 
 def is_stored(request: Json) -> bool:

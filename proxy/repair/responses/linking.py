@@ -9,7 +9,9 @@ from ..items.item import ItemCall
 from .handles import Entry, is_reference
 
 
-def link_what_is_certain(items: Sequence[Entry], open_start: bool) -> None:
+def link_what_is_certain(items: Sequence[Entry], open_start: bool) -> bool:
+    """Returns whether any output names something that is no earlier call."""
+    has_strays = False
     waiting: dict[str | None, deque[ItemCall]] = {}  # of the latest turn with this id, those without an output yet
     latest: dict[str | None, ItemCall] = {}
     early: dict[str | None, Entry] = {}  # outputs of a fixed form that came before their call
@@ -32,7 +34,9 @@ def link_what_is_certain(items: Sequence[Entry], open_start: bool) -> None:
             call_id = read_id(item.call_id)
             if call_id in latest and (call_id or not item.holds_text):
                 _settle(item, waiting[call_id], latest[call_id])
-            elif open_start:
+                continue
+            has_strays |= bool(call_id or item.tool_name or not item.holds_text)
+            if open_start:
                 item.loose = True
             elif not item.holds_text:
                 early[call_id] = item
@@ -43,7 +47,9 @@ def link_what_is_certain(items: Sequence[Entry], open_start: bool) -> None:
             for each in recent:
                 each.may_be_answered = True
             recent = []
-    _find_standalone_outputs(items)
+    if has_strays:
+        _find_standalone_outputs(items)
+    return has_strays
 
 
 def _settle(output: Entry, waiting: deque[ItemCall], latest: ItemCall) -> None:

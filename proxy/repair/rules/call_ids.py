@@ -17,8 +17,9 @@ from ..rule import Setting, Settings, rule
 def missing_call_id(history: History, _: Settings) -> None:
     """It takes its partner's id. If neither has one, both get one derived from the call. A result whose
     id is clearly the call's, but cut, joined to another or spelt differently, takes the call's."""
-    ids = Ids()
-    for number, each in enumerate(history.calls):
+    ids = history.carried("derived ids", Ids)
+    first, ids.count = ids.count, ids.count + len(history.calls)
+    for number, each in enumerate(history.calls, first):
         if each.id is None or each.written_id != each.id:
             theirs = (read_id(answer.call_id) for answer in each.results)
             each.set_id(each.id or next(filter(None, theirs), None) or ids.derive(f"{number} {each.name}"))
@@ -36,14 +37,17 @@ def missing_call_id(history: History, _: Settings) -> None:
 def duplicate_call_id(history: History, _: Settings) -> None:
     """The later call is renamed together with its result, so no result is lost. Kimi's form and a
     signature inside the id are kept. A call repeated exactly within one turn, with one result, is kept once."""
-    if len({each.id for each in history.calls}) == len(history.calls):
+    ids, own = history.carried("call ids", Ids), {each.id for each in history.calls}
+    if len(own) == len(history.calls) and ids.taken.isdisjoint(own):
+        ids.taken.update(filter(None, own))
+        ids.count += len(own)
         return
     repeats = [each for turn in history.steps() if len(turn.calls) > 1 for each in _exact_repeats(turn)]
     for each in repeats:
         history.report(each)
     history.remove_calls(repeats)
-    ids = Ids()
-    for number, each in enumerate(history.calls):
+    first, ids.count = ids.count, ids.count + len(history.calls)
+    for number, each in enumerate(history.calls, first):
         if each.id in ids.taken:
             history.report(each)
             each.set_id(ids.successor(each.id, each.name, seed=f"{number} {each.id}"))
@@ -79,8 +83,7 @@ def call_id_format(history: History, settings: Settings) -> None:
     one, so it is the same in every request, and it collides with no other."""
     kimi = settings["format"] == "kimi"
     fits = FORMATS[settings["format"]].fullmatch
-    ids = Ids()
-    given: dict[str, str] = {}
+    ids, given = history.carried("formatted ids", Ids), history.carried("ids given", dict[str, str])
     for each in history.calls:
         if each.id is None:
             continue

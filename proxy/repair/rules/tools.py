@@ -48,7 +48,7 @@ def empty_tools(history: History, _: Settings) -> None:
 def history_without_tools(history: History, settings: Settings) -> None:
     """A placeholder tool is declared, which the model is told not to call. Requests for a summary are
     the usual case."""
-    if history.calls and not (history.tools() or history.open_start):
+    if history.has_calls and not (history.tools() or history.open_start):
         history.declare_tool(settings["name"], settings["description"])
         history.report(None)
 
@@ -61,7 +61,7 @@ def history_without_tools(history: History, settings: Settings) -> None:
 def tool_name_format(history: History, _: Settings) -> None:
     """Anything but letters, digits, `_` and `-` becomes `_`, and the name is cut to 64 characters, on calls
     and results. A name that `tools` declares stays, because the model has to go on using it."""
-    declared = history.tool_names()
+    history.rely_on(declared := history.tool_names())
 
     def mended(name: object) -> str | None:
         if not isinstance(name, str) or name in declared or _GOOD_NAME.fullmatch(name):

@@ -8,7 +8,7 @@ from ...content import dig, is_blank, join
 from ...handles import Json
 from ...ids import SIGNATURE_MARK
 from ...rule import Setting, Settings, rule
-from ..history import ChatHistory, declared_tools
+from ..history import ChatHistory
 from ..removable import SKIP_SIGNATURE, google_signature
 from ..runs import drop_and_close_gaps
 from ..turns import REASONING, REASONING_BLOCKS, REASONING_TEXT, Turn
@@ -25,15 +25,13 @@ _THINKING_OFF: tuple[tuple[tuple[str, ...], Any], ...] = (
 )
 
 
-def needs_reasoning(request: Json, has_calls: bool, settings: Settings) -> bool:
+def needs_reasoning(request: Json, has_calls_or_tools: bool, settings: Settings) -> bool:
     """Providers ask for it back when thinking is on and the request has tools or calls."""
-    if settings["always"]:
-        return True
-    return is_thinking(request) and (has_calls or bool(declared_tools(request)))
+    return bool(settings["always"]) or (has_calls_or_tools and is_thinking(request))
 
 
 def is_thinking(request: Json) -> bool:
-    return not any(dig(request, *path) == off for path, off in _THINKING_OFF)
+    return not any(dig(request, *path) == off for path, off in _THINKING_OFF if path[0] in request)
 
 
 def own_reasoning(message: Json) -> str | None:
@@ -64,7 +62,8 @@ def missing_reasoning(history: ChatHistory, settings: Settings) -> None:
     """On every assistant turn of a request that has tools or calls, unless it switches thinking off, the
     text is taken from `reasoning` or the like, or from the reply that the proxy saw. Otherwise it is `" "`.
     It is never prose, which is reported to make DeepSeek answer with nothing."""
-    if not needs_reasoning(history.request, bool(history.calls), settings):
+    history.rely_on(is_needed := needs_reasoning(history.request, history.has_calls or bool(history.tools()), settings))
+    if not is_needed:
         return
     for turn in history.with_role("assistant"):
         present = turn.message.get("reasoning_content")

@@ -4,7 +4,7 @@ from ...builders import assistant, call, calling, result, user
 from ...content import text_part
 from ...ids import SIGNATURE_MARK
 from ...media import note_for
-from ...pieces import ONLY, chosen
+from ...pieces import ONLY, Namer, chosen
 from ...rule import Setting, Settings, rule
 from .. import removable
 from ..history import ChatHistory
@@ -31,8 +31,9 @@ def unsupported_media(history: ChatHistory, settings: Settings) -> None:
     """The part becomes a note that tells the model what was there. After a refusal, as few go as will do: those that
     the error names or that look broken, and otherwise the oldest. What the user attached in the newest message is never
     removed."""
+    found = removable.media(history.as_sent(), history.carried("media", Namer), not history.hints.open_end)
     contents: dict[Turn, list[object]] = {}
-    for piece in chosen(removable.media(history.as_sent()), settings):
+    for piece in chosen(found, settings):
         turn = history.turns[piece.index]
         if turn not in contents:
             contents[turn] = list(turn.content)
@@ -52,7 +53,7 @@ def unsupported_media(history: ChatHistory, settings: Settings) -> None:
 def refused_signature(history: ChatHistory, settings: Settings) -> None:
     """A turn's signed blocks are removed, and a Gemini call gets the skip value in place of its signature. After a
     refusal, the oldest turns go first, and newer ones keep theirs. Reasoning in plain text stays."""
-    for piece in chosen(removable.signatures(history.as_sent()), settings):
+    for piece in chosen(removable.signatures(history.as_sent(), history.carried("signatures", Namer)), settings):
         turn = history.turns[piece.index]
         turn.remove_parts(lambda part: removable.is_thinking_part(part) and is_signed_block(part))
         if isinstance(details := turn.message.get("reasoning_details"), list):
@@ -78,7 +79,7 @@ def refused_signature(history: ChatHistory, settings: Settings) -> None:
 )
 def refused_reasoning(history: ChatHistory, settings: Settings) -> None:
     """It is removed. After a refusal, turns that come later keep theirs."""
-    for piece in chosen(removable.reasoning(history.as_sent()), settings):
+    for piece in chosen(removable.reasoning(history.as_sent(), history.carried("reasoning", Namer)), settings):
         turn = history.turns[piece.index]
         turn.remove_parts(removable.is_thinking_part)
         turn.remove(*REASONING)

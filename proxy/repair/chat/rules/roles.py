@@ -145,7 +145,7 @@ def missing_user(history: ChatHistory, settings: Settings) -> None:
     """A short user turn is inserted after the system block."""
     place = len(_system_block(history))
     first = history.turns[place] if place < len(history.turns) else None
-    if history.turns and (first is None or first.role != "user"):
+    if history.turns and not history.is_resumed and (first is None or first.role != "user"):
         history.turns.insert(place, Turn(user(settings["text"])))
         history.report(first)
 

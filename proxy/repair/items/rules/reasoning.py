@@ -21,7 +21,9 @@ def _thinks_before_calling(said: Sequence[Item]) -> bool:
 def missing_reasoning(history: ItemHistory, settings: Settings) -> None:
     """A reasoning item or a thinking block is put at the start of the turn. Only a turn with calls gets `" "`, unless
     `always` is set."""
-    if not (settings["always"] or (reasoning.is_thinking(history.request) and (history.calls or history.tools()))):
+    is_needed = reasoning.needs_reasoning(history.request, history.has_calls or bool(history.tools()), settings)
+    history.rely_on(is_needed)
+    if not is_needed:
         return
     turns = history.turns()
     for turn in turns:

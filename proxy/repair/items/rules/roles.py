@@ -22,7 +22,7 @@ def trailing_assistant(history: ItemHistory, settings: Settings) -> None:
         last_sent = indexes[place - 1] if (place := bisect_left(indexes, end)) else None
         refused = settings["refuses_prefill"] or (settings["before_signed"] and end < history.length)
         if not ended:
-            if last_sent is not None and not history.open_start:  # no server takes an empty list
+            if end and not (history.open_start or history.is_resumed):  # no server takes an empty list
                 history.report(None)
                 ended.append(history.speech("user", settings["text"]))
             continue
@@ -53,9 +53,9 @@ def _trim(item: Item) -> bool:
 def late_system(history: ItemHistory, settings: Settings) -> None:
     """Beside `instructions` or `system`, even a first system message is a late one. None is ever moved into those keys,
     which would break the cached prefix and signed reasoning."""
+    history.rely_on(may_lead := not (settings["leading_too"] or history.open_start or history.has_own_system()))
     if not any(item.role in SYSTEM_ROLES for item in history.items):
         return
-    may_lead = not (settings["leading_too"] or history.open_start or history.has_own_system())
     leading = _system_block(history) if may_lead else []
     items = _merged(history, leading)
     for message in in_messages(history.items[len(leading) :]):
@@ -71,7 +71,8 @@ def missing_user(history: ItemHistory, settings: Settings) -> None:
     place = len(_system_block(history))
     first = history.items[place] if place < len(history.items) else None
     # An item of a kind that we do not know may stand for earlier turns.
-    if history.items and not history.open_start and (first is None or first.role not in ("user", None)):
+    is_start = not (history.open_start or history.is_resumed)
+    if history.items and is_start and (first is None or first.role not in ("user", None)):
         history.items = [*history.items[:place], history.speech("user", settings["text"]), *history.items[place:]]
         history.report(first)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...before import ReachesAcross
 from ...builders import assistant, tool_result, tool_use, user
 from ...content import dig, is_text, join, text_part, type_of, with_parts_edited, without_keys
 from ...items.rules.placement import move_out_of_results
@@ -68,13 +69,16 @@ def _as_text(block: Any) -> Any:
 def thinking_mid_turn(history: MessagesHistory, _: Settings) -> None:
     """`thinking` is removed from this request, with the context edits that need it. The next turn thinks again.
     Removing a refused signature is a common cause."""
-    if dig(history.request, "thinking", "type") != "enabled":
+    if dig(history.request, "thinking", "type") != "enabled" or history.hints.open_end:
         return
     first = None
     for turn in reversed(history.turns()):
         if not turn.said or (turn.rest and not turn.results and any(item.role == "user" for item in turn.rest)):
             break
         first = turn.said[0]
+    else:
+        if history.is_resumed:
+            raise ReachesAcross
     if first is None or first.kind == "reasoning":
         return
     history.request = without_keys(history.request, ("thinking",))

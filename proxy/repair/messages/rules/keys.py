@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...before import ReachesAcross
 from ...builders import assistant, user
 from ...chat.rules import fields
 from ...content import dig, text_part, type_of, with_parts_edited, without_keys
@@ -25,7 +26,10 @@ _TWO_MARKERS = [user([marked(text_part("One"), _CACHED)]), assistant("Yes."), us
 def cache_markers(history: MessagesHistory, settings: Settings) -> None:
     """The oldest markers in the messages are removed, and only then those on tools and the system prompt. A later
     marker that would outlast an earlier one loses its `ttl`."""
-    in_head, in_messages = _all_markers(history)
+    in_head, own = _all_markers(history)
+    in_messages = history.carried("cache markers", list[Any])
+    earlier = slice(len(in_head), len(in_head) + len(in_messages))  # in the parts before this one
+    in_messages += own
     automatic = [marker_of(history.request)] if marker_of(history.request) else []
     markers = [*in_head, *in_messages, *automatic]
     excess = len(markers) - settings["limit"]
@@ -38,6 +42,9 @@ def cache_markers(history: MessagesHistory, settings: Settings) -> None:
         is_short = is_short or not (is_long or place in gone)
     if mended == markers:
         return
+    if mended[earlier] != markers[earlier] or (history.hints.open_end and in_messages):
+        raise ReachesAcross
+    del mended[earlier]
     left = mended[::-1]
 
     def edit(block: Any) -> Any:

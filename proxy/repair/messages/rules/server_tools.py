@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ...before import ReachesAcross
 from ...builders import assistant, tool_result, tool_use, user
 from ...content import dig, text_part, type_of, with_parts_edited
 from ...items.item import Item
@@ -11,9 +12,10 @@ from ...items.rules.removals import to_remove
 from ...markers import marked, marker_of
 from ...responses.rules import calls
 from ...rule import Setting, Settings, rule, same_as
-from ..handles import SERVER_CALLS
+from ..handles import SERVER_CALLS, Block
 from ..history import MessagesHistory, server_id
 
+_DROPPED = "dropped server tools"
 _CLAUDES_ID = re.compile(r"srvtoolu_[a-zA-Z0-9_]+")
 _SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}}
 _REFERENCE = {"type": "tool_reference", "tool_name": "gone"}
@@ -27,13 +29,8 @@ _REFERENCE = {"type": "tool_reference", "tool_name": "gone"}
 def broken_server_call(history: MessagesHistory, settings: Settings) -> None:
     """The half that is left is dropped, and the text around it stays. A call may still be pending until the user says
     something."""
-    if not (pairs := history.server_pairs()):
-        return
-    pending = set()
-    for item in reversed(history.items):
-        if item.role == "user":
-            break
-        pending.add(item)
+    pairs = history.server_pairs()
+    pending = history.open_turn() if pairs else set()
     gone: list[Item] = []
     for pair in pairs:
         kind = type_of(pair[0].raw)
@@ -52,8 +49,11 @@ def unsupported_item(history: MessagesHistory, settings: Settings) -> None:
 
 def _drop_with_citations(history: MessagesHistory, gone: list[Item]) -> None:
     """Later blocks must not point to what has gone."""
+    if history.before.carried.get(_DROPPED) and any(map(_may_point_back, history.items)):
+        raise ReachesAcross
     if not gone:
         return
+    history.carried(_DROPPED, set[bool]).add(True)
     dropped: set[str | None] = set()  # ids and URLs
     is_gone = set(gone)
 
@@ -76,6 +76,10 @@ def _drop_with_citations(history: MessagesHistory, gone: list[Item]) -> None:
     history.drop(gone)
 
 
+def _may_point_back(item: Block) -> bool:
+    return any(dig(block, "citations") or dig(block, "caller", "tool_id") for block in item.written())
+
+
 @rule(
     "A result refers to a tool that the request no longer declares.",
     {"messages": [user(), assistant([tool_use()]), user([tool_result(content=[_REFERENCE])])]},
@@ -84,15 +88,18 @@ def _drop_with_citations(history: MessagesHistory, gone: list[Item]) -> None:
 def missing_tool(history: MessagesHistory, settings: Settings) -> None:
     """The reference becomes a note, and in the result of the provider's own search it is removed. `tools` is never
     changed."""
-    if history.open_start or not all(isinstance(dig(tool, "name"), str) for tool in history.tools()):
+    is_known = not history.open_start and all(isinstance(dig(tool, "name"), str) for tool in history.tools())
+    history.rely_on(declared := history.tool_names() if is_known else None)
+    if declared is None:
         return  # some tools are out of view, or come as a set
-    declared = history.tool_names()
+    added = history.carried("added tools", set[str])
 
     def is_gone(block: Any) -> bool:
         return (
             type_of(block) == "tool_reference"
             and type(block.get("tool_name")) is str
             and block["tool_name"] not in declared
+            and block["tool_name"] not in added
         )
 
     def noted(block: Any) -> Any:
@@ -109,7 +116,7 @@ def missing_tool(history: MessagesHistory, settings: Settings) -> None:
                 item.set("content", {**item.raw["content"], "tool_references": [e for e in found if not is_gone(e)]})
                 history.report(item)
         elif item.kind == "speech" and (item.role == "system" or "compaction" in map(type_of, item.written())):
-            declared.update(name for key in ("name", "tool_name") for name in _values(item.content, key))
+            added.update(name for key in ("name", "tool_name") for name in _values(item.content, key))
 
 
 def _values(value: Any, key: str, depth: int = 7) -> Iterator[str]:

@@ -16,7 +16,7 @@ from ...media import note_for
 from ...pieces import ONLY
 from ...rule import Setting, Settings, rule, same_as
 from ..handles import NAMED_CALLS, OUTPUT_OF, Entry, ResponsesCall
-from ..history import ResponsesHistory, declared
+from ..history import DECLARE_TOOLS, ResponsesHistory, declared
 
 _DEFAULT_NAMESPACE = "functions"
 _NOT_INPUT = ("type", "id", "call_id", "name", "namespace", "status")
@@ -36,6 +36,8 @@ def malformed_call(history: ResponsesHistory, settings: Settings) -> None:
             homes.setdefault(name, set()).add(namespace)
 
     note(history.request.get("tools"))
+    history.rely_on({name: namespaces.copy() for name, namespaces in homes.items()})
+    note(list(history.before.tools))
     for item in history.items:
         if item.call and item.type in NAMED_CALLS:
             only, *others = homes.get(item.call.name) or (None,)
@@ -46,7 +48,7 @@ def malformed_call(history: ResponsesHistory, settings: Settings) -> None:
             if item.type != OUTPUT_OF[kind]:
                 item.set_type(OUTPUT_OF[kind])
                 history.report(item)
-        elif item.type:
+        elif item.type in DECLARE_TOOLS:
             note(item.raw.get("tools"))
 
 
@@ -68,7 +70,7 @@ def standalone_output(history: ResponsesHistory, _: Settings) -> None:
     for call in further.values():
         call.updates = ()
     items: list[Entry] = []
-    ids = Ids()
+    ids = history.carried("standalone ids", Ids)
     for item in history.items:
         is_named = item.loose and not read_id(item.call_id) and isinstance(item.tool_name, str) and item.holds_text
         if is_named or item in further:

@@ -33,7 +33,8 @@ def _said(item_id: str, text: str = "Done.") -> dict[str, object]:
 def hollow_reasoning(history: ResponsesHistory, _: Settings) -> None:
     """With `store: false`, reasoning that is only an id cannot be looked up. It is removed, with the item ids of its
     turn. `store` is never changed."""
-    if history.request.get("store") is False and not history.open_start:
+    history.rely_on(is_unstored := history.request.get("store") is False)
+    if is_unstored and not history.open_start:
         history.drop(item for item in history.items if item.is_bound and not item.signature)
 
 
@@ -69,8 +70,16 @@ def duplicate_item_id(history: ResponsesHistory, _: Settings) -> None:
     for item in repeats:
         history.report(item)
     history.items = [item for item in history.items if item not in repeats]  # the first keeps their unit whole
-    first: dict[str, Entry] = {}
-    _remove_ids(history, lambda item: isinstance(item.id, str) and first.setdefault(item.id, item) is not item)
+    taken = history.carried("item ids taken", set[str])
+
+    def is_taken(item: Entry) -> bool:
+        if not isinstance(item.id, str):
+            return False
+        was_taken = item.id in taken
+        taken.add(item.id)
+        return was_taken
+
+    _remove_ids(history, is_taken)
 
 
 @rule(

@@ -90,7 +90,9 @@ def developer_role(history: ResponsesHistory, _: Settings) -> None:
 def late_system(history: ResponsesHistory, settings: Settings) -> None:
     # llama-server makes a system message even of blank instructions.
     is_blank_key = "instructions" in history.request and is_blank(history.request["instructions"])
-    if is_blank_key and history.items and history.items[0].role in SYSTEM_ROLES:
+    first_roles = history.carried("first roles", set[str | None])
+    first_roles.update(() if history.is_resumed else (item.role for item in history.items[:1]))
+    if is_blank_key and not first_roles.isdisjoint(SYSTEM_ROLES):
         history.request = without_keys(history.request, ("instructions",))
         history.report(None)
     item_roles.late_system.apply(history, settings)
