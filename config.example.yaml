@@ -73,7 +73,7 @@ loop_nudge_text: Your last replies were empty. Take a different next step, or sa
 # --- Speed (docs/performance.md) ----------------------------------------------------------------------
 
 checkpoints: true                # repair only what is new in a conversation
-checkpoint_max_bytes: 32MiB
+checkpoint_max_bytes: 16MiB
 
 # --- Limits (docs/relay.md) ---------------------------------------------------------------------------
 

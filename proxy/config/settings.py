@@ -111,7 +111,7 @@ class Settings(Shared, Private):
     )
 
     checkpoints: Switch = True
-    checkpoint_max_bytes: Size = ByteSize(32 * MIB)
+    checkpoint_max_bytes: Size = ByteSize(16 * MIB)
 
     max_body_bytes: Size = ByteSize(64 * MIB)
     max_buffered_bytes: Size = ByteSize(256 * MIB)

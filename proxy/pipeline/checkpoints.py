@@ -15,6 +15,7 @@ from .progress import Progress
 MIN_BODY = 2048  # a smaller request is repaired whole as quickly
 MIN_LENGTH = 256  # a power of two
 _MAX_IDLE_SECONDS = 3600
+_LEAST_SHARE = 8  # one that covers less of a list than this would save little
 _MAX_ALIKE = 16
 _MAX_CONVERSATIONS = 16384
 _LONGEST_WAIT = 16  # requests
@@ -35,11 +36,19 @@ class Checkpoint:
     features: frozenset[str]
     items: int  # as the limit on messages counts them, or more
 
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+        own = self.progress
+        ids = sum(map(len, own.call_ids)) + 120 * len(own.call_ids) if own.call_ids else 0
+        return _FIXED_SIZE + len(self.roles) + own.size + own.packed.size + own.before.size + ids
+
 
 @dataclass(frozen=True, slots=True)
 class _Filed:
     checkpoint: Checkpoint
     name: _Name
+    size: int
 
 
 class Checkpoints:
@@ -64,7 +73,8 @@ class Shelf:
         """Those whose bytes open the body's list, the longest first, each with where they stand."""
         if not len(self._all.filed) or (origin := _list_start(body, key)) is None:
             return
-        listed, running, done, size = memoryview(body)[origin:], xxh3_128(seed=_SEED), 0, MIN_LENGTH
+        listed, running, done = memoryview(body)[origin:], xxh3_128(seed=_SEED), 0
+        size = max(MIN_LENGTH, _power_of_two_in(len(listed)) // _LEAST_SHARE)
         alike = []
         while size <= len(listed):
             running.update(listed[done:size])
@@ -82,14 +92,14 @@ class Shelf:
 
     def add(self, checkpoint: Checkpoint, listed: memoryview, goes_on: bool) -> None:
         """If it `goes_on` from the one that was last found, it takes that one's place."""
-        size, running = 1 << checkpoint.length.bit_length() - 1, xxh3_128(seed=_SEED)
+        size, running = _power_of_two_in(checkpoint.length), xxh3_128(seed=_SEED)
         running.update(listed[:size])
         start = running.digest()
         running.update(listed[size : checkpoint.length])
         if goes_on and self._found:
             self._file(self._found.name, checkpoint.plan, None)
         name = start, running.digest()
-        self._file(name, checkpoint.plan, _Filed(checkpoint, name))
+        self._file(name, checkpoint.plan, _Filed(checkpoint, name, checkpoint.size))
 
     def may_start(self, conversation: str) -> bool:
         """Making the first checkpoint costs time, so it waits until a conversation is seen to go on."""
@@ -112,6 +122,10 @@ class Shelf:
         self._all.filed.put(key, filed) if filed else self._all.filed.remove(key)
 
 
+def _power_of_two_in(length: int) -> int:
+    return 1 << length.bit_length() >> 1
+
+
 def _list_start(body: bytes, key: str) -> int | None:
     """A guess, which decoding then checks."""
     quoted, position = b'"%s"' % key.encode(), 0
@@ -124,4 +138,4 @@ def _list_start(body: bytes, key: str) -> int | None:
 
 
 def _size(filed: tuple[_Filed, ...]) -> int:
-    return sum(_FIXED_SIZE + each.checkpoint.progress.size + each.checkpoint.progress.before.size for each in filed)
+    return sum(each.size for each in filed)

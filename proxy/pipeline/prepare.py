@@ -150,7 +150,7 @@ class _Preparing:
         changed = bool(repairs) and policy.repairing
         return Prepared(
             findings,
-            written(text, repaired, progress.pieces) if changed else self.body,
+            written(text, repaired, progress.packed, progress.pieces) if changed else self.body,
             changed,
             plan,
             learned,

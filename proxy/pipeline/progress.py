@@ -16,7 +16,9 @@ from proxy.telemetry.outcome import NO_REPAIRS, Tally
 from .api import Api
 from .policy import Policy
 from .text import RequestText
-from .writing import Piece, list_pieces
+from .writing import Packed, Piece, list_pieces
+
+_EMPTY = Packed()
 
 
 @dataclass(slots=True)
@@ -33,8 +35,9 @@ class Progress:
     call_ids: frozenset[str] | None = frozenset()
     has_image: bool = False
     trail: Trail | None = None
-    pieces: tuple[Piece, ...] | None = ()  # None if the entries are to go as they came
-    size: int = 0  # about how many bytes it holds
+    packed: Packed = _EMPTY
+    pieces: list[Piece] | None = None  # of the last part, if the list has to be written
+    size: int = 0  # about how many bytes its repairs and its trail hold
 
 
 NOTHING = Progress()
@@ -69,15 +72,19 @@ class Work:
             ids = [earlier.call_ids, *(api.call_ids({key: each[key]} if is_kept else each) for each in requests)]
             progress.call_ids = None if None in ids else frozenset().union(*filter(None, ids))
 
-        new: list[Piece] = []
+        progress.packed = earlier.packed
         if policy.repairing and text.entries and (is_kept or progress.placed or progress.unplaced):
-            new = list_pieces(text, first, first + len(entries), repaired, not earlier.count, is_kept)
-            progress.pieces = _joined(earlier.pieces or (), new)
-        else:
-            progress.pieces = None
+            pieces = list_pieces(text, first, first + len(entries), repaired, not earlier.count, is_kept)
+            if is_kept:
+                progress.packed = earlier.packed.with_more(pieces)
+            else:
+                progress.pieces = pieces
         if is_kept:
             progress.anchor = anchor_of(entries[-1])
-            progress.size = earlier.size + _size(entries, repairs, new) + sum(map(len, recalled.values()))
+            looked_up = (
+                len(progress.trail.keys) - len(earlier.trail.keys if earlier.trail else ()) if progress.trail else 0
+            )
+            progress.size = earlier.size + _size(repairs) + 90 * looked_up + sum(map(len, recalled.values()))
         return progress, repaired.request
 
     def _add_repairs(self, progress: Progress, earlier: Progress, entries: list[Any], new: tuple[Repair, ...]) -> None:
@@ -90,14 +97,6 @@ class Work:
         progress.tally = earlier.tally.with_more(placed)
 
 
-def _joined(earlier: tuple[Piece, ...], new: list[Piece]) -> tuple[Piece, ...]:
-    last, following = earlier[-1] if earlier else None, new[0] if new else None
-    if isinstance(last, slice) and isinstance(following, slice) and last.stop == following.start:
-        return (*earlier[:-1], slice(last.start, following.stop), *new[1:])
-    return (*earlier, *new)
-
-
-def _size(entries: list[Any], repairs: tuple[Repair, ...], pieces: list[Piece]) -> int:
+def _size(repairs: tuple[Repair, ...]) -> int:
     texts = (each for repair in repairs for each in (repair.call_id, repair.function, repair.preview) if each)
-    held = (len(each) for each in (*texts, *pieces) if not isinstance(each, slice))
-    return 60 * len(entries) + 200 * len(repairs) + 100 * len(pieces) + sum(held)
+    return sum(240 if repair.corruption else 130 for repair in repairs) + sum(map(len, texts))

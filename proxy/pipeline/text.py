@@ -1,7 +1,6 @@
 """A request's text and its value, without the entries that a checkpoint has dealt with."""
 
 import secrets
-from functools import cached_property
 from typing import Any
 
 from proxy import spans
@@ -23,6 +22,8 @@ class RequestText:
         self.body = self.data = body
         self.key = key
         self._skipped = skipped
+        self._members: dict[str, spans.Span] = {}
+        self._bounds: tuple[list[int], list[int]] | None = None
         if skipped:
             self.data = b"".join((body[: skipped.start], _STAND_IN_TEXT, memoryview(body)[skipped.stop :]))
         try:
@@ -39,23 +40,28 @@ class RequestText:
         if skipped and not (self.entries and self.entries.pop(0) == _STAND_IN):
             raise ReachesAcross
 
-    @cached_property
+    # Not cached_property, whose one lock would make the event loop wait for the thread that repairs large requests.
+    @property
     def members(self) -> dict[str, spans.Span]:
         """In `data`."""
-        return layout.members(self.data)
+        self._members = self._members or layout.members(self.data)
+        return self._members
 
-    @cached_property
+    @property
     def origin(self) -> int:
         return self._skipped.start if self._skipped else spans.first_value(self.data, self.members[self.key].value + 1)
 
-    @cached_property
+    @property
     def bounds(self) -> tuple[list[int], list[int]]:
         """For each entry, where it starts, and where the one before it ends. The second list ends with the last end."""
-        starts, ends = layout.elements(self.data, self.members[self.key])
-        if not self._skipped:
-            return [each - self.origin for each in starts], [0, *(each - self.origin for each in ends)]
-        shift = self._skipped.stop - self._skipped.start - ends[0]
-        return [each + shift for each in starts[1:]], [each + shift for each in ends]
+        if self._bounds is None:
+            starts, ends = layout.elements(self.data, self.members[self.key])
+            if self._skipped:
+                shift, starts = self._skipped.stop - self._skipped.start - ends[0], starts[1:]
+            else:
+                shift, ends = -starts[0], [starts[0], *ends]
+            self._bounds = [each + shift for each in starts], [each + shift for each in ends]
+        return self._bounds
 
     def span_of(self, first: int, stop: int) -> tuple[int, int]:
         """Of these entries, in `body`."""

@@ -1,6 +1,8 @@
 """Writing a repaired request from the client's own bytes, wherever they need no change."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.repair import Repaired, codec
@@ -10,8 +12,40 @@ from .text import RequestText
 
 Piece = slice | bytes  # a stretch of the client's list, or something new
 
+_TEXT = frozenset((str, type(None)))
 _LONG_TEXT = 128
 _MAX_MISSES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """Pieces as they are kept, in a third of the memory."""
+
+    new: bytes = b""
+    places: "array[int]" = field(default_factory=lambda: array("Q"))  # in threes: an end in `new`, and a stretch
+
+    def with_more(self, pieces: Iterable[Piece]) -> "Packed":
+        new, places = bytearray(self.new), self.places[:]
+        for each in pieces:
+            if isinstance(each, bytes):
+                new += each
+            elif places and (places[-3], places[-1]) == (len(new), each.start):
+                places[-1] = each.stop
+            else:
+                places.extend((len(new), each.start, each.stop))
+        return Packed(bytes(new), places)
+
+    def unpacked(self, listed: memoryview) -> list[bytes | memoryview]:
+        out: list[bytes | memoryview] = []
+        new, done, places = self.new, 0, iter(self.places)
+        for end, start, stop in zip(places, places, places, strict=True):
+            out += new[done:end], listed[start:stop]
+            done = end
+        return [*out, new[done:]]
+
+    @property
+    def size(self) -> int:
+        return len(self.new) + self.places.itemsize * len(self.places)
 
 
 class MayBeRounded(Exception):
@@ -49,13 +83,13 @@ def list_pieces(
     if end > start:
         pieces.append(slice(start, end))
     origin = text.origin
-    touched = (index for index in range(first, stop) if not is_kept[index])
+    touched = (index for index in range(first, stop) if not (is_kept[index] or _is_all_text(old[index])))
     _check_numbers(text, (text.body[origin + starts[index] : origin + ends[index + 1]] for index in touched))
     return pieces
 
 
-def written(text: RequestText, request: Json, pieces: Sequence[Piece] | None) -> bytes:
-    """`pieces` make up its list. Without them, the list is a value like any other."""
+def written(text: RequestText, request: Json, earlier: Packed, pieces: Sequence[Piece] | None) -> bytes:
+    """`earlier` and `pieces` make up its list. Without `pieces`, the list is a value like any other."""
     old, members, data = text.request, text.members, memoryview(text.data)
     out: list[bytes | memoryview] = []
     for key, value in request.items():
@@ -63,6 +97,7 @@ def written(text: RequestText, request: Json, pieces: Sequence[Piece] | None) ->
         if key == text.key and pieces is not None:
             listed = memoryview(text.body)[text.origin :]
             out += (data[members[key].start : members[key].value], b"[")
+            out += earlier.unpacked(listed)
             out += [listed[each] if type(each) is slice else each for each in pieces]
             out.append(b"]")
         elif key in old and value is old[key]:
@@ -74,8 +109,13 @@ def written(text: RequestText, request: Json, pieces: Sequence[Piece] | None) ->
     return b"".join([*out, b"}"]) if out else b"{}"
 
 
+def _is_all_text(entry: Any) -> bool:
+    """As a tool's result is, which spares looking through most of a request for numbers."""
+    return type(entry) is dict and _TEXT.issuperset(map(type, entry.values()))
+
+
 def _check_numbers(text: RequestText, values: Iterable[bytes]) -> None:
-    if not text.is_exact and codec.may_round(b",".join(values)):
+    if not text.is_exact and (joined := b",".join(values)) and codec.may_round(joined):
         raise MayBeRounded
 
 

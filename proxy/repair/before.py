@@ -4,9 +4,12 @@ A part ends on a user message or a result, and the next opens with the model's t
 earlier parts is in `Before`. Where one part would change the repair of another, the run raises `ReachesAcross`.
 """
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+_PER_TEXT = 40  # a string costs more, but most are held by two rules
 
 
 class ReachesAcross(Exception):
@@ -23,10 +26,22 @@ class Before:
     tools: tuple[Any, ...] = ()  # the names of those that earlier entries declare, in the form of tools
     relied_on: Mapping[str, object] = field(default_factory=dict)  # by rule, what it took from outside the list
     carried: Mapping[str, Any] = field(default_factory=dict)  # such as the ids that are taken
-    size: int = 0  # about how many bytes all this holds
+    fixed_size: int = 0  # about how many bytes `tools` and `relied_on` hold
+
+    @property
+    def size(self) -> int:
+        return self.fixed_size + sum(map(_size_of, self.carried.values()))
 
 
 START = Before()
+
+
+def _size_of(carried: Any) -> int:
+    """Each is a list of small values, or else holds texts."""
+    if isinstance(carried, list):
+        return 4 * len(repr(carried))
+    texts = carried if isinstance(carried, set | dict) else carried.taken
+    return sys.getsizeof(texts) + sum(map(len, texts)) + _PER_TEXT * len(texts)
 
 
 def names_only(tool: Any, depth: int = 2) -> Any:

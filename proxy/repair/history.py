@@ -1,5 +1,6 @@
 """The state that rules work on, and the records that they leave."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -169,21 +170,18 @@ class History(ABC):
             self._carried[name] = make() if earlier is None else earlier.copy()
         return cast(_Carried, self._carried[name])
 
-    def held_bytes(self) -> int:
-        """About how much this part adds to what is carried. Up to three rules keep each id."""
-        return sum(3 * (100 + len(each.client_id or "")) + len(each.name or "") for each in self.calls)
-
     def after(self) -> Before:
         tools, earlier = tuple(map(names_only, self.entry_tools())), self.before
-        once = 0 if self.is_resumed else len(repr(self._relied_on))
+        carried = {**earlier.carried, **self._carried}
+        fixed = earlier.fixed_size if self.is_resumed else 2 * len(repr(self._relied_on))
         return Before(
             self.has_calls,
             earlier.has_loose_results or self.doubts.has_loose_results,
             self._ends_waiting,
             earlier.tools + tools,
             self._relied_on,
-            {**earlier.carried, **self._carried},
-            earlier.size + once + 4 * len(repr(tools)) + self.held_bytes(),
+            carried,
+            fixed + 4 * len(repr(tools)),
         )
 
     def set(self, key: str, value: Any) -> None:
@@ -221,7 +219,7 @@ class History(ABC):
                 self.rule,
                 index,
                 call_id if isinstance(call_id, str) else None,
-                call.name if call else None,
+                sys.intern(call.name) if call and call.name else None,
                 self.corruption and not harmless,
                 preview[:PREVIEW_LENGTH] if isinstance(preview, str) and preview else None,
                 where.block if where else None,

@@ -12,7 +12,7 @@ FORMATS = {
 }
 SIGNATURE_MARK = "__thought__"  # LiteLLM carries Gemini's signature in the id, behind this
 
-_ALPHABET = string.ascii_letters + string.digits
+_ALPHABET = ((string.ascii_letters + string.digits).encode() * 5)[:256]  # a character for each byte
 
 
 class Ids:
@@ -53,4 +53,4 @@ class Ids:
 
 def _digest(seed: str) -> str:
     digest = hashlib.blake2b(seed.encode("utf-8", "surrogatepass"), digest_size=9).digest()
-    return "".join([_ALPHABET[byte % len(_ALPHABET)] for byte in digest])
+    return digest.translate(_ALPHABET).decode()

@@ -28,18 +28,18 @@ class Namer:
     """A digest and a count, so that a newer copy of a removed piece is another piece."""
 
     def __init__(self) -> None:
-        self._seen: Counter[str] = Counter()
+        self.taken: Counter[str] = Counter()
 
     def copy(self) -> "Namer":
         other = Namer()
-        other._seen = self._seen.copy()
+        other.taken = self.taken.copy()
         return other
 
     def name(self, value: Any) -> str:
         lasting = without_keys(value, ("cache_control",))
         digest = hashlib.sha256(codec.encode(lasting)).hexdigest()[:12]
-        self._seen[digest] += 1
-        return f"{digest}-{self._seen[digest]}"
+        self.taken[digest] += 1
+        return f"{digest}-{self.taken[digest]}"
 
 
 def chosen(pieces: list[Piece], settings: Settings) -> list[Piece]:

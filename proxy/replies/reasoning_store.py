@@ -12,7 +12,7 @@ import orjson
 from proxy.lru import Lru
 from proxy.repair import codec
 from proxy.repair.chat.rules.reasoning import own_reasoning
-from proxy.repair.chat.turns import ChatCall, Turn
+from proxy.repair.chat.turns import calls_in
 from proxy.repair.content import is_blank, plain_text
 from proxy.repair.crowding import has_more_values
 from proxy.repair.handles import Json
@@ -20,7 +20,10 @@ from proxy.repair.handles import Json
 _ENTRY_OVERHEAD = 256
 _RENEW_SECONDS = 10
 # Eight characters in a row that are no word and no count: not call_0, functions.read:12 or readFile0001.
-_RANDOM = re.compile(r"(?![a-zA-Z]*\d{0,7}(?![a-zA-Z\d]))(?<![a-zA-Z\d])(?!0000)[a-zA-Z\d]{8}|[a-zA-Z]{24}")
+_RANDOM = re.compile(
+    r"(?<![a-zA-Z\d])(?=[a-zA-Z\d]{8})"
+    r"(?:(?!0000)(?![a-zA-Z]*+\d{0,7}+(?![a-zA-Z\d]))|(?:[a-zA-Z]{0,23}+\d++)*+[a-zA-Z]{24})"
+)
 
 
 class ReasoningStore(Lru[bytes, str]):
@@ -109,25 +112,25 @@ class Recall:
             if by_id := self._key_by_id(content, calls):
                 self._store.put(by_id, reasoning if self._store.get(by_id) in (None, reasoning) else "")
 
-    def _settle(self, in_place: bytes, content: bytes, calls: list[ChatCall]) -> str | None:
+    def _settle(self, in_place: bytes, content: bytes, calls: list[str]) -> str | None:
         """A miss is filed too, so that a later twin cannot change this turn."""
         text = self._store.get(in_place)
         if text is None and (by_id := self._key_by_id(content, calls)):
             self._store.put(in_place, text := self._store.get(by_id) or "")
         return text
 
-    def _key_by_id(self, content: bytes, calls: list[ChatCall]) -> bytes | None:
-        unique = next((call.id for call in calls if call.id and _RANDOM.search(call.id, 0, 200)), None)
+    def _key_by_id(self, content: bytes, calls: list[str]) -> bytes | None:
+        unique = next((each for each in calls if _RANDOM.search(each, 0, 200)), None)
         return _digest(self._caller, content, codec.encode(unique)) if unique else None
 
 
-def _content_of(message: Json) -> tuple[bytes, list[ChatCall]]:
-    """A digest of an assistant turn, which is empty if the turn is, and its calls."""
-    text, calls = plain_text(message.get("content")).strip(), Turn(message).calls
+def _content_of(message: Json) -> tuple[bytes, list[str]]:
+    """A digest of an assistant turn, which is empty if the turn is, and its calls' ids."""
+    text, calls = plain_text(message.get("content")).strip(), calls_in(message)
     digest = hashlib.sha256(codec.encode(text))
-    for call in calls:
-        digest.update(b"%s\0%s\0" % (codec.encode(call.name), _canonical(call.arguments)))
-    return digest.digest() if text or calls else b"", calls
+    for _, name, arguments in calls:
+        digest.update(b"%s\0%s\0" % (codec.encode(name), _canonical(arguments)))
+    return digest.digest() if text or calls else b"", [call_id for call_id, _, _ in calls if call_id]
 
 
 def _as_one(digests: list[bytes]) -> bytes:

@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from itertools import islice
+from itertools import filterfalse, islice
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from .identity import MAX_LABEL, label
@@ -13,7 +14,8 @@ _WHOLE_UP_TO = 80  # longer histories show only their ends and what is near dama
 _MAX_REPAIRS = 120
 _CONTEXT = 2
 
-_Mark = tuple[int, str, bool, str]  # index, rule, corruption, function
+_MARK = attrgetter("index", "rule", "corruption", "function")
+_Mark = tuple[Any, str, bool, str | None]
 
 
 class Recent:
@@ -40,11 +42,11 @@ class Recent:
         repairs = findings.repairs
         if len(repairs) > _MAX_REPAIRS:  # a normalisation of every turn must not crowd out the damage
             corrupt = findings.tally.corrupt[-_MAX_REPAIRS:]
-            harmless = (each for each in reversed(repairs) if not each.corruption)
+            harmless = filterfalse(attrgetter("corruption"), reversed(repairs))
             repairs = (*corrupt, *islice(harmless, _MAX_REPAIRS - len(corrupt)))
-        marks = [
-            (r.index, r.rule, r.corruption, (r.function or "")[:MAX_LABEL]) for r in repairs if r.index is not None
-        ]
+        marks: list[_Mark] = list(map(_MARK, repairs))
+        if max(map(len, filter(None, map(itemgetter(3), marks))), default=0) > MAX_LABEL:
+            marks = [(index, rule, corruption, label(function)) for index, rule, corruption, function in marks]
         self._requests.appendleft((time.time(), summary, findings.roles, marks))
 
     def as_json(self) -> list[dict[str, Any]]:
@@ -52,6 +54,7 @@ class Recent:
 
 
 def _strip(roles: str, marks: list[_Mark]) -> list[dict[str, Any]]:
+    marks = [mark for mark in marks if mark[0] is not None]
     near = [0, len(roles) - 1, *(mark[0] for mark in marks)]
     shown = (
         range(len(roles))

@@ -1,6 +1,7 @@
 """Messages and calls as the rules see them. Both copy on write, so the client's request never changes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -101,7 +102,7 @@ class Turn(Result):
         self.calls: list[ChatCall] = []
         self.junk: tuple[Any, ...] = ()  # entries of tool_calls that are no call
         self.calls_changed = False
-        if role == "assistant" and (listed := self.message.get("tool_calls")):
+        if role == "assistant" and (listed := entry.get("tool_calls")):
             entries = listed if isinstance(listed, list) else _as_entries(listed)
             for raw in entries:
                 if _is_call(raw):
@@ -192,6 +193,17 @@ class Turn(Result):
             else:
                 self.remove("tool_calls")
         return self.entry
+
+
+def calls_in(message: Json) -> list[tuple[str | None, str | None, Any]]:
+    """The id, name and arguments of each. The usual form is read without the work of making a Turn."""
+    with suppress(LookupError, TypeError):
+        found = [
+            (each["id"], each["function"]["name"], each["function"]["arguments"]) for each in message["tool_calls"]
+        ]
+        if all(type(call_id) is type(name) is str and call_id.strip() and name.strip() for call_id, name, _ in found):
+            return found
+    return [(each.id, each.name, each.arguments) for each in Turn(message).calls]
 
 
 def is_signed_block(block: Any) -> bool:

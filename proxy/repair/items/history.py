@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import dropwhile, pairwise, takewhile
 from typing import Any, ClassVar, cast
 
@@ -92,6 +91,8 @@ class ItemHistory(History):
         read = self.read_entry
         self.items = [item for index, entry in enumerate(self.entries(self.request)) for item in read(entry, index)]
         self.as_read = self.items
+        self._reply_starts = self._signed_replies()
+        self._removable: dict[str, list[tuple[Piece, list[Item]]]] | None = None
         self.list_calls()
         self.link_what_is_certain()
 
@@ -113,7 +114,7 @@ class ItemHistory(History):
         The request that drew that reply ended there. What a rule did to its end must be done there again, or the
         signature no longer fits.
         """
-        start, unseen = 0, set(self._signed_replies)
+        start, unseen = 0, self._reply_starts.copy()
         for place, item in enumerate(self.items if unseen else ()):
             if item.role == "assistant" and item.index in unseen:
                 unseen.remove(item.index)
@@ -121,12 +122,12 @@ class ItemHistory(History):
                 start = place
         yield self.length, self.items[start:]
 
-    @cached_property
     def _signed_replies(self) -> set[int | None]:
         """The indexes at which they start."""
+        signed = {item.index for item in self.as_read if item.kind == "reasoning" and item.signature}
         found, follows_signed = set(), False
-        for message in in_messages(self.as_read):
-            is_signed = any(item.kind == "reasoning" and item.signature for item in message)
+        for message in in_messages(self.as_read) if signed else ():
+            is_signed = message[0].index in signed
             if is_signed and self.starts_a_reply(message, follows_signed):
                 found.add(message[0].index)
             follows_signed = message[0].role == "assistant" and (follows_signed or is_signed)
@@ -180,13 +181,13 @@ class ItemHistory(History):
         if self.hints.open_end and _is_models(self.items[-1]):
             raise ReachesAcross
 
-    @cached_property
-    def removable(self) -> dict[str, list[tuple[Piece, list[Item]]]]:
-        """By rule. Found once, before any is removed, so that removing one changes no other's name."""
-        found: dict[str, list[tuple[Piece, list[Item]]]] = {}
-        for piece, items in self.find_removable():
-            found.setdefault(piece.rule, []).append((piece, items))
-        return found
+    def removable(self, rule: str) -> list[tuple[Piece, list[Item]]]:
+        """All are found at once, before any is removed, so that removing one changes no other's name."""
+        if self._removable is None:
+            self._removable = {}
+            for piece, items in self.find_removable():
+                self._removable.setdefault(piece.rule, []).append((piece, items))
+        return self._removable.get(rule, [])
 
     def find_removable(self) -> Iterator[tuple[Piece, list[Item]]]:
         yield from removable.media(self.as_read, self.carried("media", Namer), not self.hints.open_end)
@@ -215,9 +216,6 @@ class ItemHistory(History):
         gone = set(steps)
         self.items = [item for item in self.items if item not in gone]
         self.list_calls()
-
-    def held_bytes(self) -> int:
-        return super().held_bytes() + 100 * len(self.as_read)
 
     def remove_calls(self, calls: Iterable[Call]) -> None:
         if items := [cast(ItemCall, each).item for each in calls]:

@@ -74,11 +74,6 @@ class MessagesHistory(ItemHistory):
         if self.hints.open_end and pairs and not self.open_turn().isdisjoint(pair[0] for pair in pairs if not pair[1:]):
             raise ReachesAcross
 
-    def held_bytes(self) -> int:
-        return super().held_bytes() + sum(
-            len(repr(self._carried.get(each))) for each in ("cache markers", "added tools")
-        )
-
     def open_turn(self) -> set[Item]:
         """All since the user last said something."""
         return set(takewhile(lambda item: item.role != "user", reversed(self.items)))

@@ -43,9 +43,6 @@ class ResponsesHistory(ItemHistory):
             raise ReachesAcross
         super().check_part_as_read(steps)
 
-    def held_bytes(self) -> int:
-        return super().held_bytes() + sum(len(item.id) for item in self.as_read if isinstance(item.id, str))
-
     def is_paired_by_guess(self, result: Item) -> bool:
         return super().is_paired_by_guess(result) and cast(Entry, result).holds_text
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...builders import assistant, user
-from ...content import is_blank, join
+from ...content import is_blank, join, with_parts_edited, without_keys
 from ...handles import Json
 from ...rule import Setting, Settings, rule
 from ..history import ChatHistory
@@ -33,27 +33,29 @@ ESSENTIAL = {
 def unsupported_field(history: ChatHistory, settings: Settings) -> None:
     """The key is removed or renamed. The text of a `refusal` moves into the content, and a
     prefill mark stays only on the final message. Roles, content and calls are never removed."""
+    refused_in = _Refusals(settings)
     for turn in history.turns:
         if turn.role is None:
             continue
         before = turn.message
-        _rename(turn, settings["rename"])
-        refused = _refused(turn.message, turn.role, settings)
-        if not history.is_prefill(turn):
-            refused += [mark for mark in PREFILL_MARKS if turn.message.get(mark)]
+        if settings["rename"]:
+            _rename(turn, settings["rename"])
+        refused = refused_in(turn.message, turn.role)
+        if not (turn.message.keys().isdisjoint(PREFILL_MARKS) or history.is_prefill(turn)):
+            refused = [*refused, *(mark for mark in PREFILL_MARKS if turn.message.get(mark))]
         if refused:
             if "refusal" in refused and not is_blank(turn.message["refusal"]):
                 turn.set_content(join([turn.content, turn.message["refusal"]]))
             turn.remove(*refused)
-        if isinstance(turn.content, list):
-            parts = [_without_refused(part, "part", settings) for part in turn.content]
-            if any(new is not old for new, old in zip(parts, turn.content, strict=True)):
+        if isinstance(content := turn.message.get("content"), list):
+            parts = with_parts_edited(content, refused_in.without_on_a_part)
+            if parts is not content:
                 turn.set_content(parts)
         if turn.message is not before:
             history.report(turn)
         for each in turn.calls:
-            if (raw := _without_refused(each.raw, "call", settings)) is not each.raw:
-                each.replace(raw)
+            if keys := refused_in(each.raw, "call"):
+                each.replace(without_keys(each.raw, keys))
                 history.report(each)
 
 
@@ -65,23 +67,33 @@ def _rename(turn: Turn, renames: dict[str, str]) -> None:
             turn.remove(old)
 
 
-def _refused(holder: Json, place: str, settings: Settings) -> list[str]:
-    essential = ESSENTIAL[place if place in ("call", "part") else "message"]
-    remove, allowed = settings["remove"], settings["allow"].get(place)
-    return [
-        key
-        for key, value in holder.items()
-        if key not in essential
-        and not (place == "tool" and key == "tool_call_id")
-        and not (place == "part" and key == holder.get("type"))
-        and (
-            f"{place}.{key}" in remove
-            or (key in remove and place not in ("call", "part"))
-            or (allowed is not None and key not in allowed and not (key == "function_call" and value))
-        )
-    ]
+class _Refusals:
+    """Most messages have the same keys, so each set of them is judged once."""
 
+    def __init__(self, settings: Settings) -> None:
+        self._remove, self._allow = settings["remove"], settings["allow"]
+        self._judged: dict[tuple[str, ...], list[str]] = {}
 
-def _without_refused(holder: Any, place: str, settings: Settings) -> Any:
-    refused = _refused(holder, place, settings) if isinstance(holder, dict) else []
-    return {key: value for key, value in holder.items() if key not in refused} if refused else holder
+    def __call__(self, holder: Json, place: str) -> list[str]:
+        if (keys := self._judged.get(shape := (place, *holder))) is None:
+            self._judged[shape] = keys = [key for key in holder if self._is_refused(key, place)]
+        return keys and [key for key in keys if not self._is_needed(holder, key, place)]
+
+    def without_on_a_part(self, part: Any) -> Any:
+        return without_keys(part, self(part, "part")) if isinstance(part, dict) else part
+
+    def _is_refused(self, key: str, place: str) -> bool:
+        if key in ESSENTIAL[place if place in ("call", "part") else "message"] or (place, key) == (
+            "tool",
+            "tool_call_id",
+        ):
+            return False
+        return self._is_named(key, place) or key not in self._allow.get(place, (key,))
+
+    def _is_named(self, key: str, place: str) -> bool:
+        return f"{place}.{key}" in self._remove or (key in self._remove and place not in ("call", "part"))
+
+    def _is_needed(self, holder: Json, key: str, place: str) -> bool:
+        if key == "function_call" and holder[key] and not self._is_named(key, place):
+            return True
+        return place == "part" and key == holder.get("type")

@@ -65,11 +65,12 @@ def missing_reasoning(history: ChatHistory, settings: Settings) -> None:
     history.rely_on(is_needed := needs_reasoning(history.request, history.has_calls or bool(history.tools()), settings))
     if not is_needed:
         return
+    recalled = history.hints.recalled
     for turn in history.with_role("assistant"):
         present = turn.message.get("reasoning_content")
         if isinstance(present, str) and not is_blank(present):
             continue
-        text = own_reasoning(turn.message) or join(map(history.hints.recalled.get, turn.sources))
+        text = own_reasoning(turn.message) or (join(map(recalled.get, turn.sources)) if recalled else None)
         if text or (settings["fill"] and not (isinstance(present, str) and present)):
             turn.set("reasoning_content", text or " ")
             history.report(turn)

@@ -11,7 +11,7 @@ from ..item import Item
 
 def to_remove(history: ItemHistory, settings: Settings) -> list[tuple[Piece, list[Item]]]:
     """The pieces of the running rule that its settings choose."""
-    found = history.removable.get(history.rule, [])
+    found = history.removable(history.rule)
     names = {piece.name for piece in chosen([piece for piece, _ in found], settings)}
     return [(piece, items) for piece, items in found if piece.name in names]
 

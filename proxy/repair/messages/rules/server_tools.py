@@ -53,7 +53,7 @@ def _drop_with_citations(history: MessagesHistory, gone: list[Item]) -> None:
         raise ReachesAcross
     if not gone:
         return
-    history.carried(_DROPPED, set[bool]).add(True)
+    history.carried(_DROPPED, set[str]).add(history.rule)
     dropped: set[str | None] = set()  # ids and URLs
     is_gone = set(gone)
 

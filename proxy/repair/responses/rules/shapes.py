@@ -90,8 +90,8 @@ def developer_role(history: ResponsesHistory, _: Settings) -> None:
 def late_system(history: ResponsesHistory, settings: Settings) -> None:
     # llama-server makes a system message even of blank instructions.
     is_blank_key = "instructions" in history.request and is_blank(history.request["instructions"])
-    first_roles = history.carried("first roles", set[str | None])
-    first_roles.update(() if history.is_resumed else (item.role for item in history.items[:1]))
+    first_roles = history.carried("first roles", set[str])
+    first_roles.update(() if history.is_resumed else (item.role or "" for item in history.items[:1]))
     if is_blank_key and not first_roles.isdisjoint(SYSTEM_ROLES):
         history.request = without_keys(history.request, ("instructions",))
         history.report(None)
