@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import gzip
+import itertools
 import json
 import os
 import random
@@ -15,7 +16,9 @@ import uvloop
 
 from benchmarks.client import Client, start_upstream
 from benchmarks.upstream import soak_pieces
-from tests.support.messages import chat, cut_off, looping, user
+from tests.support import items
+from tests.support.messages import CUT as CUT_TEXT
+from tests.support.messages import assistant, call, calls, chat, cut_off, looping, result, user
 from tests.support.running import CHAT, Proxy, free_port, memory_mb, raw_request, stop
 
 CLIENTS = 32
@@ -46,6 +49,35 @@ REQUESTS = [
     ("/v1/files", LARGE, b"", 3),
 ]
 
+CONVERSATIONS, LONGEST = 100, 30  # at once, and in turns
+
+
+class Conversation:
+    """It grows with each request, and every third call is cut. Its results are numbered, for the mock to check."""
+
+    _numbers = itertools.count()
+
+    def __init__(self):
+        self.number, self.turns = next(self._numbers), 0
+        self.api = ("chat", "responses", "messages")[self.number % 3]
+        build = {"chat": chat, "responses": items.responses, "messages": items.messages}[self.api]
+        self._start, self._end = json.dumps(build(user("Task " + "x" * 1500), "HERE")).encode().split(b', "HERE"')
+
+    def next_request(self):
+        call_id, text, is_cut = f"c{self.turns}", f"<{self.number}:{self.turns}>", self.turns % 3 == 2
+        exchange = {
+            "chat": [calls(call(call_id, CUT_TEXT if is_cut else "{}")), result(call_id, text)],
+            "responses": [items.function_call(call_id, CUT_TEXT if is_cut else "{}"), items.output(call_id, text)],
+            "messages": [
+                assistant([items.tool_use(call_id, CUT_TEXT if is_cut else {})]),
+                user([items.tool_result(call_id, text)]),
+            ],
+        }[self.api]
+        self._start += b", " + json.dumps(exchange)[1:-1].encode()
+        self.turns += 1
+        headers = b"X-Holds: %d %d\r\nAuthorization: %d\r\n" % (self.number, self.turns, self.number % 7)
+        return items.PATHS.get(self.api, CHAT), self._start + self._end, headers
+
 
 class Soak:
     def __init__(self, proxy, total, seconds):
@@ -53,6 +85,7 @@ class Soak:
         self.deadline = time.monotonic() + seconds
         self.seen, self.wrong, self.memory = Counter(), [], []
         self.refused = set()  # these may be guessed at
+        self.conversations = [Conversation() for _ in range(CONVERSATIONS)]
 
     async def client(self, rng):
         client = None
@@ -67,8 +100,16 @@ class Soak:
         if client:
             client.transport.close()
 
+    def choose(self, rng):
+        if rng.random() < 0.6:
+            return rng.choices(REQUESTS, [each[3] for each in REQUESTS])[0][:3]
+        place = rng.randrange(CONVERSATIONS)
+        if self.conversations[place].turns == LONGEST:
+            self.conversations[place] = Conversation()
+        return self.conversations[place].next_request()
+
     async def request(self, client, rng, request_id):
-        path, body, headers, _ = rng.choices(REQUESTS, [each[3] for each in REQUESTS])[0]
+        path, body, headers = self.choose(rng)
         fault = rng.choices(list(FAULTS), FAULTS.values())[0]
         if fault == "refuse":
             self.refused.add(request_id)
@@ -119,19 +160,24 @@ def soak(total, seconds):
         port, journal = free_port(), Path(folder, "journal")
         upstream = [start_upstream(port, journal)]
         try:
-            with Proxy(f"http://127.0.0.1:{port}", read_timeout=1) as proxy:
+            with Proxy(f"http://127.0.0.1:{port}", read_timeout=1, checkpoint_max_bytes="2MiB") as proxy:
                 proxy.metric("requests_in_flight")
                 descriptors = len(os.listdir(f"/proc/{proxy.process.pid}/fd"))
                 run = Soak(proxy, total, seconds)
                 uvloop.run(run.run(upstream, lambda: start_upstream(port, journal)))
                 time.sleep(6)  # pooled connections close after 4 s
                 arrivals = Counter(journal.read_bytes().split())
+                damaged = arrivals.pop(b"damaged", 0)
                 return {
                     "sent": run.sent,
+                    "by API": {api: proxy.metric("api_requests_total", api=api) for api in ("chat", *items.PATHS)},
+                    "resumed": proxy.metric("checkpoint_lookups_total", result="hit"),
+                    "guesses": proxy.metric("guesses_total"),
                     "ended": dict(run.seen),
                     "memory in MB, by tenths of the run": run.memory,
                     "faults": {
                         "wrong replies": run.wrong[:5],
+                        "histories that arrived damaged or crossed": damaged,
                         "sent too often": sum(n > (12 if key in run.refused else 1) for key, n in arrivals.items()),
                         "in flight": proxy.metric("requests_in_flight"),
                         "buffered bytes": proxy.metric("buffered_bytes"),

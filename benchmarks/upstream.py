@@ -1,12 +1,14 @@
 """A cheap mock upstream: python -m benchmarks.upstream PORT [JOURNAL]
 
 For the soak test, `x-id` is echoed in every piece of the reply, `x-fault` names a way to misbehave, and
-each request's id is written to the journal as soon as its headers have arrived.
+each request's id is written to the journal as soon as its headers have arrived. So is the word "damaged", for a
+history that is not the whole, repaired conversation that `x-holds` names.
 """
 
 import asyncio
 import json
 import os
+import re
 import socket
 import struct
 import sys
@@ -40,6 +42,15 @@ def soak_pieces(request_id):
     return [b"data: %s %d\n\n" % (request_id, number) for number in range(4)]
 
 
+def is_whole(body, conversation, turns):
+    try:
+        json.loads(body)
+    except ValueError:
+        return False
+    results = [b"<%d:%d>" % (conversation, turn) for turn in range(turns)]
+    return re.findall(rb"<\d+:\d+>", body) == results and body.count(b"were damaged") == turns // 3
+
+
 class Connection(asyncio.Protocol):
     journal = None
 
@@ -64,9 +75,11 @@ class Connection(asyncio.Protocol):
             os.write(self.journal, self.headers[b"x-id"] + b"\n")
 
     def on_body(self, body):
-        self.start += body[: 4096 - len(self.start)]
+        self.start += body if b"x-holds" in self.headers else body[: 4096 - len(self.start)]
 
     def on_message_complete(self):
+        if b"x-holds" in self.headers and not is_whole(self.start, *map(int, self.headers[b"x-holds"].split())):
+            os.write(self.journal, b"damaged\n")
         if request_id := self.headers.get(b"x-id"):
             self.misbehave(self.headers[b"x-fault"], soak_pieces(request_id))
         elif b'"stream":true' in self.start.replace(b" ", b""):

@@ -36,12 +36,12 @@ def _exchange(api, number, is_cut=False):
             user([items.tool_result(call_id, SOURCE)]),
         ],
     }
-    return json.dumps(entries[api])[1:-1].encode()
+    return json.dumps(entries[api] + [assistant("")] * (3 * is_cut))[1:-1].encode()
 
 
 @dataclass(frozen=True)
 class Work:
-    """A damaged conversation has a cut call half-way through, and three empty turns at the end of every request."""
+    """A damaged conversation has a cut call and three empty turns half-way through."""
 
     calls: int  # to begin with
     damaged: bool = False
@@ -64,7 +64,7 @@ class Work:
         opening = [system()] * (self.api == "chat" and self.calls > 0) + [user(f"Task {task}")]
         head, tail = json.dumps(build(*opening, "HERE", model=self.api)).encode().split(b', "HERE"')
         made = [_exchange(self.api, n, self.damaged and n == self.calls // 2) for n in range(self.calls + more)]
-        return b", ".join([head, *made, *[json.dumps(assistant("")).encode()] * (3 * self.damaged)]) + tail
+        return b", ".join([head, *made]) + tail
 
 
 SMALL = Work(0, grows=False)

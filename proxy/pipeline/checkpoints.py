@@ -41,7 +41,8 @@ class Checkpoint:
         """About how many bytes it holds."""
         own = self.progress
         ids = sum(map(len, own.call_ids)) + 120 * len(own.call_ids) if own.call_ids else 0
-        return _FIXED_SIZE + len(self.roles) + own.size + own.packed.size + own.before.size + ids
+        marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_corrupt))
+        return _FIXED_SIZE + marks + len(self.roles) + own.size + own.packed.size + own.before.size + ids
 
 
 @dataclass(frozen=True, slots=True)

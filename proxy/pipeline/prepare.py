@@ -31,7 +31,7 @@ from .writing import MayBeRounded, written
 
 _MAX_PARAMETERS = 200
 _MAX_CHECKPOINTS_TRIED = 3
-_PRIMES = [number for number in range(200, 400) if all(number % each for each in range(2, 20))]
+_PRIMES = [number for number in range(400, 800) if all(number % each for each in range(2, 29))]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from proxy.repair.history import Hints
 from proxy.repair.rule import Plan
 from proxy.replies.reasoning_store import Recall, Trail
 from proxy.telemetry.identity import anchor_of, kinds_of
-from proxy.telemetry.outcome import NO_REPAIRS, Tally
+from proxy.telemetry.tally import NO_REPAIRS, Tally
 
 from .api import Api
 from .policy import Policy

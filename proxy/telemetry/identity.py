@@ -1,5 +1,6 @@
 """Telling callers, conversations and defects apart."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable
@@ -23,11 +24,17 @@ def label(value: Any) -> str:
     return codec.SURROGATE.sub("\ufffd", text[:MAX_LABEL])
 
 
+@functools.lru_cache(256)
+def _is_credential(name: bytes) -> bool:
+    return bool(_CREDENTIAL.search(name))
+
+
 def caller_id(headers: Headers, query: bytes, key_header: bytes) -> bytes:
     """A digest of the credentials. Vaguer names count only if no plainer one is there: they may change each time."""
-    pairs = headers + [(name.lower(), value) for name, _, value in (pair.partition(b"=") for pair in query.split(b"&"))]
+    parameters = (pair.partition(b"=") for pair in query.split(b"&")) if query else ()
+    pairs = headers + [(name.lower(), value) for name, _, value in parameters]
     secrets = (
-        [pair for pair in pairs if pair[0] == key_header or _CREDENTIAL.search(pair[0])]
+        [pair for pair in pairs if pair[0] == key_header or _is_credential(pair[0][-MAX_LABEL:])]
         or [pair for pair in pairs if names_a_secret(pair[0]) and not _PER_REQUEST.search(pair[0])]
         or [pair for pair in pairs if pair[0] == b"cookie"]
     )

@@ -9,31 +9,11 @@ from proxy.learning.unrelated import Unrelated
 from proxy.repair import Repair
 from proxy.repair.plan import Switches
 
+from .tally import NO_REPAIRS, Tally
+
 Kind = Literal["clean", "repaired", "observed", "unparsed", "passthrough", "error"]
 RefusalResult = Literal["cured", "uncured", "unrecognised", "unrelated"]
 LoopAction = Literal["warn", "nudge", "reject"]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Tally:
-    """A request's repairs as the views need them. A profile can touch every turn, so it is added to and not redone."""
-
-    counts: dict[str, int]  # by rule, in the order of their names
-    harmless: dict[str, int]
-    corrupt: tuple[Repair, ...]
-
-    def with_more(self, repairs: Sequence[Repair]) -> "Tally":
-        if not repairs:
-            return self
-        counts, harmless = self.counts.copy(), self.harmless.copy()
-        for each in repairs:
-            counts[each.rule] = counts.get(each.rule, 0) + 1
-            if not each.corruption:
-                harmless[each.rule] = harmless.get(each.rule, 0) + 1
-        return Tally(dict(sorted(counts.items())), harmless, (*self.corrupt, *(r for r in repairs if r.corruption)))
-
-
-NO_REPAIRS = Tally({}, {}, ())
 
 
 @dataclass(frozen=True, slots=True)

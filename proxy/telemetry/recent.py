@@ -2,25 +2,19 @@
 
 import time
 from collections import deque
-from itertools import filterfalse, islice
-from operator import attrgetter, itemgetter
 from typing import Any
 
-from .identity import MAX_LABEL, label
 from .outcome import Outcome
+from .tally import Mark
 
 MAX_REQUESTS = 30
 _WHOLE_UP_TO = 80  # longer histories show only their ends and what is near damage
-_MAX_REPAIRS = 120
 _CONTEXT = 2
-
-_MARK = attrgetter("index", "rule", "corruption", "function")
-_Mark = tuple[Any, str, bool, str | None]
 
 
 class Recent:
     def __init__(self) -> None:
-        self._requests: deque[tuple[float, dict[str, Any], str, list[_Mark]]] = deque(maxlen=MAX_REQUESTS)
+        self._requests: deque[tuple[float, dict[str, Any], str, tuple[Mark, ...]]] = deque(maxlen=MAX_REQUESTS)
 
     def add(self, outcome: Outcome) -> None:
         findings = outcome.findings
@@ -39,23 +33,14 @@ class Recent:
             "counts": findings.counts(),
             "messages": len(findings.roles),
         }
-        repairs = findings.repairs
-        if len(repairs) > _MAX_REPAIRS:  # a normalisation of every turn must not crowd out the damage
-            corrupt = findings.tally.corrupt[-_MAX_REPAIRS:]
-            harmless = filterfalse(attrgetter("corruption"), reversed(repairs))
-            repairs = (*corrupt, *islice(harmless, _MAX_REPAIRS - len(corrupt)))
-        marks: list[_Mark] = list(map(_MARK, repairs))
-        if max(map(len, filter(None, map(itemgetter(3), marks))), default=0) > MAX_LABEL:
-            marks = [(index, rule, corruption, label(function)) for index, rule, corruption, function in marks]
-        self._requests.appendleft((time.time(), summary, findings.roles, marks))
+        self._requests.appendleft((time.time(), summary, findings.roles, findings.tally.marks))
 
     def as_json(self) -> list[dict[str, Any]]:
         return [{"time": at, **summary, "turns": _strip(roles, marks)} for at, summary, roles, marks in self._requests]
 
 
-def _strip(roles: str, marks: list[_Mark]) -> list[dict[str, Any]]:
-    marks = [mark for mark in marks if mark[0] is not None]
-    near = [0, len(roles) - 1, *(mark[0] for mark in marks)]
+def _strip(roles: str, marks: tuple[Mark, ...]) -> list[dict[str, Any]]:
+    near = [0, len(roles) - 1, *(mark.place for mark in marks)]
     shown = (
         range(len(roles))
         if len(roles) <= _WHOLE_UP_TO
@@ -64,6 +49,6 @@ def _strip(roles: str, marks: list[_Mark]) -> list[dict[str, Any]]:
     turns: dict[int, dict[str, Any]] = {i: {"index": i, "role": roles[i]} for i in sorted(shown) if 0 <= i < len(roles)}
     for index, rule, corruption, function in marks:
         turns[index].setdefault("repairs", []).append(
-            {"rule": rule, "corruption": corruption, "function": label(function) or None}
+            {"rule": rule, "corruption": corruption, "function": function or None}
         )
     return list(turns.values())

@@ -91,3 +91,18 @@ def test_claude_code_keeps_all_its_results_only_with_unique_ids(judge, serve, mo
     mock.handler = script(judge, *map(bash, words), [text("All done.")])
     assert "All done." in claude_code(serve(unique_call_ids=unique).port, tmp_path, "Say them")
     assert (results(mock.last.json) == words) == unique, json.dumps(results(mock.last.json))
+
+
+@pytest.mark.parametrize("agent", [codex, claude_code])
+def test_their_requests_resume_from_checkpoints(serve, mock, tmp_path, agent):
+    def reply(number):
+        if agent is codex:
+            return [function_call(f"c{number}", '{"cmd": "echo hi"}', "exec_command")]
+        return bash("hi", f"c{number}")
+
+    replies = [*map(reply, range(20)), [said("assistant", "All done.") if agent is codex else text("All done.")]]
+    mock.handler = lambda request: wire.answer(request, replies.pop(0), id=f"msg_{len(replies)}")
+    proxy = serve(profile="deepseek")
+    assert "All done." in agent(proxy.port, tmp_path, "Say it")
+    hits, misses = (proxy.metric("checkpoint_lookups_total", result=each) for each in ("hit", "miss"))
+    assert (hits + misses, hits > 12) == (21, True)

@@ -101,3 +101,21 @@ def test_a_stored_empty_turn(hermes, serve, mock):
     for _ in range(2):
         assert "must not be empty" in hermes(mock.url, "--resume", session)
     assert "Carrying on." in hermes(serve().url, "--resume", session)
+
+
+def test_its_requests_resume_from_checkpoints(hermes, serve, mock):
+    def read_on(messages):
+        done = sum(each["role"] == "tool" for each in messages)
+        reading = call(f"call_{done}", json.dumps({"path": FILES[done % 5], "limit": 10 + done}))
+        return (
+            ({"tool_calls": [{**reading, "index": 0}]}, "tool_calls")
+            if done < 15
+            else ({"content": "All read."}, "stop")
+        )
+
+    mock.handler = model(read_on)
+    proxy = serve()
+    assert "All read." in hermes(proxy.url)
+    assert proxy.metric("checkpoint_lookups_total", result="hit") > proxy.metric(
+        "checkpoint_lookups_total", result="miss"
+    )

@@ -10,4 +10,5 @@ def test_a_short_soak():
     found = soak(total=6000, seconds=120)
     assert {name: value for name, value in found["faults"].items() if value} == {}
     assert found["sent"] == 6000
+    assert min(*found["by API"].values(), found["resumed"], found["guesses"]) > 100
     assert {"whole", "cut", "chatmend's 502", "hung up while waiting", "hung up in mid-upload"} <= set(found["ended"])

@@ -7,8 +7,9 @@ import pytest
 
 from proxy.repair import Repair
 from proxy.telemetry import identity
-from proxy.telemetry.outcome import NO_REPAIRS, Findings
+from proxy.telemetry.outcome import Findings
 from proxy.telemetry.seen import SeenDefects
+from proxy.telemetry.tally import NO_REPAIRS
 from tests.support.messages import CUT, call, calls, chat, cut_off, looping, result, system, user
 from tests.support.running import chatmend, eventually
 

@@ -1,0 +1,55 @@
+"""A request's repairs as the views need them. A profile can touch every turn, so this is added to and not redone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from proxy.repair import Repair
+
+from .identity import label
+
+MAX_MARKS = 120
+
+
+class Mark(NamedTuple):
+    """A repair on the status page. It holds no message text."""
+
+    place: int
+    rule: str
+    corruption: bool
+    function: str
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    counts: dict[str, int]  # by rule, in the order of their names
+    harmless: dict[str, int]
+    corrupt: tuple[Repair, ...]
+    latest_harmless: tuple[Mark, ...] = ()
+    latest_corrupt: tuple[Mark, ...] = ()
+
+    def with_more(self, repairs: Sequence[Repair]) -> "Tally":
+        if not repairs:
+            return self
+        counts, harmless = self.counts.copy(), self.harmless.copy()
+        corrupt, routine = [each for each in repairs if each.corruption], [e for e in repairs if not e.corruption]
+        for each in repairs:
+            counts[each.rule] = counts.get(each.rule, 0) + 1
+        for each in routine:
+            harmless[each.rule] = harmless.get(each.rule, 0) + 1
+        marks = _latest(self.latest_harmless, routine), _latest(self.latest_corrupt, corrupt)
+        return Tally(dict(sorted(counts.items())), harmless, (*self.corrupt, *corrupt), *marks)
+
+    @property
+    def marks(self) -> tuple[Mark, ...]:
+        """A normalisation of every turn must not crowd out the damage."""
+        return (*self.latest_harmless, *self.latest_corrupt)[-MAX_MARKS:]
+
+
+NO_REPAIRS = Tally({}, {}, ())
+
+
+def _latest(marks: tuple[Mark, ...], repairs: list[Repair]) -> tuple[Mark, ...]:
+    placed = [(each.index, each) for each in repairs if each.index is not None][-MAX_MARKS:]
+    new = [Mark(index, each.rule, each.corruption, label(each.function)) for index, each in placed]
+    return (*marks, *new)[-MAX_MARKS:] if new else marks
