@@ -2,8 +2,10 @@
 
 import re
 import secrets
+import sys
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from time import monotonic
 
 from xxhash import xxh3_128
 
@@ -16,7 +18,8 @@ MIN_BODY = 2048  # a smaller request is repaired whole as quickly
 MIN_LENGTH = 256  # a power of two
 _MAX_IDLE_SECONDS = 3600
 _LEAST_SHARE = 8  # one that covers less of a list than this would save little
-_MAX_ALIKE = 16
+_MAX_ALIKE = 256  # conversations that have little but their system message yet
+_MAX_FALSE_STARTS = 4096
 _MAX_CONVERSATIONS = 16384
 _LONGEST_WAIT = 16  # requests
 _SEED = secrets.randbits(64)  # so that nobody can work out two starts with one digest
@@ -40,25 +43,30 @@ class Checkpoint:
     def size(self) -> int:
         """About how many bytes it holds."""
         own = self.progress
-        ids = sum(map(len, own.call_ids)) + 120 * len(own.call_ids) if own.call_ids else 0
+        ids = sum(map(sys.getsizeof, own.call_ids)) + 70 * len(own.call_ids) if own.call_ids else 0
         marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_corrupt))
-        return _FIXED_SIZE + marks + len(self.roles) + own.size + own.packed.size + own.before.size + ids
+        missing = 130 * len(own.trail.missing) if own.trail else 0
+        return _FIXED_SIZE + marks + missing + len(self.roles) + own.size + own.packed.size + own.before.size + ids
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Filed:
     checkpoint: Checkpoint
     name: _Name
     size: int
+    used_at: float
+
+    @property
+    def is_fresh(self) -> bool:
+        return monotonic() - self.used_at <= _MAX_IDLE_SECONDS
 
 
 class Checkpoints:
     """Shared by all callers, and bounded in bytes."""
 
     def __init__(self, max_bytes: int) -> None:
-        self.filed: Lru[tuple[Hashable, bytes], tuple[_Filed, ...]] = Lru(
-            max_bytes, cost=_size, max_idle=_MAX_IDLE_SECONDS
-        )
+        self.max_bytes = max_bytes
+        self.filed: Lru[tuple[Hashable, bytes], list[_Filed]] = Lru(max_bytes, cost=_size, max_idle=_MAX_IDLE_SECONDS)
         self.waits: Lru[int, tuple[int, int]] = Lru(_MAX_CONVERSATIONS)  # requests to wait, and failures in a row
 
 
@@ -83,12 +91,15 @@ class Shelf:
                 alike.append((size, running.copy(), filed))
             done, size = size, size * 2
         for size, so_far, filed in reversed(alike):
-            for each in sorted(filed, key=lambda each: -each.checkpoint.length):
-                whole, length = so_far.copy(), each.checkpoint.length
-                whole.update(listed[size:length])
-                if whole.digest() == each.name[1]:
-                    self._found = each
-                    yield each.checkpoint, slice(origin, origin + length)
+            found, done = [], size
+            for each in sorted(filed, key=lambda each: each.checkpoint.length):
+                so_far.update(listed[done : each.checkpoint.length])
+                done = each.checkpoint.length
+                if so_far.digest() == each.name[1] and each.is_fresh:
+                    found.append(each)
+            for each in reversed(found):
+                self._found, each.used_at = each, monotonic()
+                yield each.checkpoint, slice(origin, origin + each.checkpoint.length)
         self._found = None
 
     def add(self, checkpoint: Checkpoint, listed: memoryview, goes_on: bool) -> None:
@@ -100,7 +111,7 @@ class Shelf:
         if goes_on and self._found:
             self._file(self._found.name, checkpoint.plan, None)
         name = start, running.digest()
-        self._file(name, checkpoint.plan, _Filed(checkpoint, name, checkpoint.size))
+        self._file(name, checkpoint.plan, _Filed(checkpoint, name, checkpoint.size, monotonic()))
 
     def may_start(self, conversation: str) -> bool:
         """Making the first checkpoint costs time, so it waits until a conversation is seen to go on."""
@@ -119,7 +130,9 @@ class Shelf:
     def _file(self, name: _Name, plan: Plan, new: _Filed | None) -> None:
         key = self._owner, name[0]
         others = [each for each in self._all.filed.get(key) or () if each.name != name or each.checkpoint.plan != plan]
-        filed = (*([new] if new else []), *others)[:_MAX_ALIKE]
+        filed = [*([new] if new else []), *(each for each in others if each.is_fresh)][:_MAX_ALIKE]
+        while filed[1:] and _size(filed) > self._all.max_bytes // 2:
+            filed.pop()
         self._all.filed.put(key, filed) if filed else self._all.filed.remove(key)
 
 
@@ -130,7 +143,7 @@ def _power_of_two_in(length: int) -> int:
 def _list_start(body: bytes, key: str) -> int | None:
     """A guess, which decoding then checks."""
     quoted, position = b'"%s"' % key.encode(), 0
-    for _ in range(32):  # a tool's schema may have a property of that name
+    for _ in range(_MAX_FALSE_STARTS):  # a tool's schema may have a property of that name
         if (position := body.find(quoted, position) + len(quoted)) < len(quoted):
             break
         if opening := _OPENS_A_LIST.match(body, position):
@@ -138,5 +151,5 @@ def _list_start(body: bytes, key: str) -> int | None:
     return None
 
 
-def _size(filed: tuple[_Filed, ...]) -> int:
+def _size(filed: list[_Filed]) -> int:
     return sum(each.size for each in filed)

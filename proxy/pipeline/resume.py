@@ -23,7 +23,7 @@ def repair_rest(
     earlier = checkpoint.progress if checkpoint else NOTHING
     if shelf and (checkpoint or shelf.may_start(conversation)) and (cut := _cut(work, roles, bool(checkpoint))):
         finished = None
-        with suppress(ReachesAcross):
+        with suppress(ReachesAcross, RecursionError):  # a value can be too deep to be sized or compared
             settled, _ = work.through(earlier, 0, cut)
             finished = work.through(settled, cut, None)
             listed = memoryview(work.text.body)[work.text.origin :]

@@ -9,8 +9,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_PER_TEXT = 40  # a string costs more, but most are held by two rules
-
 
 class ReachesAcross(Exception):
     """The history cannot be cut here, and has to be repaired in one piece."""
@@ -41,7 +39,7 @@ def _size_of(carried: Any) -> int:
     if isinstance(carried, list):
         return 4 * len(repr(carried))
     texts = carried if isinstance(carried, set | dict) else carried.taken
-    return sys.getsizeof(texts) + sum(map(len, texts)) + _PER_TEXT * len(texts)
+    return sys.getsizeof(texts) + sum(map(sys.getsizeof, texts))
 
 
 def names_only(tool: Any, depth: int = 2) -> Any:

@@ -191,6 +191,12 @@ class History(ABC):
         if where or not self.hints.open_end:  # the last part speaks for the request as a whole
             self._record(where.index if where else None, where, harmless, preview)
 
+    def report_opening(self) -> None:
+        """For a turn that is put where there was none, which no part can report on behalf of the whole."""
+        if self.hints.open_end:
+            raise ReachesAcross
+        self.report(None)
+
     def drop(self, steps: Iterable[Step]) -> None:
         gone = list(dict.fromkeys(steps))
         for step in gone:

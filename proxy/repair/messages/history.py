@@ -71,7 +71,15 @@ class MessagesHistory(ItemHistory):
         pairs = self.server_pairs()
         if self.is_resumed and any(type_of(pair[0].raw) not in SERVER_CALLS for pair in pairs):
             raise ReachesAcross
-        if self.hints.open_end and pairs and not self.open_turn().isdisjoint(pair[0] for pair in pairs if not pair[1:]):
+        self._check_no_server_call_waits()
+
+    def check_part_as_repaired(self) -> None:
+        super().check_part_as_repaired()
+        self._check_no_server_call_waits()  # what had closed its turn may be gone
+
+    def _check_no_server_call_waits(self) -> None:
+        unanswered = [pair[0] for pair in self.server_pairs() if not pair[1:]] if self.hints.open_end else []
+        if unanswered and not self.open_turn().isdisjoint(unanswered):
             raise ReachesAcross
 
     def open_turn(self) -> set[Item]:

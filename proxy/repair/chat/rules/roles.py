@@ -82,7 +82,7 @@ def _has_unprompted_reply(turns: list[Turn]) -> bool:
 def _ending(history: ChatHistory, turns: list[Turn], end: int, settings: Settings) -> list[Turn]:
     """What a request needs behind these turns if the client sent `end` messages."""
     if not turns and end:  # no server takes an empty list
-        history.report(None)
+        history.report_opening()
         return [Turn(user(settings["text"]))]
     if not turns or turns[-1].role != "assistant":
         return []
@@ -130,9 +130,14 @@ def late_system(history: ChatHistory, settings: Settings) -> None:
             turn.set_content(join([settings["label"], turn.content]))
             history.report(turn)
     if len(leading) > 1:
+        role = leading[0].message["role"]
+        renamed = [turn for turn in leading if turn.message["role"] != role]
         for turn in leading:
-            turn.set_role(leading[0].message["role"])
+            turn.set_role(role)
         merge_runs(history, lambda _, turn: turn.role in SYSTEM_ROLES)
+        for turn in _system_block(history):
+            if turn in renamed and len(turn.sources) == 1:  # it could not be merged
+                history.report(turn)
 
 
 @rule(

@@ -23,7 +23,7 @@ def trailing_assistant(history: ItemHistory, settings: Settings) -> None:
         refused = settings["refuses_prefill"] or (settings["before_signed"] and end < history.length)
         if not ended:
             if end and not (history.open_start or history.is_resumed):  # no server takes an empty list
-                history.report(None)
+                history.report_opening()
                 ended.append(history.speech("user", settings["text"]))
             continue
         said = [*takewhile(lambda item: item.role == "assistant", reversed(stretch))][::-1]

@@ -2,6 +2,7 @@
 
 from typing import cast
 
+from ...before import names_only
 from ...builders import user
 from ...chat.rules import placement
 from ...codec import to_text
@@ -37,7 +38,8 @@ def malformed_call(history: ResponsesHistory, settings: Settings) -> None:
 
     note(history.request.get("tools"))
     history.rely_on({name: namespaces.copy() for name, namespaces in homes.items()})
-    note(list(history.before.tools))
+    in_entries: list[object] = history.carried("tools as declared", list)  # later rules may rewrite those entries
+    note(in_entries)
     for item in history.items:
         if item.call and item.type in NAMED_CALLS:
             only, *others = homes.get(item.call.name) or (None,)
@@ -48,8 +50,9 @@ def malformed_call(history: ResponsesHistory, settings: Settings) -> None:
             if item.type != OUTPUT_OF[kind]:
                 item.set_type(OUTPUT_OF[kind])
                 history.report(item)
-        elif item.type in DECLARE_TOOLS:
-            note(item.raw.get("tools"))
+        elif item.type in DECLARE_TOOLS and isinstance(tools := item.raw.get("tools"), list):
+            note(tools)
+            in_entries += map(names_only, tools)
 
 
 @same_as(placement.displaced_result)
