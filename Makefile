@@ -44,7 +44,8 @@ study:  ## A real model's calls after a repair; downloads 3.5 GB and takes about
 	.tools/study/bin/python -m benchmarks.study
 
 pins:  ## Needs uv
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra redis \
+		-o requirements.txt
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
 		-c requirements.txt -o requirements-dev.txt
 

@@ -64,11 +64,15 @@ capture_max_bytes: 256MiB
 
 recall_reasoning: true
 recall_max_bytes: 32MiB
-recall_max_age: 21600            # since an entry was last used
+# recall_max_age: 21600          # since an entry was last used; by default 6 hours, or 24 with a store
 loop_warn: 3                     # empty assistant turns at the end of a request; 0 is off
 loop_nudge: 0
 loop_reject: 25
 loop_nudge_text: Your last replies were empty. Take a different next step, or say what is in the way.
+
+# --- Remembering across restarts and replicas (docs/store.md) -----------------------------------------
+
+# store: ~/.local/state/chatmend/store.db   # or redis://HOST:6379; it holds the models' reasoning as text
 
 # --- Speed (docs/performance.md) ----------------------------------------------------------------------
 

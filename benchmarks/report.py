@@ -4,6 +4,7 @@ import math
 from statistics import median
 
 CHARTED = ("Small request", "400 KB, generic", "400 KB, deepseek, damaged", "400 KB, Messages", "4 MB, generic")
+STORES = ("file", "Valkey")
 COLOURS = {"nginx": "#8a94a0", "chatmend": "#1a7440", "LiteLLM": "#c0701f"}
 
 
@@ -38,6 +39,7 @@ def tables(figures):
     found = [
         _times(figures["rows"], "Processor time", names, ratios, with_latency=True),
         _times(figures["firsts"], "First request", ["nginx", "baseline", "chatmend"], [("chatmend", "baseline")]),
+        _times(figures["stores"], "With a store", ["chatmend", *STORES], [(name, "chatmend") for name in STORES]),
     ]
 
     def row(title, values, show):

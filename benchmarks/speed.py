@@ -21,9 +21,11 @@ from benchmarks.peers import HEADERS, PROXIES, Peer, chatmend, machine
 from benchmarks.upstream import CHUNK_SECONDS, CHUNKS
 from benchmarks.work import KINDS, SIZES, SMALL, Work
 from tests.support.messages import chat, user
-from tests.support.running import CHAT, free_port, raw_request, stop
+from tests.support.running import CHAT, ROOT, free_port, raw_request, stop
+from tests.support.valkey import Valkey
 
 STREAMS = 500
+VALKEY = ROOT / ".tools/valkey/bin/valkey-server"
 STREAMED = json.dumps({"stream": True, **chat(user(), model="chat")}).encode()
 
 
@@ -82,9 +84,25 @@ async def longest_pause(peer):
     return max(after - before for before, after in pairwise(await streaming)) - CHUNK_SECONDS
 
 
+async def with_stores(peers, rounds):
+    """On `deepseek`, whose reasoning a store has to keep."""
+    takers, rows = [(peer, "deepseek") for peer in peers], {}
+    for title, grows in (("400 KB, going on", True), ("400 KB, first request", False)):
+        found = await compare(Work(SIZES["400 KB"], grows=grows, thinks=True), takers, 2 * rounds)
+        rows[title] = {peer.name: found[peer.name, "deepseek"] for peer in peers}
+    return rows
+
+
 async def measure(peers, options):
     ours, others = peers["chatmend"], [peers[name] for name in ("direct", "nginx", "LiteLLM") if name in peers]
-    figures = {"rows": {}, "firsts": {}, "streams": defaultdict(list), "chunk": defaultdict(list), "pause": {}}
+    figures = {
+        "rows": {},
+        "firsts": {},
+        "stores": {},
+        "streams": defaultdict(list),
+        "chunk": defaultdict(list),
+        "pause": {},
+    }
     for _ in range(options.stream_rounds):
         for name, peer, profile in (*((p.name, p, "generic") for p in (*others, ours)), ("recall", ours, "deepseek")):
             took, processor = await streams(peer, profile)
@@ -110,6 +128,10 @@ async def measure(peers, options):
             kinds = {kind: profile for kind, (api, profile) in KINDS.items() if api == "chat" and size == "400 KB"}
             rivals = [peers[name] for name in ("nginx", "baseline") if name in peers]
             await add_rows("firsts", title, Work(calls, damaged, grows=False), rivals, kinds, 3 * options.rounds)
+    if options.only in "stores":
+        figures["stores"] = await with_stores(
+            [ours, *(peers[name] for name in report.STORES if name in peers)], options.rounds
+        )
     figures["peak"] = {name: peer.peak_mb() for name, peer in peers.items()}
     figures["start"] = {name: peer.start_seconds for name, peer in peers.items()}
     for name in ("chatmend", "no checkpoints") if options.stream_rounds else ():
@@ -134,6 +156,9 @@ def main():
     with contextlib.ExitStack() as stack:
         folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
         stack.callback(stop, start_upstream(port))
+        starters["file"] = chatmend(store=str(folder / "store.db"))
+        if VALKEY.exists():
+            starters["Valkey"] = chatmend(store=stack.enter_context(contextlib.closing(Valkey(VALKEY))).url)
         peers = {
             name: stack.enter_context(contextlib.closing(Peer(name, starter, folder, port)))
             for name, starter in starters.items()

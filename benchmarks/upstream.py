@@ -16,8 +16,10 @@ import sys
 import httptools
 import uvloop
 
+from benchmarks.work import nth_call
 from tests.support import items, wire
-from tests.support.mock import OK, event
+from tests.support.messages import call
+from tests.support.mock import OK, completion, event
 
 CHUNKS, CHUNK_SECONDS = 100, 0.05
 COMPLETION = json.dumps({**OK, "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}}).encode()
@@ -36,6 +38,12 @@ def framed(data):
 
 def whole(body, status=b"200 OK"):
     return b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body)
+
+
+def thoughtful(number):
+    call_id, arguments = nth_call(number)
+    said = {"content": None, "reasoning_content": "hm, " * 500, "tool_calls": [call(call_id, json.dumps(arguments))]}
+    return json.dumps(completion(said, "tool_calls")).encode()
 
 
 def soak_pieces(request_id):
@@ -85,6 +93,8 @@ class Connection(asyncio.Protocol):
         elif b'"stream":true' in self.start.replace(b" ", b""):
             self.transport.write(STREAM_HEAD)
             self.dribble([TOKEN] * CHUNKS + [ENDING, b""], CHUNK_SECONDS)
+        elif asked := re.match(rb'{"next_call": ?(\d+)', self.start):
+            self.transport.write(whole(thoughtful(int(asked[1]))))
         else:
             self.transport.write(whole(REPLIES.get(self.api, COMPLETION)))
 

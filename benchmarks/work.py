@@ -24,9 +24,13 @@ KINDS = {
 _numbers = itertools.count()
 
 
+def nth_call(number):
+    return f"call_{number:024}", {"path": f"src/module_{number}.py"}
+
+
 @functools.cache
 def _exchange(api, number, is_cut=False):
-    call_id, arguments = f"call_{number:024}", {"path": f"src/module_{number}.py"}
+    call_id, arguments = nth_call(number)
     text = CUT if is_cut else json.dumps(arguments)
     entries = {
         "chat": [calls(call(call_id, text)), result(call_id, SOURCE)],
@@ -47,6 +51,7 @@ class Work:
     damaged: bool = False
     api: str = "chat"
     grows: bool = True  # false: each request is the first of its conversation
+    thinks: bool = False  # the mock answers with reasoning, and with the call that the next request holds
 
     @property
     def path(self):
@@ -63,6 +68,8 @@ class Work:
         build = {"chat": chat, "responses": items.responses, "messages": items.messages}[self.api]
         opening = [system()] * (self.api == "chat" and self.calls > 0) + [user(f"Task {task}")]
         head, tail = json.dumps(build(*opening, "HERE", model=self.api)).encode().split(b', "HERE"')
+        if self.thinks:
+            head = b'{"next_call": %d, %s' % (self.calls + more, head[1:])
         made = [_exchange(self.api, n, self.damaged and n == self.calls // 2) for n in range(self.calls + more)]
         return b", ".join([head, *made]) + tail
 

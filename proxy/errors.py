@@ -21,6 +21,7 @@ STATUS_BY_CODE = {
     "too_many_requests": 503,
     "buffers_full": 503,
     "shutting_down": 503,
+    "store_unavailable": 503,
     "upstream_timeout": 504,
 }
 

@@ -64,6 +64,11 @@ class Lru(Generic[_K, _V]):
         with self._lock:
             self._remove(key)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self._used = 0
+
     def items(self) -> list[tuple[_K, _V]]:
         with self._lock:
             self._evict()

@@ -11,7 +11,7 @@ import pytest
 from tests.support.running import ROOT
 
 # A folder imports only from those before it. Single files at the top are for all but `repair`.
-LAYERS = "repair config transcripts display learning replies upstream telemetry pipeline server demo cli".split()  # noqa: SIM905
+LAYERS = "repair config transcripts display learning replies store upstream telemetry pipeline server demo cli".split()  # noqa: SIM905
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
@@ -37,12 +37,12 @@ def test_the_pipeline_knows_no_asgi_and_no_socket():
     assert {name for name in used if re.match(r"starlette|fastapi|uvicorn|socket|httpx|proxy\.upstream", name)} == set()
 
 
-@pytest.mark.parametrize(("folder", "extra"), [("proxy", []), ("tests", PROJECT["optional-dependencies"]["dev"])])
+@pytest.mark.parametrize(("folder", "extra"), [("proxy", "redis"), ("tests", "dev")])
 def test_every_imported_package_is_declared(folder, extra):
     def plain(requirement):
         return re.sub(r"[._]", "-", re.match(r"[\w.-]+", requirement)[0].lower())
 
-    declared = set(map(plain, PROJECT["dependencies"] + extra))
+    declared = set(map(plain, PROJECT["dependencies"] + PROJECT["optional-dependencies"][extra]))
     modules = {name.partition(".")[0] for name in imports(folder)}
     modules -= {*sys.stdlib_module_names, "compression", "backports", "proxy", "tests", "benchmarks"}
     providers = packages_distributions()

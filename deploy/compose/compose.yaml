@@ -9,6 +9,7 @@ services:
       CHATMEND_UPSTREAM: ${CHATMEND_UPSTREAM:-http://llama-server:8080/v1}
       CHATMEND_UNIQUE_CALL_IDS: ${CHATMEND_UNIQUE_CALL_IDS:-false}
       CHATMEND_CLIENT_TOKEN: ${CHATMEND_CLIENT_TOKEN:-}
+      CHATMEND_STORE: ${CHATMEND_STORE:-}
       CHATMEND_SHUTDOWN_TIMEOUT: "120"
     ports: ["127.0.0.1:8484:8484"]
     extra_hosts: ["host.docker.internal:host-gateway"]
@@ -48,5 +49,14 @@ services:
         target: /model.gguf
         read_only: true
 
+  # CHATMEND_STORE=redis://valkey docker compose -f deploy/compose/compose.yaml --profile valkey up --build
+  valkey:
+    profiles: [valkey]
+    image: valkey/valkey:9.1-alpine
+    command: ["valkey-server", "--appendonly", "yes"]
+    volumes: ["valkey:/data"]
+    restart: unless-stopped
+
 volumes:
   prometheus:
+  valkey:

@@ -6,12 +6,16 @@ from proxy import __version__
 
 from .check import check
 from .demo import demo
+from .learned import forget, learned
 from .repair import repair
 from .rules import rules
 from .serve import serve
 
 
-@click.group(commands=[serve, demo, check, repair, rules], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[serve, demo, check, repair, rules, learned, forget],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="chatmend")
 def main() -> None:
     """Repair damaged chat histories, on the wire or on disk."""

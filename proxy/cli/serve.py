@@ -18,6 +18,7 @@ from proxy.display.terminal import fail
 @click.option("--port", metavar="PORT", help="0 takes any free port.  [default: 8484]")
 @click.option("--admin-port", metavar="PORT", help="A second port, for /metrics, /healthz and /readyz alone.")
 @click.option("--capture", metavar="DIR", help="Save requests with new corruption or a refusal here.")
+@click.option("--store", metavar="FILE|URL", help="Keep what is learned in this SQLite file, or in redis://HOST.")
 @click.option("--log-level", metavar="LEVEL", help="debug also shows repeated and harmless repairs.  [default: info]")
 @click.option("--config", metavar="FILE", help="YAML settings. Each is also a CHATMEND_* variable.")
 def serve(**flags: Any) -> None:

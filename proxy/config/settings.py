@@ -25,6 +25,7 @@ from .values import (
     Rules,
     Seconds,
     Size,
+    StorePlace,
     Switch,
     Threshold,
     UrlOrName,
@@ -100,6 +101,7 @@ class Settings(Shared, Private):
     capture: OptionalPath = None
     capture_max_bytes: Size = ByteSize(256 * MIB)
 
+    store: StorePlace = Field(default=None, repr=False)
     recall_reasoning: Switch = True
     recall_max_bytes: Size = ByteSize(32 * MIB)
     recall_max_age: Seconds = 6 * 3600
@@ -134,6 +136,11 @@ class Settings(Shared, Private):
         for name in (self.profile, *self.profiles, *(each.profile for each in self.upstreams.values())):
             self.resolve_profile(name)
         return self
+
+    @property
+    def reasoning_max_age(self) -> float:
+        """A store is for conversations that go on the next morning."""
+        return 24 * 3600 if self.store and "recall_max_age" not in self.model_fields_set else self.recall_max_age
 
     def resolve_profile(self, name: str) -> tuple[str, list[Switches]]:
         """The built-in profile underneath, and the user's layers over it."""

@@ -98,7 +98,7 @@ def _describe(error: ValidationError, origins: Mapping[str, str]) -> str:
         if (
             location
             and isinstance(problem["input"], str | int | float)
-            and not {"headers", "client_token", "upstream", "url"} & {*location}
+            and not {"headers", "client_token", "upstream", "url", "store"} & {*location}
         ):
             message += f" (got {problem['input']!r})"
     return f"{'.'.join([origins.get(location[0], location[0]), *location[1:]])}: {message}" if location else message

@@ -14,6 +14,7 @@ _YES, _NO = ("true", "on", "yes"), ("false", "off", "no", "none", "null", "")
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?) ?(ms|sec|min|[smhd]) ?")
 _HOST_AND_PORT = re.compile(r"(?P<host>\[[\da-f:]+\]|[\w.-]+)(:(?P<port>\d+))?(/.*)?", re.IGNORECASE)
+_STORE_SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss"}
 _HEADER_NAME = re.compile(r"[a-zA-Z0-9!#$%&'*+.^_`|~-]+")
 _FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "connection", "expect", "upgrade")
 
@@ -99,6 +100,18 @@ def _apis(value: Any) -> tuple[str, ...]:
     return chosen
 
 
+def _store(value: Any) -> Any:
+    """Its errors quote nothing, because a URL can hold a password."""
+    if _word(value) == "memory" or not isinstance(place := _path_unless_off(value), str | Path):
+        return None if _word(value) in ("memory", "0", *_NO) else value
+    scheme, is_url, rest = str(place).partition("://")
+    if is_url and scheme.lower() in _STORE_SCHEMES:
+        return f"{_STORE_SCHEMES[scheme.lower()]}://{rest}"
+    if is_url or re.match(r"(rediss?|valkeys?):|[^/\\]*:\d+\Z", scheme, re.IGNORECASE):
+        raise ValueError("must be a file's path, or a URL that starts with redis:// or rediss://")
+    return str(place)
+
+
 def _header_name(name: str) -> str:
     if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
         raise ValueError(f"{name!r} is not a header that can be set")
@@ -120,6 +133,7 @@ Switch = Annotated[bool, BeforeValidator(_stripped)]
 UrlOrName = Annotated[str, AfterValidator(_url_or_name)]
 Rules = Annotated[dict[str, Any], AfterValidator(_rules)]
 Apis = Annotated[tuple[str, ...], BeforeValidator(_apis)]
+StorePlace = Annotated[str | None, BeforeValidator(_store)]
 HeaderName = Annotated[Name, AfterValidator(_header_name)]
 HeaderValue = Annotated[str, AfterValidator(_header_value)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_number)]

@@ -72,7 +72,7 @@ class Learner:
     def known(self, scope: Scope) -> Switches:
         self._scope = scope
         if not self._memory.is_empty:
-            self._remembered = self._memory.recall(self._own_scope)
+            self._remembered = self._memory.recall(self.own_scope)
         return self._remembered
 
     def is_worth_reading(self, status: int) -> bool:
@@ -96,7 +96,7 @@ class Learner:
         if attempts < _MAX_ATTEMPTS_BY_TABLE or last.source != "cure":
             for cures in _in_turn(reading.cures):
                 yield Candidate(combine(refused.learned, cures), last.source)
-        may_search = not self._trials.has_failed((self._own_scope, self._size))
+        may_search = not self._trials.has_failed((self.own_scope, self._size))
         for rule in STEPPED_RULES if may_search else ():
             if reading.cures.get(rule) or (reading.doubtful.get(rule) and not reading.cures):
                 async for learned in self._search.steps(rule, refused, left):
@@ -115,7 +115,7 @@ class Learner:
 
     async def confirm(self, worked: Candidate, gives_same_body: GivesSameBody) -> Switches:
         """Remember what worked, and return the part of it that is new."""
-        scope, learned = self._own_scope, worked.learned
+        scope, learned = self.own_scope, worked.learned
         before = {rule: switch for rule, switch in self._remembered.items() if rule in learned}
         proven = {rule: learned[rule] for rule in self._proven or () if rule in learned}
         tried = {rule: switch for rule, switch in learned.items() if before.get(rule) != switch and rule not in proven}
@@ -131,7 +131,7 @@ class Learner:
 
     def give_up(self) -> None:
         """So that an agent's own retries do not multiply ours."""
-        self._trials.note_failure((self._own_scope, self._size))
+        self._trials.note_failure((self.own_scope, self._size))
 
     def note_accepted(self, learned: Switches, repaired_by: Collection[str]) -> None:
         """A signed reply needs its "Continue." in every later request, whatever options those have."""
@@ -139,7 +139,7 @@ class Learner:
             switch = learned["trailing-assistant"]
             if not isinstance(switch, bool) and switch.get("refuses_prefill"):
                 lasting: Switches = {"trailing-assistant": {"before_signed": True}}
-                self._memory.remember(self._own_scope._replace(options=""), lasting, private=True)
+                self._memory.remember(self.own_scope._replace(options=""), lasting, private=True)
 
     def note_reply(self, start: bytes) -> None:
         if not self._memory.is_empty:
@@ -149,7 +149,7 @@ class Learner:
         """One that came inside a 200. The reply is the client's by then, so it is kept for the agent's retry."""
         if not self._learns:
             return
-        scope, earlier = self._own_scope, self._late_error
+        scope, earlier = self.own_scope, self._late_error
         again = earlier is not None and gist(words_of(earlier.body)) == gist(words_of(body))
         if again:  # so what this request took for a cure was none
             self._memory.forget(scope, set(self._own_cures))
@@ -161,7 +161,7 @@ class Learner:
     def begin(self, size: Size) -> LateError | None:
         """The error behind the last 200, if this is a retry or goes on from there. An edited request may be healthy."""
         self._size = size
-        late = self._trials.take_late_error(self._own_scope) if self._trials.has_late_errors else None
+        late = self._trials.take_late_error(self.own_scope) if self._trials.has_late_errors else None
         self._late_error = late if late and (size == late.size or size.messages > late.size.messages) else None
         return self._late_error
 
@@ -194,7 +194,7 @@ class Learner:
         return self.api != "chat" and self._counterpart.can_render and is_template_error(refused.reading.words)
 
     @property
-    def _own_scope(self) -> Scope:
+    def own_scope(self) -> Scope:
         return self._scope._replace(conversation=self._counterpart.caller.hex() + self._scope.conversation)
 
 

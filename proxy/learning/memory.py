@@ -1,8 +1,9 @@
 """The cures that have worked on one upstream, each kept only as widely as it is known to hold."""
 
 import re
-from dataclasses import dataclass, field
-from time import monotonic
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from time import monotonic, time
 from typing import NamedTuple
 
 from proxy.lru import Lru
@@ -53,24 +54,33 @@ class Scope(NamedTuple):
 _ByOptions = dict[str, Switches]  # "" holds those for any options
 
 
-@dataclass(slots=True)
-class _Model:
-    """Its dicts are replaced and never changed, because a thread may be reading them."""
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What holds for a model, or for one conversation with it."""
 
     cures: _ByOptions = field(default_factory=dict)
     set_aside: _ByOptions = field(default_factory=dict)
     served: tuple[bytes, ...] = ()  # the names in its replies, the latest last
+    changed: float = field(default=0, compare=False)  # when, by the clock on the wall
+
+    @property
+    def rules(self) -> Switches:
+        return {rule: switch for switches in self.cures.values() for rule, switch in switches.items()}
+
+
+_NOTHING = Entry()
 
 
 class CureMemory:
-    """A model's name alone will do as a scope."""
+    """A model's name alone will do as a scope. A conversation of None stands for all of that model's."""
 
     def __init__(self) -> None:
-        self._models: Lru[str, _Model] = Lru(MAX_MODELS, max_idle=MAX_IDLE_SECONDS, clock=monotonic)
-        self._conversations: Lru[tuple[str, str], _ByOptions] = Lru(
+        self._models: Lru[tuple[str, str | None], Entry] = Lru(MAX_MODELS, max_idle=MAX_IDLE_SECONDS, clock=monotonic)
+        self._conversations: Lru[tuple[str, str | None], Entry] = Lru(
             MAX_CONVERSATIONS, max_idle=MAX_IDLE_SECONDS, clock=monotonic
         )
         self.trials = Trials()
+        self.on_change: Callable[[str, str | None, Entry], None] | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -79,56 +89,78 @@ class CureMemory:
     def recall(self, scope: Scope | str) -> Switches:
         """Use renews an entry, so a live conversation keeps its repairs and its cached prefix."""
         model, options, conversation = _fields(scope)
-        entry, own = self._models.get(model), self._conversations.get((model, conversation)) or {}
         found: Switches = {}
-        for cures in (entry.cures if entry else {}, own):
-            found = combine(combine(found, cures.get("", {})), cures.get(options, {}))
+        for entry in filter(None, (self.entry(model, None), self.entry(model, conversation))):
+            found = combine(combine(found, entry.cures.get("", {})), entry.cures.get(options, {}))
         return found
 
     def remember(self, scope: Scope | str, switches: Switches, private: bool = False) -> None:
         """Adds to what is there. With `private`, nothing is shared with other conversations."""
         model, options, conversation = _fields(scope)
         shared = {} if private else _shareable(switches)
-        if shared:
-            entry = self._models.get(model) or _Model()
-            entry.cures = _united(entry.cures, _by_options(shared, options))
-            self._models.put(model, entry)
-        key = model, conversation
+        self._change(model, None, lambda cures: _united(cures, _by_options(shared, options)))
         # What a conversation holds of its own would hide the newer setting.
-        own = _without(self._conversations.get(key) or {}, options, shared.keys() - {"unsupported-field"})
-        own = _united(own, _by_options(_only(switches, switches.keys() - shared.keys()), options))
-        self._conversations.put(key, own) if own else self._conversations.remove(key)
+        hidden, own = shared.keys() - {"unsupported-field"}, _only(switches, switches.keys() - shared.keys())
+        self._change(
+            model, conversation, lambda cures: _united(_without(cures, options, hidden), _by_options(own, options))
+        )
 
     def forget(self, scope: Scope, rules: set[str]) -> None:
-        model, options, conversation = scope
-        if entry := self._models.get(model):
-            entry.cures = _without(entry.cures, options, rules)
-        if own := self._conversations.get((model, conversation)):
-            self._conversations.put((model, conversation), _without(own, options, rules))
+        for conversation in (None, scope.conversation):
+            self._change(scope.model, conversation, lambda cures: _without(cures, scope.options, rules))
 
     def check_served(self, scope: Scope, just_learned: Switches, reply_start: bytes) -> None:
         """When a new model answers to the name, the old one's cures are set aside until it answers again."""
         model, options, _ = scope
-        match, entry = _SERVED_MODEL.search(reply_start), self._models.get(model)
+        match, entry = _SERVED_MODEL.search(reply_start), self.entry(model, None)
         if not (match and entry):
             return
         # A name that holds the one asked for is that model, from another host or with a date.
-        asked = _plain(model.encode())
+        asked, cures, set_aside = _plain(model.encode()), entry.cures, entry.set_aside
         served = b"" if len(asked) >= _SHORTEST_NAME and asked in _plain(match[1]) else match[1]
         if entry.served and served not in entry.served:
-            entry.set_aside = _united(entry.set_aside, entry.cures)
-            entry.cures = _by_options(_shareable(just_learned), options)
+            cures, set_aside = _by_options(_shareable(just_learned), options), _united(set_aside, cures)
         elif entry.served and served != entry.served[-1]:  # they take turns, so each request must suit them all
-            entry.cures, entry.set_aside = _united(entry.set_aside, entry.cures), {}
-        entry.served = (*(name for name in entry.served[-_MAX_VARIANTS:] if name != served), served)
+            cures, set_aside = _united(set_aside, cures), {}
+        names = (*(name for name in entry.served[-_MAX_VARIANTS:] if name != served), served)
+        self._replace(model, None, entry, Entry(cures, set_aside, names))
 
     def everything(self) -> dict[str, Switches]:
         """What is shared among conversations, by model."""
-        return {
-            model: {rule: switch for switches in entry.cures.values() for rule, switch in switches.items()}
-            for model, entry in self._models.items()
-            if entry.cures
-        }
+        return {model: entry.rules for (model, _), entry in self._models.items() if entry.cures}
+
+    def entry(self, model: str, conversation: str | None) -> Entry | None:
+        return self._kept_for(conversation).get((model, conversation))
+
+    def entries(self) -> list[tuple[str, str | None, Entry]]:
+        return [(*key, entry) for key, entry in (*self._models.items(), *self._conversations.items())]
+
+    def adopt(self, model: str, conversation: str | None, entry: Entry) -> bool:
+        """Take another process's entry if it is the later one. True if that changes any cure."""
+        own = self.entry(model, conversation) or _NOTHING
+        if is_later := entry.changed > own.changed:
+            self._kept_for(conversation).put((model, conversation), entry)
+        return is_later and entry.cures != own.cures
+
+    def clear(self, only_model: str | None = None) -> None:
+        for model, conversation, _ in self.entries():
+            if only_model in (None, model):
+                self._kept_for(conversation).remove((model, conversation))
+        self.trials.clear()
+
+    def _kept_for(self, conversation: str | None) -> Lru[tuple[str, str | None], Entry]:
+        return self._models if conversation is None else self._conversations
+
+    def _change(self, model: str, conversation: str | None, edit: Callable[[_ByOptions], _ByOptions]) -> None:
+        old = self.entry(model, conversation) or _NOTHING
+        self._replace(model, conversation, old, replace(old, cures=edit(old.cures)))
+
+    def _replace(self, model: str, conversation: str | None, old: Entry, new: Entry) -> None:
+        if new != old:
+            new = replace(new, changed=max(time(), old.changed + 0.001))  # later, whatever another host's clock says
+            self._kept_for(conversation).put((model, conversation), new)
+            if self.on_change:
+                self.on_change(model, conversation, new)
 
 
 def is_shareable(rule: str, switch: bool | Settings) -> bool:

@@ -30,6 +30,10 @@ class Trials:
         self._good_guesses: Lru[tuple[str, str], frozenset[str]] = Lru(_MAX_ENTRIES)
         self._late_errors: Lru[Hashable, LateError] = Lru(_MAX_ENTRIES, max_idle=3600)
 
+    def clear(self) -> None:
+        for each in (self._failed_at, self._good_guesses, self._late_errors):
+            each.clear()
+
     def note_failure(self, request: Hashable) -> None:
         self._failed_at.put(request, monotonic())
 

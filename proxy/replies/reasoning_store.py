@@ -3,6 +3,7 @@
 import hashlib
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -29,6 +30,8 @@ _RANDOM = re.compile(
 class ReasoningStore(Lru[bytes, str]):
     def __init__(self, max_bytes: int, max_age: float) -> None:
         super().__init__(max_bytes, cost=_cost, max_idle=max_age, clock=monotonic)
+        # Told of each reply, by its keys. None stands for one without reasoning.
+        self.on_reply: Callable[[dict[bytes, str | None]], None] | None = None
 
 
 @dataclass(slots=True)
@@ -42,6 +45,7 @@ class Trail:
     texts: tuple[str | None, ...] = ()
     hits: int = 0
     renewed_at: float = 0  # the one field that changes
+    missing: tuple[tuple[bytes, bytes | None], ...] = ()  # both keys of each turn that another process may know
 
     @property
     def misses(self) -> int:
@@ -75,7 +79,7 @@ class Recall:
     def look_up(self, messages: list[Any], earlier: Trail | None = None) -> dict[int, str]:
         """By message index, for the assistant turns that lack reasoning of their own. These follow on `earlier`."""
         trail, found, keys, texts = earlier or self._start, {}, [], []
-        chain, prompt = trail.chain, trail.prompt
+        chain, prompt, missing = trail.chain, trail.prompt, []
         asked: list[bytes] = []
         for index, message in enumerate(messages):
             if not isinstance(message, dict):
@@ -93,6 +97,8 @@ class Recall:
                     texts.append(text := self._settle(chain, content, calls))
                     if text:
                         found[index] = text
+                    elif self._store.on_reply:
+                        missing.append((chain, self._key_by_id(content, calls)))
         self.trail = Trail(
             trail.conversation,
             chain,
@@ -101,16 +107,23 @@ class Recall:
             (*trail.texts, *texts),
             trail.hits + len(found),
             trail.renewed_at,
+            (*trail.missing, *missing),
         )
         return found
 
     def keep(self, message: Json, reasoning: str) -> None:
         """File the reply to the request that was last looked up."""
         content, calls = _content_of(message)
-        if content and not is_blank(reasoning):
-            self._store.put(hashlib.sha256(self.trail.chain + self.trail.prompt + content).digest(), reasoning)
-            if by_id := self._key_by_id(content, calls):
-                self._store.put(by_id, reasoning if self._store.get(by_id) in (None, reasoning) else "")
+        if not content:
+            return
+        in_place = hashlib.sha256(self.trail.chain + self.trail.prompt + content).digest()
+        texts = {} if is_blank(reasoning) else {in_place: reasoning}
+        if texts and (by_id := self._key_by_id(content, calls)):
+            texts[by_id] = reasoning if self._store.get(by_id) in (None, reasoning) else ""
+        for key, text in texts.items():
+            self._store.put(key, text)
+        if self._store.on_reply:
+            self._store.on_reply({in_place: None, **texts})
 
     def _settle(self, in_place: bytes, content: bytes, calls: list[str]) -> str | None:
         """A miss is filed too, so that a later twin cannot change this turn."""

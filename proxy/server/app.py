@@ -30,7 +30,7 @@ class App:
             await send({"type": "websocket.close"})
 
     async def aclose(self) -> None:
-        """Close connections and finish writing captures. A server does this itself, unless the app is mounted."""
+        """Close connections and finish writing captures and the store. A mounted app needs this called."""
         await self._services.close()
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -52,6 +52,7 @@ class App:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
+        self._services.start()
         await send({"type": "lifespan.startup.complete"})
         await receive()
         await self.aclose()

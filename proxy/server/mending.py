@@ -1,7 +1,7 @@
 """Connects the pipeline to one admitted request, its upstream and what all requests share."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,6 +25,7 @@ from .limits import Allowance
 from .services import Services
 from .worker import Worker
 
+_MAX_CATCH_UPS = 3
 _DESCRIBE_THE_BODY = (b"content-encoding", b"content-md5", b"digest", b"content-digest", b"repr-digest")
 
 
@@ -54,7 +55,9 @@ async def mend(
         else None,
     )
 
-    preparer = _Preparer(body, api, policy, services.worker)
+    keeper = services.keeper if repairing else None
+    catch_up = (lambda attempt: keeper.catch_up(upstream, name, learner.own_scope, attempt)) if keeper else None
+    preparer = _Preparer(body, api, policy, services.worker, catch_up)
     reply, attempt = await negotiate(preparer, partial(_send, incoming, body, allowance), learner, record)
     if attempt.findings.repairs:
         counts = ", ".join(f"{rule}={count}" for rule, count in attempt.findings.counts().items())
@@ -74,11 +77,21 @@ class _Preparer:
     api: Api
     policy: Policy
     worker: Worker
+    catch_up: Callable[[Prepared], Awaitable[bool]] | None  # with the store
 
     async def prepare(self, learned: Switches | None) -> Prepared:
         if learned is not None:
             await asyncio.sleep(0)  # a search prepares many, and others must get their turn
-        return await self.worker.run(len(self.body.plain), prepare, self.body, self.api, self.policy, learned)
+        attempt = await self._prepare(learned)
+        # A stored cure can make reasoning due, which takes a second look-up.
+        for _ in range(_MAX_CATCH_UPS if learned is None and attempt.plan else 0):
+            if not (self.catch_up and await self.catch_up(attempt)):
+                break
+            attempt = await self._prepare(None)
+        return attempt
+
+    def _prepare(self, learned: Switches | None) -> Awaitable[Prepared]:
+        return self.worker.run(len(self.body.plain), prepare, self.body, self.api, self.policy, learned)
 
     async def survey(self, attempt: Prepared) -> Survey:
         return await self.worker.run(len(self.body.plain), survey, self.body, self.api, attempt)

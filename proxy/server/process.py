@@ -72,6 +72,8 @@ class Server(uvicorn.Server):
             mode = ", observing only" if upstream.settings.mode == "observe" else ""
             lines.append(f"  {name}: {upstream.address}, profile {upstream.profile_label}{mode}")
             lines.append(f"    base_url: {self.url}{upstreams.base_path(upstream)}")
+        if self.services.keeper:
+            lines.append(f"  store: {self.services.keeper.store.backend.label}")
         if self.settings.status_page:
             lines.append(f"  status page: {self.url}{STATUS_PATH}")
         lines += [f"  metrics and health: {_url_of(each)}" for each in self.sockets[1:]]
@@ -79,6 +81,7 @@ class Server(uvicorn.Server):
 
     def serve_forever(self) -> None:
         tune_process()
+        self.services.start()
         self.run(self.sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import orjson
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from prometheus_client import generate_latest
 
@@ -11,6 +11,7 @@ from proxy.errors import ProxyError
 from proxy.telemetry import status
 from proxy.telemetry.status import STATUS_PATH
 
+from . import learned
 from .services import Services
 
 
@@ -21,6 +22,10 @@ def own_routes(services: Services) -> FastAPI:
     async def not_found(*_: Any) -> Response:
         hint = f"see {STATUS_PATH}" if services.reporter.recent else "the status page is off (status_page)"
         return Response(ProxyError("not_found", hint).body(), 404, media_type="application/json")
+
+    @app.exception_handler(ProxyError)
+    async def own_error(_: Request, error: ProxyError) -> Response:
+        return Response(error.body(), error.status, media_type="application/json")
 
     @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def healthz() -> Response:
@@ -57,3 +62,14 @@ def _add_status_routes(app: FastAPI, services: Services) -> None:
     async def data() -> Response:
         body = orjson.dumps(status.data(services.upstreams, services.reporter))
         return Response(body, headers=private, media_type="application/json")
+
+    @app.get(STATUS_PATH + "learned")
+    async def show_learned() -> Response:
+        return Response(orjson.dumps(await learned.describe(services)), headers=private, media_type="application/json")
+
+    @app.delete(STATUS_PATH + "learned")
+    async def forget(request: Request, model: str | None = None) -> Response:
+        if request.query_params.keys() - {"model"}:  # a misspelt one must not mean "everything"
+            raise ProxyError("bad_path", "the only parameter is `model`")
+        await learned.forget(services, model)
+        return JSONResponse({"status": "forgotten"})

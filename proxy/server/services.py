@@ -1,11 +1,13 @@
 """What all requests share. The settings are taken apart here, so that each part gets only its own."""
 
+import asyncio
 from collections.abc import Mapping
 
 from proxy.config import Settings
 from proxy.pipeline.checkpoints import Checkpoints
 from proxy.pipeline.policy import LoopLimits, ShapeLimits
 from proxy.replies.reasoning_store import ReasoningStore
+from proxy.store.opening import open_backend
 from proxy.telemetry.capture import Capture
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.recent import Recent
@@ -14,6 +16,7 @@ from proxy.upstream.routing import Upstreams
 
 from .body import BodyLimits
 from .guard import Guard
+from .keeping import Keeper
 from .limits import Load
 from .worker import Worker
 
@@ -30,7 +33,7 @@ class Services:
         self.shape_limits = ShapeLimits(settings.max_depth, settings.max_messages)
         self.loops = LoopLimits(settings.loop_warn, settings.loop_nudge, settings.loop_reject, settings.loop_nudge_text)
         self.reasoning = (
-            ReasoningStore(settings.recall_max_bytes, settings.recall_max_age) if settings.recall_reasoning else None
+            ReasoningStore(settings.recall_max_bytes, settings.reasoning_max_age) if settings.recall_reasoning else None
         )
         self.checkpoints = Checkpoints(settings.checkpoint_max_bytes) if settings.checkpoints else None
         metrics = Metrics(self.upstreams.by_name)
@@ -40,10 +43,21 @@ class Services:
         capture = Capture(settings.capture, settings.capture_max_bytes, metrics.captures) if settings.capture else None
         self.reporter = Reporter(metrics, Recent() if settings.status_page else None, capture, settings.log_previews)
         self.worker = Worker()
+        self.keeper: Keeper | None = None
+        if settings.store:
+            backend = open_backend(settings.store, settings)
+            self.keeper = Keeper(backend, self.upstreams.by_name.values(), self.reasoning, metrics)
+
+    def start(self) -> None:
+        """Optional. It spares the first request the wait for a connection to the store."""
+        if self.keeper:
+            self.keeper.store.start()
 
     async def close(self) -> None:
         for upstream in self.upstreams.by_name.values():
             await upstream.client.close()
         self.worker.close()
+        if self.keeper:
+            await asyncio.to_thread(self.keeper.store.close)
         if self.reporter.capture:
             self.reporter.capture.close()

@@ -77,6 +77,8 @@ class Metrics:
         self.resumes = counter(
             "checkpoint_lookups", "Requests for which a checkpoint was sought.", upstream=names, result=["hit", "miss"]
         )
+        self.store_lookups = Counter("chatmend_store_lookups", "Batched look-ups in the store.", registry=registry)
+        self.store_errors = counter("store_errors", "Uses of the store that failed.", operation=["read", "write"])
         self.captures = counter("captures", "Requests to capture.", result=["saved", "dropped"])
         self.repair_time = histogram(
             "repair_seconds",

@@ -1,6 +1,6 @@
 """One upstream: what to repair for it, and how to send to it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import httpx
 
@@ -40,7 +40,9 @@ class Upstream:
         self._base = known.profile if known and profile[0] == "auto" else profile[0]
         self._user_layers = [*profile[1], own.rules]
         self._configured = PROVIDERS.get(self._base, ANY_PROVIDER)
-        self._announced: Provider | None = None
+        self.announced = b""  # the `Server` header by which it has given itself away, if any
+        self.on_announced: Callable[[], None] | None = None
+        self._has_answered = False
         self._plans: Lru[tuple[str, str, str, str], Plan] = Lru(_PLANS_KEPT)
         self._fixed = {name.encode(): value.encode() for name, value in own.headers.items()}
         self._key = ApiKey(own, environment) if own.api_key_env or own.api_key_file else None
@@ -55,7 +57,7 @@ class Upstream:
     @property
     def provider(self) -> Provider:
         """Who answers: as its `Server` header says, or else as the profile does."""
-        return self._announced or self._configured
+        return BY_SERVER_HEADER.get(self.announced, self._configured)
 
     @property
     def profile(self) -> str:
@@ -93,11 +95,19 @@ class Upstream:
             reply = await self.client.send(method, self.target(path, query), self._headers(headers, image), body)
         except httpx.TransportError as error:
             raise self._failure(error) from None
-        announced = BY_SERVER_HEADER.get(reply.header(b"server"))
+        announced = server if (server := reply.header(b"server")) in BY_SERVER_HEADER else b""
         # Something in front of the server may answer other paths itself, so only the model's reply can revoke it.
         if announced or (to_model and reply.status == 200):
-            self._announced = announced
+            is_news, self.announced, self._has_answered = announced != self.announced, announced, True
+            if is_news and self.on_announced:
+                self.on_announced()
         return reply
+
+    def recall_announced(self, server: bytes) -> bool:
+        """Take what another process saw, until the upstream has answered this one. True if that changes anything."""
+        if is_news := server in BY_SERVER_HEADER and server != self.announced and not self._has_answered:
+            self.announced = server
+        return is_news
 
     def _headers(self, clients: Headers, image: bool) -> Headers:
         own = {b"host": self.address.origin.netloc, **self._fixed}

@@ -76,12 +76,25 @@ def test_every_query_runs_on_series_that_exist(tool, serve, tmp_path):
         stop(process)
 
 
+def manifests(tool, folder, of_valkey=False):
+    built = yaml.safe_load_all(output(tool("kustomize"), "build", DEPLOY / "kubernetes" / folder))
+    return {each["kind"]: each for each in built if each["metadata"]["name"].endswith("valkey") == of_valkey}
+
+
+def test_the_shared_replicas_find_their_valkey_and_need_no_affinity(tool):
+    ours, valkey = manifests(tool, "shared"), manifests(tool, "shared", of_valkey=True)
+    service, pod = valkey["Service"], valkey["Deployment"]["spec"]["template"]
+    address = f"redis://{service['metadata']['name']}:{service['spec']['ports'][0]['port']}"
+    assert loaded(ours["ConfigMap"]["data"]).store == address
+    assert service["spec"]["selector"] == pod["metadata"]["labels"]
+    allowed = valkey["NetworkPolicy"]["spec"]["ingress"][0]["from"][0]["podSelector"]["matchLabels"]
+    assert allowed.items() <= ours["Deployment"]["spec"]["template"]["metadata"]["labels"].items()
+    assert "sessionAffinity" not in ours["Service"]["spec"]
+
+
 @pytest.mark.parametrize(("folder", "host"), [("sidecar", "127.0.0.1"), ("shared", "0.0.0.0")])
 def test_kubernetes(tool, folder, host):
-    built = {
-        each["kind"]: each
-        for each in yaml.safe_load_all(output(tool("kustomize"), "build", DEPLOY / "kubernetes" / folder))
-    }
+    built = manifests(tool, folder)
     settings, pod = loaded(built["ConfigMap"]["data"]), built["Deployment"]["spec"]["template"]["spec"]
     container = pod.get("initContainers", pod["containers"])[0]
     assert container["envFrom"][0]["configMapRef"]["name"] == built["ConfigMap"]["metadata"]["name"]
@@ -97,7 +110,8 @@ def test_kubernetes(tool, folder, host):
 
 
 def documented_memory(settings):
-    return 400 * MIB + settings.recall_max_bytes + 2 * settings.max_buffered_bytes + 20 * settings.max_body_bytes
+    remembered = settings.recall_max_bytes + settings.checkpoint_max_bytes
+    return 400 * MIB + remembered + 2 * settings.max_buffered_bytes + 20 * settings.max_body_bytes
 
 
 def costliest_bodies(size):
@@ -129,9 +143,10 @@ def test_the_costliest_requests_stay_under_the_documented_memory(serve, mock):
 
 
 def test_compose(tool):
-    command = [tool("docker-compose"), "-f", DEPLOY / "compose/compose.yaml", "--profile", "llama"]
+    command = [tool("docker-compose"), "-f", DEPLOY / "compose/compose.yaml", "--profile", "*"]
     services = json.loads(output(*command, "config", "--format", "json"))["services"]
     assert loaded(services["chatmend"]["environment"]).upstream == "http://llama-server:8080/v1"
+    assert (services["valkey"]["profiles"], loaded(services["chatmend"]["environment"]).store) == (["valkey"], None)
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
     mounts = [volume for name in ("prometheus", "grafana") for volume in services[name]["volumes"]]
     assert [(ROOT / mount["source"]).exists() for mount in mounts if mount["type"] == "bind"] == [True] * 3

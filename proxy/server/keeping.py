@@ -1,0 +1,142 @@
+"""Keeps the memory of this process and the store in step. Requests read only the memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+
+from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory, Entry, Scope
+from proxy.lru import Lru
+from proxy.pipeline.prepare import Prepared
+from proxy.replies.reasoning_store import ReasoningStore, Recall
+from proxy.store import records
+from proxy.store.backend import Backend, Key, Kind
+from proxy.store.records import Subject
+from proxy.store.store import Store
+from proxy.telemetry.metrics import Metrics
+from proxy.upstream.upstream import Upstream
+
+_RENEW_SECONDS = 600
+_MAX_ASKED = 50_000
+_ASKS = 2  # for a turn's reasoning, because another replica's write may still be on its way the first time
+
+
+@dataclass(slots=True)
+class _Visit:
+    """A conversation's latest request to this process."""
+
+    turns: int | None = None  # the model's; None until the store has been asked about it
+    renewed_at: float = -float("inf")
+
+
+class Keeper:
+    def __init__(
+        self, backend: Backend, upstreams: Iterable[Upstream], reasoning: ReasoningStore | None, metrics: Metrics
+    ) -> None:
+        self.store = Store(backend, lambda operation: metrics.store_errors.labels(operation).inc(), self._drop)
+        self._upstreams = list(upstreams)
+        self._reasoning = reasoning
+        self._lookups = metrics.store_lookups
+        self._renew_after = min(_RENEW_SECONDS, reasoning.max_idle / 10) if reasoning is not None else _RENEW_SECONDS
+        self._visits: Lru[Key, _Visit] = Lru(4 * MAX_CONVERSATIONS)
+        self._asked: Lru[bytes, int] = Lru(_MAX_ASKED)
+        if reasoning is not None:
+            reasoning.on_reply = self._save_reply
+        for upstream in self._upstreams:
+            upstream.on_announced = partial(self._save_server, upstream)
+            for api, memory in upstream.cures.items():
+                memory.on_change = partial(self._save_cures, upstream, api)
+
+    async def catch_up(self, upstream: Upstream, api: str, scope: Scope, attempt: Prepared) -> bool:
+        """Fetch, in one look-up, what this request may lack. True if it has to be prepared again."""
+        own = Subject(str(upstream.address), api, scope.model, scope.conversation)
+        subjects, memory, turns = (own._replace(conversation=None), own), upstream.cures[api], _turns_in(attempt)
+        visit = self._visits.get(key := own.key) or _Visit()
+        self._visits.put(key, visit)
+        # With one more turn than last time, no other process has had a request of this conversation.
+        was_elsewhere = visit.turns is None or not 0 <= turns - visit.turns <= 1
+        missing = self._worth_asking_for(attempt.recall)
+        keys: list[Key] = [("reasoning", each) for pair in missing for each in pair if each]
+        if was_elsewhere:
+            keys += [*(each.key for each in subjects), records.server_key(own.upstream)]
+        if keys:
+            self._lookups.inc()
+        found = await self.store.get(keys) if keys else {}
+        if found is None:
+            return False
+        visit.turns = turns
+        is_changed = self._adopt_reasoning(missing, found)
+        if was_elsewhere:
+            is_changed |= upstream.recall_announced(records.read_server(found.get(keys[-1], b"")))
+            for subject in subjects:
+                if held := records.read_cures(found.get(subject.key, b"")):
+                    is_changed |= memory.adopt(subject.model, subject.conversation, held[1])
+        if not is_changed and monotonic() - visit.renewed_at > self._renew_after:
+            visit.renewed_at = monotonic()
+            self._renew(upstream, subjects, memory, attempt.recall)
+        return is_changed
+
+    def _worth_asking_for(self, recall: Recall | None) -> list[tuple[bytes, bytes | None]]:
+        missing = recall.trail.missing if recall else ()
+        asked = self._asked.peek([in_place for in_place, _ in missing]) if missing else ()
+        return [pair for pair, times in zip(missing, asked, strict=True) if (times or 0) < _ASKS]
+
+    def _adopt_reasoning(self, missing: list[tuple[bytes, bytes | None]], found: dict[Key, bytes]) -> bool:
+        is_changed = False
+        for in_place, by_id in missing:
+            own, other = (records.read_reasoning(found.get(("reasoning", each or b""))) for each in (in_place, by_id))
+            self._asked.put(in_place, 0 if own or other else (self._asked.get(in_place) or 0) + 1)
+            if (own or other) and self._reasoning is not None:
+                self._reasoning.put(in_place, own or other)
+                is_changed = True
+                if not own:  # so that every replica finds the same from now on
+                    self._save_reply({in_place: other})
+        return is_changed
+
+    def _renew(
+        self, upstream: Upstream, subjects: Iterable[Subject], memory: CureMemory, recall: Recall | None
+    ) -> None:
+        """What is in use is written again now and then. That keeps it from ageing, and refills an emptied store."""
+        fresh: dict[Key, bytes] = {}
+        for each in subjects:
+            if (entry := memory.entry(each.model, each.conversation)) and (each.conversation or self._is_due(each.key)):
+                fresh[each.key] = records.write_cures(each, entry)
+        if upstream.announced and self._is_due(records.server_key(str(upstream.address))):
+            self._save_server(upstream)
+        turns = zip(recall.trail.keys, recall.trail.texts, strict=True) if recall else ()
+        fresh |= {("reasoning", key): records.write_reasoning(text) for key, text in turns if text}
+        if fresh:
+            self.store.put(fresh)
+
+    def _is_due(self, shared: Key) -> bool:
+        visit = self._visits.get(shared)
+        if is_due := visit is None or monotonic() - visit.renewed_at > self._renew_after:
+            self._visits.put(shared, _Visit(renewed_at=monotonic()))
+        return is_due
+
+    def _save_reply(self, texts: dict[bytes, str | None]) -> None:
+        for key in (key for key, text in texts.items() if text is None):  # no other process can have any either
+            self._asked.put(key, _ASKS)
+        if said := {key: records.write_reasoning(text) for key, text in texts.items() if text is not None}:
+            self.store.put({("reasoning", key): value for key, value in said.items()})
+
+    def _save_cures(self, upstream: Upstream, api: str, model: str, conversation: str | None, entry: Entry) -> None:
+        subject = Subject(str(upstream.address), api, model, conversation)
+        self.store.put({subject.key: records.write_cures(subject, entry)})
+
+    def _save_server(self, upstream: Upstream) -> None:
+        address = str(upstream.address)
+        self.store.put({records.server_key(address): records.write_server(address, upstream.announced)})
+
+    def _drop(self, kind: Kind) -> None:
+        """What is still in the store comes back with the next request that needs it."""
+        self._visits.clear()
+        if kind == "reasoning" and self._reasoning is not None:
+            self._reasoning.clear()
+        for upstream in self._upstreams if kind == "cures" else ():
+            for memory in upstream.cures.values():
+                memory.clear()
+
+
+def _turns_in(attempt: Prepared) -> int:
+    return sum(map(attempt.findings.roles.count, ("ua", "ta", "sa", "?a")))

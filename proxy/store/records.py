@@ -1,0 +1,83 @@
+"""The keys and values of format 1. A later release has to go on reading these."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+import orjson
+
+from proxy.learning.memory import Entry
+from proxy.repair import codec
+from proxy.repair.plan import check_switches
+
+from .backend import Key
+
+
+class Subject(NamedTuple):
+    """What some cures were learned for."""
+
+    upstream: str  # its URL, since its name can mean another in each process
+    api: str
+    model: str
+    conversation: str | None = None  # with its caller's digest in front; None for what all conversations share
+
+    @property
+    def key(self) -> Key:
+        return "cures", hashlib.sha256(codec.encode(tuple(self))).digest()
+
+
+def server_key(upstream: str) -> Key:
+    return Subject(upstream, "", "").key
+
+
+def write_server(upstream: str, server: bytes) -> bytes:
+    return orjson.dumps({"upstream": upstream, "server": server.decode("latin-1")})
+
+
+def read_server(value: bytes) -> bytes:
+    server = _object(value).get("server")
+    return server.encode("latin-1", "replace") if isinstance(server, str) else b""
+
+
+def write_cures(subject: Subject, entry: Entry) -> bytes:
+    about = {"upstream": subject.upstream, "api": subject.api, "model": subject.model}
+    served = [name.decode("latin-1") for name in entry.served]
+    learned = {"cures": entry.cures, "set_aside": entry.set_aside, "served": served, "changed": entry.changed}
+    return codec.encode({**about, "shared": subject.conversation is None, **learned})
+
+
+def read_cures(value: bytes) -> tuple[Subject, Entry] | None:
+    """None for what this version cannot use, such as an entry with a newer rule. Its conversation comes back blank."""
+    held = _object(value)
+    try:
+        for switches in (*held["cures"].values(), *held["set_aside"].values()):
+            check_switches(switches)
+        served = tuple(name.encode("latin-1") for name in held["served"])
+        subject = Subject(str(held["upstream"]), str(held["api"]), str(held["model"]), None if held["shared"] else "")
+        return subject, Entry(held["cures"], held["set_aside"], served, float(held["changed"]))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+
+
+def model_of(value: bytes) -> Any:
+    """Even of an entry that cannot be used, so that it can be forgotten."""
+    return _object(value).get("model")
+
+
+def write_reasoning(text: str) -> bytes:
+    return codec.encode(text)
+
+
+def read_reasoning(value: bytes | None) -> str:
+    try:
+        text = orjson.loads(value or b'""')
+    except orjson.JSONDecodeError:
+        return ""
+    return text if isinstance(text, str) else ""
+
+
+def _object(value: bytes) -> dict[str, Any]:
+    try:
+        held = orjson.loads(value)
+    except orjson.JSONDecodeError:
+        return {}
+    return held if isinstance(held, dict) else {}

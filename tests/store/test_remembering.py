@@ -1,0 +1,204 @@
+"""Real processes with a real file or Valkey, in front of a mock provider."""
+
+import contextlib
+import shutil
+import sqlite3
+
+import pytest
+
+from proxy.config import load_settings
+from proxy.store.opening import open_backend
+from tests.support import wire
+from tests.support.forgetful import KEY, ask, reasonings, thinker, thought
+from tests.support.messages import IMAGE, assistant, chat, user
+from tests.support.running import ROOT, chatmend, eventually
+from tests.support.valkey import PASSWORD
+
+with_or_without = pytest.mark.parametrize("store", ["", "file", "valkey"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _thinks(mock):
+    mock.handler = thinker
+
+
+def reader(store):
+    return contextlib.closing(open_backend(store, load_settings({"upstream": "deepseek", "store": store}, {})))
+
+
+def held(store):
+    with reader(store) as backend:
+        return b"".join(key + value for kind in ("cures", "reasoning") for key, value in backend.items(kind))
+
+
+def wait_for(store, words):
+    """A write does not hold up the reply, and this agent is quicker than any real one."""
+    eventually(lambda: words.encode() in held(store))
+
+
+def learned(proxy):
+    return proxy.client.get("/_chatmend/learned").json()
+
+
+def test_after_a_kill_the_next_turn_has_its_real_reasoning_and_draws_no_refusal(serve, mock, store):
+    first = serve(store=store)
+    for turns in range(4):
+        ask(first, turns)
+    assert len(mock.requests) == 5  # one refusal taught it
+    before = reasonings(mock.last.json)
+    wait_for(store, thought("a task", 3))
+    first.process.kill()
+    ask(serve(store=store), 4)
+    assert len(mock.requests) == 6
+    assert reasonings(mock.last.json) == [*before, thought("a task", 3)]
+    assert before[1:] == [thought("a task", 1), thought("a task", 2)]
+
+
+def test_a_removed_piece_stays_out_of_its_own_conversation_after_a_restart(serve, mock, store):
+    mock.handler = lambda r: r.refuse("Bad Request") if b"image_url" in r.body else r.reply()
+    history, first = [user([IMAGE]), assistant(), user("go on")], serve(store=store)
+    assert first.chat(chat(*history)).status_code == 200
+    first.process.terminate()
+    first.process.wait(10)
+    sent, second = mock.last.json["messages"], serve(store=store)
+    mock.reset()
+    second.chat(chat(*history, assistant(), user()))
+    second.chat(chat(*history), headers={"authorization": "another caller"})
+    assert [request.json["messages"][:3] for request in mock.requests] == [sent, history]
+    assert sent != history
+
+
+def test_a_server_that_gave_itself_away_is_known_after_a_restart(serve, mock, store):
+    mock.handler = lambda r: r.reply(headers=[("Server", "llama.cpp"), ("Content-Type", "application/json")])
+    request = {"model": "m", "input": [user(), {"type": "reasoning", "summary": []}, assistant(), user()]}
+    first = serve(store=store)
+    for _ in range(2):
+        first.chat(request, "/v1/responses")
+    wait_for(store, "llama.cpp")
+    serve(store=store).chat(request, "/v1/responses")
+    unknown, known, restarted = (each.body for each in mock.requests if each.method == "POST")
+    assert unknown != known == restarted
+
+
+@pytest.mark.parametrize("profile", ["deepseek", "generic"])
+def test_alternating_between_two_proxies_sends_the_same_bytes_as_one(serve, mock, store, profile):
+    alone, pair = serve(profile=profile), [serve(profile=profile, store=store) for _ in range(2)]
+    for turns in range(16):
+        ask(alone, turns)
+    expected, mock.requests = [request.body for request in mock.requests], []
+    for turns in range(16):
+        ask(pair[turns % 2], turns)
+        if turns or profile == "deepseek":  # nothing is kept until it is known to be needed
+            wait_for(store, thought("a task", turns))
+    assert [request.body for request in mock.requests] == expected
+    assert reasonings(mock.last.json)[1:] == [thought("a task", turn) for turn in range(1, 15)]
+    assert pair[0].metric("checkpoint_lookups_total", result="hit") > 0
+
+
+def test_reasoning_is_recalled_in_the_messages_api_too(serve, mock, store):
+    use = {"type": "tool_use", "id": "t1", "name": "read", "input": {}}
+    mock.handler = lambda r: r.reply(wire.message([{"type": "thinking", "thinking": "my plan", "signature": ""}, use]))
+    request = {"model": "m", "max_tokens": 9, "thinking": {"type": "enabled"}, "tools": [{"name": "read"}]}
+    serve(profile="deepseek", store=store).chat({**request, "messages": [user()]}, "/v1/messages")
+    wait_for(store, "my plan")
+    history = [user(), assistant([use]), user([{"type": "tool_result", "tool_use_id": "t1", "content": "x"}])]
+    serve(profile="deepseek", store=store).chat({**request, "messages": history}, "/v1/messages")
+    assert mock.last.json["messages"][1]["content"][0]["thinking"] == "my plan"
+
+
+def test_a_conversation_that_stays_asks_once_and_so_does_one_that_arrives(serve, mock, store):
+    first, second = (serve(profile="deepseek", store=store) for _ in range(2))
+    for turns in range(20):
+        ask(first, turns)
+    wait_for(store, thought("a task", 19))
+    ask(second, 20)
+    assert [proxy.metric("store_lookups_total") for proxy in (first, second)] == [1, 1]
+    assert reasonings(mock.last.json) == [thought("a task", turn) for turn in range(20)]
+
+
+def test_it_holds_no_credential_and_no_message_and_serves_no_other_caller(serve, mock, store):
+    proxy = serve(profile="deepseek", store=store)
+    for turns in range(3):
+        ask(proxy, turns)
+    wait_for(store, thought("a task", 2))
+    assert KEY.encode() not in held(store) and b"private output" not in held(store)
+    ask(serve(profile="deepseek", store=store), 3, key="another caller")
+    assert reasonings(mock.last.json) == [" "] * 3
+    pages = [proxy.client.get(f"/_chatmend/{page}").text for page in ("", "data", "learned")]
+    assert PASSWORD not in "".join([proxy.banner, proxy.log_text, *pages])
+
+
+@pytest.mark.parametrize("spoil", [lambda v: v.replace(b"missing-reasoning", b"rule-of-the-future"), lambda _: b"[1"])
+def test_an_entry_that_this_version_cannot_use_is_ignored(serve, mock, store, spoil):
+    ask(serve(store=store), 1)
+    wait_for(store, "missing-reasoning")
+    with reader(store) as backend:
+        backend.put({("cures", key): spoil(value) for key, value in backend.items("cures")})
+    later, mock.requests = serve(store=store), []
+    assert learned(later)["models"] == []
+    ask(later, 1)
+    assert [reasonings(request.json) for request in mock.requests] == [[None], [" "]]
+    assert [entry for entry in later.logs() if entry["level"] == "error"] == []
+
+
+def test_what_waits_is_written_on_shutdown(serve, file):
+    proxy = serve(profile="deepseek", store=file)
+    with contextlib.closing(sqlite3.connect(file)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        ask(proxy, 0)
+        eventually(lambda: proxy.logs("store not available"))
+        proxy.process.terminate()
+    assert proxy.process.wait(10) == 0
+    assert thought("a task", 0).encode() in held(file)
+
+
+@with_or_without
+def test_the_user_sees_what_was_learned_and_forgets_it_without_a_restart(serve, mock, store):
+    proxy = serve(store=store)
+    other = serve(store=store) if store else proxy
+
+    def command(*words):
+        done = chatmend(*words, "--url", other.url)
+        return done.returncode, (done.stdout + done.stderr).decode()
+
+    def is_refused_again(model):
+        mock.requests = []
+        ask(proxy, 2, model=model)
+        return len(mock.requests) > 1
+
+    for model in ("one", "two\x1b[31m"):
+        ask(proxy, 1, model=model)
+    eventually(lambda: len(learned(other)["models"]) == 2)
+    code, shown = command("learned")
+    assert (code, shown.count("  missing-reasoning"), "\x1b" in shown) == (0, 2, False)
+    assert f"one at {mock.url}" in shown
+    assert command("forget", "three")[0] == command("forget")[0] == 2
+    assert other.client.delete("/_chatmend/learned?modle=one").status_code == 400
+
+    assert command("forget", "one") == (0, "Forgot the cures for one.\n")
+    eventually(lambda: is_refused_again("one"))
+    assert not is_refused_again("two\x1b[31m")
+    assert learned(other)["reasoning_bytes"] > 0
+    assert command("forget", "--all")[0] == 0
+    assert {**learned(other), "store": ""} == {"store": "", "models": [], "reasoning_bytes": 0}
+    eventually(lambda: is_refused_again("two\x1b[31m"))
+
+
+def test_the_commands_need_the_client_token(serve):
+    url = serve(client_token="made-up-token").url
+    assert chatmend("forget", "--all", "--url", url).returncode == 2
+    assert chatmend("forget", "--all", "--url", url, env={"CHATMEND_CLIENT_TOKEN": "made-up-token"}).returncode == 0
+
+
+def test_a_file_in_format_1_still_opens(serve, mock, tmp_path):
+    """It was written by a proxy that reached this mock as an HTTP proxy, so that its upstream has a lasting URL."""
+    shutil.copy(ROOT / "tests/cases/store-v1.db", path := tmp_path / "store.db")
+    with contextlib.closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE entries SET written = strftime('%s')")  # or they would be too old
+    proxy = serve("http://provider.invalid/v1", env={"HTTP_PROXY": mock.url}, store=path)
+    ask(proxy, 4)
+    assert [reasonings(each.json)[1:] for each in mock.requests] == [[thought("a task", n) for n in (1, 2, 3)]]
+    mock.reset()
+    proxy.chat(chat(user([IMAGE]), assistant(), user("go on"), model="sees"))
+    assert b"image_url" not in mock.last.body
+    assert [each["model"] for each in learned(proxy)["models"]] == ["m", "sees"]
