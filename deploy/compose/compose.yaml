@@ -49,7 +49,7 @@ services:
         target: /model.gguf
         read_only: true
 
-  # CHATMEND_STORE=redis://valkey docker compose -f deploy/compose/compose.yaml --profile valkey up --build
+  # CHATMEND_UPSTREAM=deepseek CHATMEND_STORE=redis://valkey docker compose -f deploy/compose/compose.yaml --profile valkey up --build
   valkey:
     profiles: [valkey]
     image: valkey/valkey:9.1-alpine
