@@ -107,7 +107,7 @@ def _store(value: Any) -> Any:
     scheme, is_url, rest = str(place).partition("://")
     if is_url and scheme.lower() in _STORE_SCHEMES:
         return f"{_STORE_SCHEMES[scheme.lower()]}://{rest}"
-    if is_url or re.match(r"(rediss?|valkeys?):|[^/\\]*:\d+\Z", scheme, re.IGNORECASE):
+    if is_url or re.match(r"(rediss?|valkeys?)(:|//)|[^/\\]*:(\d+\Z|.*@)", scheme, re.IGNORECASE):
         raise ValueError("must be a file's path, or a URL that starts with redis:// or rediss://")
     return str(place)
 

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from time import monotonic, time
+from dataclasses import replace
+from time import monotonic
 from typing import NamedTuple
 
 from proxy.lru import Lru
@@ -11,6 +11,7 @@ from proxy.repair.chat.turns import REASONING
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Settings
 
+from .entry import ByOptions, Entry
 from .recognise import combine
 from .trials import Trials
 
@@ -49,23 +50,6 @@ class Scope(NamedTuple):
     model: str
     options: str = ""
     conversation: str = ""
-
-
-_ByOptions = dict[str, Switches]  # "" holds those for any options
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """What holds for a model, or for one conversation with it."""
-
-    cures: _ByOptions = field(default_factory=dict)
-    set_aside: _ByOptions = field(default_factory=dict)
-    served: tuple[bytes, ...] = ()  # the names in its replies, the latest last
-    changed: float = field(default=0, compare=False)  # when, by the clock on the wall
-
-    @property
-    def rules(self) -> Switches:
-        return {rule: switch for switches in self.cures.values() for rule, switch in switches.items()}
 
 
 _NOTHING = Entry()
@@ -136,11 +120,13 @@ class CureMemory:
         return [(*key, entry) for key, entry in (*self._models.items(), *self._conversations.items())]
 
     def adopt(self, model: str, conversation: str | None, entry: Entry) -> bool:
-        """Take another process's entry if it is the later one. True if that changes any cure."""
+        """Take in what the store holds, and give back what it lacks. True if that changes any cure here."""
         own = self.entry(model, conversation) or _NOTHING
-        if is_later := entry.changed > own.changed:
-            self._kept_for(conversation).put((model, conversation), entry)
-        return is_later and entry.cures != own.cures
+        both = own.merged(entry)
+        self._kept_for(conversation).put((model, conversation), both)
+        if both.cures != entry.cures and self.on_change:
+            self.on_change(model, conversation, both)
+        return both.cures != own.cures
 
     def clear(self, only_model: str | None = None) -> None:
         for model, conversation, _ in self.entries():
@@ -151,13 +137,13 @@ class CureMemory:
     def _kept_for(self, conversation: str | None) -> Lru[tuple[str, str | None], Entry]:
         return self._models if conversation is None else self._conversations
 
-    def _change(self, model: str, conversation: str | None, edit: Callable[[_ByOptions], _ByOptions]) -> None:
+    def _change(self, model: str, conversation: str | None, edit: Callable[[ByOptions], ByOptions]) -> None:
         old = self.entry(model, conversation) or _NOTHING
         self._replace(model, conversation, old, replace(old, cures=edit(old.cures)))
 
     def _replace(self, model: str, conversation: str | None, old: Entry, new: Entry) -> None:
         if new != old:
-            new = replace(new, changed=max(time(), old.changed + 0.001))  # later, whatever another host's clock says
+            new = new.succeeding(old)
             self._kept_for(conversation).put((model, conversation), new)
             if self.on_change:
                 self.on_change(model, conversation, new)
@@ -181,19 +167,19 @@ def _only(switches: Switches, rules: set[str]) -> Switches:
     return {rule: switch for rule, switch in switches.items() if rule in rules}
 
 
-def _by_options(switches: Switches, options: str) -> _ByOptions:
+def _by_options(switches: Switches, options: str) -> ByOptions:
     general = _only(switches, switches.keys() - _DEPEND_ON_OPTIONS)
     return _united({"": general}, {options: _only(switches, _DEPEND_ON_OPTIONS)})
 
 
-def _united(old: _ByOptions, new: _ByOptions) -> _ByOptions:
+def _united(old: ByOptions, new: ByOptions) -> ByOptions:
     keys = [key for key in {**old, **new} if old.get(key) or new.get(key)]
     if len(keys) > _MAX_VARIANTS:
         keys.remove(next(filter(None, keys)))
     return {key: combine(old.get(key, {}), new.get(key, {})) for key in keys}
 
 
-def _without(cures: _ByOptions, options: str, rules: set[str]) -> _ByOptions:
+def _without(cures: ByOptions, options: str, rules: set[str]) -> ByOptions:
     kept = {key: _only(each, each.keys() - rules) if key in ("", options) else each for key, each in cures.items()}
     return {key: switches for key, switches in kept.items() if switches}
 

@@ -1,16 +1,17 @@
 """Keeps the memory of this process and the store in step. Requests read only the memory."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
-from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory, Entry, Scope
+from proxy.learning.entry import Entry
+from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory, Scope
 from proxy.lru import Lru
 from proxy.pipeline.prepare import Prepared
 from proxy.replies.reasoning_store import ReasoningStore, Recall
 from proxy.store import records
-from proxy.store.backend import Backend, Key, Kind
+from proxy.store.backend import Backend, Key
 from proxy.store.records import Subject
 from proxy.store.store import Store
 from proxy.telemetry.metrics import Metrics
@@ -26,15 +27,20 @@ class _Visit:
     """A conversation's latest request to this process."""
 
     turns: int | None = None  # the model's; None until the store has been asked about it
+    asked_at: float = -float("inf")
     renewed_at: float = -float("inf")
 
 
 class Keeper:
     def __init__(
-        self, backend: Backend, upstreams: Iterable[Upstream], reasoning: ReasoningStore | None, metrics: Metrics
+        self,
+        backend: Backend,
+        upstreams: Iterable[Upstream],
+        reasoning: ReasoningStore | None,
+        metrics: Metrics,
+        on_forgotten: Callable[[str | None], None],
     ) -> None:
-        self.store = Store(backend, lambda operation: metrics.store_errors.labels(operation).inc(), self._drop)
-        self._upstreams = list(upstreams)
+        self.store = Store(backend, lambda operation: metrics.store_errors.labels(operation).inc(), on_forgotten)
         self._reasoning = reasoning
         self._lookups = metrics.store_lookups
         self._renew_after = min(_RENEW_SECONDS, reasoning.max_idle / 10) if reasoning is not None else _RENEW_SECONDS
@@ -42,39 +48,48 @@ class Keeper:
         self._asked: Lru[bytes, int] = Lru(_MAX_ASKED)
         if reasoning is not None:
             reasoning.on_reply = self._save_reply
-        for upstream in self._upstreams:
+        for upstream in upstreams:
             upstream.on_announced = partial(self._save_server, upstream)
             for api, memory in upstream.cures.items():
                 memory.on_change = partial(self._save_cures, upstream, api)
 
-    async def catch_up(self, upstream: Upstream, api: str, scope: Scope, attempt: Prepared) -> bool:
+    async def catch_up(
+        self, upstream: Upstream, api: str, scope: Scope, attempt: Prepared, with_reasoning: bool
+    ) -> bool:
         """Fetch, in one look-up, what this request may lack. True if it has to be prepared again."""
-        own = Subject(str(upstream.address), api, scope.model, scope.conversation)
-        subjects, memory, turns = (own._replace(conversation=None), own), upstream.cures[api], _turns_in(attempt)
-        visit = self._visits.get(key := own.key) or _Visit()
+        subjects, turns = _subjects(upstream, api, scope), _turns_in(attempt)
+        visit = self._visits.get(key := subjects[1].key) or _Visit()
         self._visits.put(key, visit)
-        # With one more turn than last time, no other process has had a request of this conversation.
+        # With one more turn than last time, no other process has answered a request of this conversation.
         was_elsewhere = visit.turns is None or not 0 <= turns - visit.turns <= 1
-        missing = self._worth_asking_for(attempt.recall)
+        with_cures = was_elsewhere or monotonic() - visit.asked_at > self._renew_after  # or it might renew stale ones
+        missing = self._worth_asking_for(attempt.recall) if with_reasoning else []
         keys: list[Key] = [("reasoning", each) for pair in missing for each in pair if each]
-        if was_elsewhere:
-            keys += [*(each.key for each in subjects), records.server_key(own.upstream)]
-        if keys:
-            self._lookups.inc()
-        found = await self.store.get(keys) if keys else {}
-        if found is None:
+        if with_cures:
+            keys += [*(each.key for each in subjects), records.server_key(subjects[0].upstream)]
+        if (found := await self._look_up(keys)) is None:
             return False
         visit.turns = turns
         is_changed = self._adopt_reasoning(missing, found)
-        if was_elsewhere:
+        if with_cures:
+            visit.asked_at = monotonic()
             is_changed |= upstream.recall_announced(records.read_server(found.get(keys[-1], b"")))
-            for subject in subjects:
-                if held := records.read_cures(found.get(subject.key, b"")):
-                    is_changed |= memory.adopt(subject.model, subject.conversation, held[1])
+            is_changed |= _adopt_cures(upstream, subjects, found)
         if not is_changed and monotonic() - visit.renewed_at > self._renew_after:
             visit.renewed_at = monotonic()
-            self._renew(upstream, subjects, memory, attempt.recall)
+            self._renew(upstream, subjects, upstream.cures[api], attempt.recall)
         return is_changed
+
+    async def before_learning(self, upstream: Upstream, api: str, scope: Scope) -> None:
+        """What is about to be learned must not be written over what another process has learned meanwhile."""
+        subjects = _subjects(upstream, api, scope)
+        _adopt_cures(upstream, subjects, await self._look_up([each.key for each in subjects]) or {})
+
+    async def _look_up(self, keys: list[Key]) -> dict[Key, bytes] | None:
+        if not keys:
+            return {}
+        self._lookups.inc()
+        return await self.store.get(keys)
 
     def _worth_asking_for(self, recall: Recall | None) -> list[tuple[bytes, bytes | None]]:
         missing = recall.trail.missing if recall else ()
@@ -128,14 +143,18 @@ class Keeper:
         address = str(upstream.address)
         self.store.put({records.server_key(address): records.write_server(address, upstream.announced)})
 
-    def _drop(self, kind: Kind) -> None:
-        """What is still in the store comes back with the next request that needs it."""
-        self._visits.clear()
-        if kind == "reasoning" and self._reasoning is not None:
-            self._reasoning.clear()
-        for upstream in self._upstreams if kind == "cures" else ():
-            for memory in upstream.cures.values():
-                memory.clear()
+
+def _subjects(upstream: Upstream, api: str, scope: Scope) -> list[Subject]:
+    """The model, and this conversation with it."""
+    return [Subject(str(upstream.address), api, scope.model, each) for each in (None, scope.conversation)]
+
+
+def _adopt_cures(upstream: Upstream, subjects: list[Subject], found: dict[Key, bytes]) -> bool:
+    is_changed = False
+    for each in subjects if upstream.settings.learn else ():
+        if held := records.read_cures(found.get(each.key, b"")):
+            is_changed |= upstream.cures[each.api].adopt(each.model, each.conversation, held[1])
+    return is_changed
 
 
 def _turns_in(attempt: Prepared) -> int:

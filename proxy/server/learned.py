@@ -1,12 +1,13 @@
 """Showing the user what was learned, and forgetting it."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+from collections.abc import Awaitable, Iterable
 from typing import Any, TypeVar
 
 from proxy.errors import ProxyError
-from proxy.learning.memory import Entry
+from proxy.learning.entry import Entry
 from proxy.store import records
-from proxy.store.backend import Backend
+from proxy.store.backend import Backend, Key
 from proxy.store.records import Subject
 from proxy.store.store import Store, reason
 
@@ -16,52 +17,35 @@ _T = TypeVar("_T")
 
 
 async def describe(services: Services) -> dict[str, Any]:
-    """With a store, what any process has put there. It holds no message text."""
+    """What this process holds, and what any has put in the store. It has no message text."""
+    entries: dict[Key, tuple[Subject, Entry]] = {}
+    for upstream in services.upstreams.by_name.values():
+        for api, memory in upstream.cures.items():
+            for model, conversation, entry in memory.entries():
+                subject = Subject(str(upstream.address), api, model, conversation)
+                entries[subject.key] = subject, entry
     if services.keeper is None:
-        in_memory = [
-            (Subject(str(upstream.address), api, model, conversation), entry)
-            for upstream in services.upstreams.by_name.values()
-            for api, memory in upstream.cures.items()
-            for model, conversation, entry in memory.entries()
-        ]
-        return _description("memory", in_memory, services.reasoning.used if services.reasoning is not None else 0)
+        return _description("memory", entries.values(), 0 if services.reasoning is None else services.reasoning.used)
 
     def read(backend: Backend) -> dict[str, Any]:
-        stored = filter(None, (records.read_cures(value) for _, value in backend.items("cures")))
-        return _description(backend.label, stored, backend.used("reasoning"))
+        for key, value in backend.items("cures"):
+            if held := records.read_cures(value):
+                entries["cures", key] = held
+        return _description(backend.label, entries.values(), backend.used("reasoning"))
 
-    return await _with_store(services.keeper.store, read)
+    return await _unless_it_fails(services.keeper.store, services.keeper.store.inspect(read))
 
 
 async def forget(services: Services, model: str | None) -> None:
     """A model's cures, or else all cures and all reasoning."""
+    services.forget(model)
     if services.keeper:
-        store = services.keeper.store
-
-        def remove(backend: Backend) -> None:
-            if model is None:
-                backend.clear("cures")
-                backend.clear("reasoning")
-                store.mark_forgotten("reasoning")
-            else:
-                backend.put(
-                    {("cures", key): None for key, held in backend.items("cures") if records.model_of(held) == model}
-                )
-            store.mark_forgotten("cures")
-
-        await _with_store(store, remove)
-    for upstream in services.upstreams.by_name.values():
-        for memory in upstream.cures.values():
-            memory.clear(model)
-    if model is None and services.reasoning is not None:
-        services.reasoning.clear()
-    if model is None and services.checkpoints:  # they hold reasoning too
-        services.checkpoints.filed.clear()
+        await _unless_it_fails(services.keeper.store, asyncio.to_thread(services.keeper.store.forget, model))
 
 
-async def _with_store(store: Store, work: Callable[[Backend], _T]) -> _T:
+async def _unless_it_fails(store: Store, work: Awaitable[_T]) -> _T:
     try:
-        return await store.settled(work)
+        return await work
     except Exception as error:
         raise ProxyError("store_unavailable", f"the store {store.backend.label} failed: {reason(error)}") from None
 

@@ -1,7 +1,7 @@
 """Connects the pipeline to one admitted request, its upstream and what all requests share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,8 +19,10 @@ from proxy.replies.filters import ReplyFilter
 from proxy.replies.reasoning_store import Recall
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Try
+from proxy.upstream.upstream import Upstream
 
 from .incoming import Incoming
+from .keeping import Keeper
 from .limits import Allowance
 from .services import Services
 from .worker import Worker
@@ -55,9 +57,9 @@ async def mend(
         else None,
     )
 
-    keeper = services.keeper if repairing else None
-    catch_up = (lambda attempt: keeper.catch_up(upstream, name, learner.own_scope, attempt)) if keeper else None
-    preparer = _Preparer(body, api, policy, services.worker, catch_up)
+    preparer = _Preparer(body, api, policy, services.worker)
+    if services.keeper and repairing:
+        preparer = _PreparerWithStore(body, api, policy, services.worker, services.keeper, upstream, learner)
     reply, attempt = await negotiate(preparer, partial(_send, incoming, body, allowance), learner, record)
     if attempt.findings.repairs:
         counts = ", ".join(f"{rule}={count}" for rule, count in attempt.findings.counts().items())
@@ -71,30 +73,41 @@ async def mend(
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class _Preparer:
     body: Body
     api: Api
     policy: Policy
     worker: Worker
-    catch_up: Callable[[Prepared], Awaitable[bool]] | None  # with the store
 
     async def prepare(self, learned: Switches | None) -> Prepared:
         if learned is not None:
             await asyncio.sleep(0)  # a search prepares many, and others must get their turn
-        attempt = await self._prepare(learned)
-        # A stored cure can make reasoning due, which takes a second look-up.
-        for _ in range(_MAX_CATCH_UPS if learned is None and attempt.plan else 0):
-            if not (self.catch_up and await self.catch_up(attempt)):
-                break
-            attempt = await self._prepare(None)
-        return attempt
-
-    def _prepare(self, learned: Switches | None) -> Awaitable[Prepared]:
-        return self.worker.run(len(self.body.plain), prepare, self.body, self.api, self.policy, learned)
+        return await self.worker.run(len(self.body.plain), prepare, self.body, self.api, self.policy, learned)
 
     async def survey(self, attempt: Prepared) -> Survey:
         return await self.worker.run(len(self.body.plain), survey, self.body, self.api, attempt)
+
+
+@dataclass
+class _PreparerWithStore(_Preparer):
+    keeper: Keeper
+    upstream: Upstream
+    learner: Learner
+    was_refused: bool = False
+
+    async def prepare(self, learned: Switches | None) -> Prepared:
+        attempt, name, with_reasoning = await super().prepare(learned), self.api.dialect.name, True
+        if learned is not None and not self.was_refused:
+            self.was_refused = True
+            await self.keeper.before_learning(self.upstream, name, self.learner.own_scope)
+        # A stored cure can make reasoning due, which takes a second look-up.
+        for _ in range(_MAX_CATCH_UPS if learned is None and attempt.plan else 0):
+            if not await self.keeper.catch_up(self.upstream, name, self.learner.own_scope, attempt, with_reasoning):
+                break
+            with_reasoning = with_reasoning and not attempt.recall  # or what outgrows memory is fetched over and over
+            attempt = await super().prepare(None)
+        return attempt
 
 
 async def _send(incoming: Incoming, body: Body, allowance: Allowance, attempt: Prepared) -> Reply:

@@ -46,12 +46,22 @@ class Services:
         self.keeper: Keeper | None = None
         if settings.store:
             backend = open_backend(settings.store, settings)
-            self.keeper = Keeper(backend, self.upstreams.by_name.values(), self.reasoning, metrics)
+            self.keeper = Keeper(backend, self.upstreams.by_name.values(), self.reasoning, metrics, self.forget)
 
     def start(self) -> None:
         """Optional. It spares the first request the wait for a connection to the store."""
         if self.keeper:
             self.keeper.store.start()
+
+    def forget(self, model: str | None) -> None:
+        """From this process's memory: a model's cures, or else everything."""
+        for upstream in self.upstreams.by_name.values():
+            for memory in upstream.cures.values():
+                memory.clear(model)
+        if model is None and self.reasoning is not None:
+            self.reasoning.clear()
+        if model is None and self.checkpoints:  # they hold reasoning too
+            self.checkpoints.filed.clear()
 
     async def close(self) -> None:
         for upstream in self.upstreams.by_name.values():

@@ -19,6 +19,10 @@ class Bounds:
     max_bytes: int
     max_age: float
 
+    def admit(self, value: bytes | None) -> bytes | None:
+        """A value that would push everything else out is not kept."""
+        return value if value and len(value) + ENTRY_OVERHEAD <= self.max_bytes else None
+
 
 class Backend(Protocol):
     label: str  # says where it is, and holds no secret

@@ -1,15 +1,19 @@
 """The keys and values of format 1. A later release has to go on reading these."""
 
 import hashlib
+import secrets
 from typing import Any, NamedTuple
 
 import orjson
 
-from proxy.learning.memory import Entry
+from proxy.learning.entry import Entry
 from proxy.repair import codec
 from proxy.repair.plan import check_switches
 
 from .backend import Key
+
+MARKS: Key = "marks", b"forgotten"
+_MAX_MARKS = 128
 
 
 class Subject(NamedTuple):
@@ -41,8 +45,9 @@ def read_server(value: bytes) -> bytes:
 def write_cures(subject: Subject, entry: Entry) -> bytes:
     about = {"upstream": subject.upstream, "api": subject.api, "model": subject.model}
     served = [name.decode("latin-1") for name in entry.served]
-    learned = {"cures": entry.cures, "set_aside": entry.set_aside, "served": served, "changed": entry.changed}
-    return codec.encode({**about, "shared": subject.conversation is None, **learned})
+    learned = {"cures": entry.cures, "set_aside": entry.set_aside, "served": served}
+    times = {"changed": entry.changed, "rules_changed": entry.rules_changed}
+    return codec.encode({**about, "shared": subject.conversation is None, **learned, **times})
 
 
 def read_cures(value: bytes) -> tuple[Subject, Entry] | None:
@@ -53,14 +58,25 @@ def read_cures(value: bytes) -> tuple[Subject, Entry] | None:
             check_switches(switches)
         served = tuple(name.encode("latin-1") for name in held["served"])
         subject = Subject(str(held["upstream"]), str(held["api"]), str(held["model"]), None if held["shared"] else "")
-        return subject, Entry(held["cures"], held["set_aside"], served, float(held["changed"]))
+        times = {rule: float(when) for rule, when in held["rules_changed"].items()}
+        return subject, Entry(held["cures"], held["set_aside"], served, float(held["changed"]), times)
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
 
 
-def model_of(value: bytes) -> Any:
-    """Even of an entry that cannot be used, so that it can be forgotten."""
-    return _object(value).get("model")
+def is_about(model: str | None, key: Key, value: bytes | None) -> bool:
+    """None stands for everything. It holds even for an entry that cannot be used, so that one can be forgotten."""
+    return model is None or (key[0] == "cures" and _object(value or b"").get("model") == model)
+
+
+def read_marks(value: bytes | None) -> dict[str, str | None]:
+    """The latest orders to forget, each under a random name."""
+    return _object(value or b"")
+
+
+def with_mark(value: bytes | None, model: str | None) -> bytes:
+    marks = [*read_marks(value).items(), (secrets.token_hex(8), model)]
+    return orjson.dumps(dict(marks[-_MAX_MARKS:]))
 
 
 def write_reasoning(text: str) -> bytes:

@@ -30,6 +30,8 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 
+_Identity = tuple[int, int] | None
+
 
 class SqliteBackend:
     """Raises ConfigError if the file cannot be made, is not ours or is too new, and then leaves it as it is."""
@@ -38,10 +40,10 @@ class SqliteBackend:
         self.label = str(path)
         self._path = path
         self._bounds = bounds
-        self._idle: list[sqlite3.Connection] = []
+        self._idle: list[tuple[sqlite3.Connection, _Identity]] = []
+        self._claimed: _Identity = None
         self._lock = threading.Lock()
         try:
-            _claim(path)
             with suppress(sqlite3.OperationalError), self._connection():  # locked or full, which may pass
                 pass
         except OSError as error:
@@ -57,7 +59,7 @@ class SqliteBackend:
 
     def put(self, entries: Mapping[Key, bytes | None]) -> None:
         now = time.time()
-        rows = [(*key, value, now) for key, value in entries.items() if value is not None]
+        rows = [(*key, value, now) for key, value in entries.items() if self._bounds[key[0]].admit(value)]
         with self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
             db.executemany("DELETE FROM entries WHERE kind = ? AND key = ?", entries)
@@ -88,13 +90,20 @@ class SqliteBackend:
     def close(self) -> None:
         with self._lock:
             while self._idle:
-                self._idle.pop().close()
+                self._idle.pop()[0].close()
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        """One that fails is not used again, so a file that was removed or replaced is opened anew."""
+        """One that fails is not used again, nor is one to a file that has been removed or replaced."""
         with self._lock:
-            idle = self._idle.pop() if self._idle else None
+            identity = _identity(self._path)
+            while self._idle and self._idle[-1][1] != identity:
+                self._idle.pop()[0].close()
+            if identity is None or identity != self._claimed:
+                self._claimed = None  # the next file may get the same number
+                _claim(self._path)
+                identity = self._claimed = _identity(self._path)
+            idle = self._idle.pop()[0] if self._idle else None
         db = idle or self._connect()
         try:
             yield db
@@ -102,11 +111,9 @@ class SqliteBackend:
             db.close()
             raise
         with self._lock:
-            self._idle.append(db)
+            self._idle.append((db, identity))
 
     def _connect(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            _claim(self._path)
         db = sqlite3.connect(self._path, WAIT_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             version = db.execute("PRAGMA user_version").fetchone()[0]
@@ -119,6 +126,14 @@ class SqliteBackend:
             db.close()
             raise
         return db
+
+
+def _identity(path: Path) -> _Identity:
+    try:
+        found = path.stat()
+    except FileNotFoundError:
+        return None
+    return found.st_dev, found.st_ino
 
 
 def _claim(path: Path) -> None:

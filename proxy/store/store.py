@@ -1,7 +1,6 @@
 """A backend behind a deadline and a queue, so that it is never in a request's way."""
 
 import asyncio
-import secrets
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,8 @@ from typing import Literal, TypeVar
 
 import structlog
 
-from .backend import ENTRY_OVERHEAD, Backend, Key, Kind
+from .backend import ENTRY_OVERHEAD, Backend, Key
+from .records import MARKS, is_about, read_marks, with_mark
 
 Operation = Literal["read", "write"]
 
@@ -19,25 +19,23 @@ _POLL_SECONDS = 1
 _TRIM_SECONDS = 60
 _FLUSH_SECONDS = 5
 _MAX_WAITING_BYTES = 16 * 1024 * 1024
-_FORGETTABLE: tuple[Kind, ...] = ("cures", "reasoning")
-_MARKS: list[Key] = [("marks", f"forgot {kind}".encode()) for kind in _FORGETTABLE]
 _T = TypeVar("_T")
 
 log = structlog.get_logger()
 
 
 class Store:
-    """`on_forgotten` is called, on another thread, when any process has forgotten entries of a kind."""
+    """`on_forgotten` is called, on another thread, when any process has forgotten a model, or with None all."""
 
     def __init__(
-        self, backend: Backend, on_error: Callable[[Operation], None], on_forgotten: Callable[[Kind], None]
+        self, backend: Backend, on_error: Callable[[Operation], None], on_forgotten: Callable[[str | None], None]
     ) -> None:
         self.backend = backend
         self._on_error, self._on_forgotten = on_error, on_forgotten
         self._waiting: dict[Key, bytes | None] = {}
         self._waiting_bytes = 0
         self._failing: set[Operation] = set()
-        self._marks: list[bytes | None] | None = None
+        self._marks: set[str] | None = None
         self._lock = threading.Lock()  # for the four above
         self._writing = threading.RLock()
         self._wake, self._stopping = threading.Event(), threading.Event()
@@ -83,20 +81,27 @@ class Store:
         self.start()
         self._wake.set()
 
-    async def settled(self, work: Callable[[Backend], _T]) -> _T:
-        """For the user's own commands: done once all that waits is written, without a deadline. It may raise."""
+    async def inspect(self, read: Callable[[Backend], _T]) -> _T:
+        """For the user's own command, so it has no deadline and may raise."""
 
         def in_turn() -> _T:
-            with self._writing:
-                self._write()
-                return work(self.backend)
+            self._attempt("write", self._write)
+            return read(self.backend)
 
         return await asyncio.to_thread(in_turn)
 
-    def mark_forgotten(self, kind: Kind) -> None:
-        """Tells every process to drop what it holds in memory. Call it from `settled`."""
-        self.backend.put({_MARKS[_FORGETTABLE.index(kind)]: secrets.token_hex(8).encode()})
-        self._poll()
+    def forget(self, model: str | None) -> None:
+        """Here and in every process that shares the store. It blocks, and may raise."""
+        with self._writing:
+            self._poll()
+            self._mark(model)  # a process that is writing sees this, and takes its write back
+            if model is None:
+                self.backend.clear("cures")
+                self.backend.clear("reasoning")
+            else:
+                self._remove([model], {("cures", key): value for key, value in self.backend.items("cures")})
+            self._mark(model)  # and one that has read it again since then sees this
+            self._poll()
 
     def close(self) -> None:
         """Writes what waits, unless the store does not take it in a few seconds."""
@@ -115,7 +120,7 @@ class Store:
         while not stopping.is_set():
             self._wake.clear()
             if is_due := monotonic() - polled_at >= _POLL_SECONDS:
-                self._attempt("read", self._poll)
+                self._attempt("read", self._probe)
                 polled_at = monotonic()
             if self._waiting and (is_due or "write" not in self._failing):
                 self._attempt("write", self._write)
@@ -129,23 +134,38 @@ class Store:
         with self._writing:
             with self._lock:
                 batch = self._waiting.copy()
-            if batch:
-                self.backend.put(batch)
+            if not batch:
+                return
+            self.backend.put(batch)
+            self._remove(self._poll(), batch)
             with self._lock:
                 self._keep_waiting({k: v for k, v in self._waiting.items() if k not in batch or batch[k] is not v})
 
-    def _poll(self) -> None:
-        """It also shows when the store is back."""
-        with self._writing:
-            started, marks = monotonic(), self.backend.get(_MARKS)
-            earlier, self._marks = self._marks or marks, marks
-            for kind, old, new in zip(_FORGETTABLE, earlier, marks, strict=True):
-                if new and new != old:
-                    with self._lock:
-                        self._keep_waiting({key: value for key, value in self._waiting.items() if key[0] != kind})
-                    self._on_forgotten(kind)
+    def _probe(self) -> None:
+        started = monotonic()
+        self._poll()
         if monotonic() - started > DEADLINE_SECONDS and "read" in self._failing:
             raise TimeoutError
+
+    def _poll(self) -> list[str | None]:
+        """Obeys the new orders to forget, and returns them."""
+        with self._writing:
+            marks = read_marks(self.backend.get([MARKS])[0])
+            known, self._marks = marks if self._marks is None else self._marks, set(marks)
+            models = list({model: None for name, model in marks.items() if name not in known})
+            for model in models:
+                self._on_forgotten(model)
+                with self._lock:
+                    self._keep_waiting({k: v for k, v in self._waiting.items() if not is_about(model, k, v)})
+            return models
+
+    def _mark(self, model: str | None) -> None:
+        (marks,) = self.backend.get([MARKS])
+        self.backend.put({MARKS: with_mark(marks, model)})
+
+    def _remove(self, models: list[str | None], among: Mapping[Key, bytes | None]) -> None:
+        if gone := [key for key, value in among.items() if any(is_about(model, key, value) for model in models)]:
+            self.backend.put(dict.fromkeys(gone))
 
     def _keep_waiting(self, entries: dict[Key, bytes | None]) -> None:
         self._waiting, self._waiting_bytes = entries, sum(map(_size, entries.values()))

@@ -18,20 +18,20 @@ _TOTAL = b"total"  # a field beside the entries; their keys are longer
 # One step for the server, so that replicas cannot spoil the total. An empty value stands for none.
 _PUT = f"""
 local values, ages = KEYS[1], KEYS[2]
-local max_bytes, max_age = tonumber(ARGV[1]), tonumber(ARGV[2])
+local max_bytes, max_age, needs_room = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3] == '1'
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
 if redis.call('EXISTS', values, ages) == 1 then redis.call('DEL', values, ages) end  -- the server evicted the other
 local total = tonumber(redis.call('HGET', values, 'total') or 0)
 -- The server's `maxmemory` can stop only a script's first write.
-if #ARGV > 2 then redis.call('HSET', values, 'total', total) end
+if needs_room then redis.call('HSET', values, 'total', total) end
 local function remove(key)
   if redis.call('ZREM', ages, key) == 1 then
     total = total - redis.call('HSTRLEN', values, key) - {ENTRY_OVERHEAD}
     redis.call('HDEL', values, key)
   end
 end
-for place = 3, #ARGV, 2 do
+for place = 4, #ARGV, 2 do
   local key, value = ARGV[place], ARGV[place + 1]
   remove(key)
   if value ~= '' then
@@ -47,7 +47,7 @@ while true do
   remove(oldest[1])
 end
 redis.call('HSET', values, 'total', total)
-if #ARGV > 2 then
+if #ARGV > 3 then
   redis.call('PEXPIRE', values, math.ceil(max_age * 1000))
   redis.call('PEXPIRE', ages, math.ceil(max_age * 1000))
 end
@@ -86,8 +86,11 @@ class ValkeyBackend:
     def put(self, entries: Mapping[Key, bytes | None]) -> None:
         batch = self._client.pipeline(transaction=False)
         for kind, bounds in self._bounds.items():
-            if (own := [(key, value or b"") for (each, key), value in entries.items() if each == kind]) or not entries:
-                batch.eval(_PUT, 2, *_names(kind), bounds.max_bytes, min(bounds.max_age, 2**31), *chain(*own))
+            own = {key: bounds.admit(value) or b"" for (each, key), value in entries.items() if each == kind}
+            if own or not entries:
+                needs_room = kind != "marks" and any(own.values())  # forgetting must work on a full server
+                limits = bounds.max_bytes, min(bounds.max_age, 2**31), int(needs_room)
+                batch.eval(_PUT, 2, *_names(kind), *limits, *chain(*own.items()))
         batch.execute()
 
     def items(self, kind: Kind) -> list[tuple[bytes, bytes]]:

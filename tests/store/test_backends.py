@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 import stat
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.config import load_settings
+from proxy.config import ConfigError, load_settings
 from proxy.store.backend import ENTRY_OVERHEAD
 from proxy.store.opening import open_backend
 from tests.support.running import chatmend
@@ -43,6 +44,27 @@ def test_the_entry_written_longest_ago_goes_first(store, opened):
     for key in (A, B, A, C):
         backend.put({key: value})
     assert backend.get([A, B, C]) == [value, None, value]
+
+
+def test_a_value_that_is_too_large_pushes_nothing_out(store, opened):
+    backend = opened(store, recall_max_bytes=2000)
+    backend.put({A: b"small"})
+    backend.put({B: b"x" * 2000})
+    assert backend.get([A, B]) == [b"small", None]
+
+
+def test_a_file_that_is_deleted_is_made_again_and_one_in_its_place_is_left_alone(file, opened):
+    backend, folder = opened(file), Path(file).parent
+    shutil.rmtree(folder)
+    backend.put({A: b"new"})
+    assert opened(file).get([A]) == [b"new"]
+    shutil.rmtree(folder)
+    folder.mkdir()
+    with_sql("CREATE TABLE mine (a)")(file, opened)
+    before = Path(file).read_bytes()
+    with pytest.raises(ConfigError):
+        backend.put({A: b"new"})
+    assert Path(file).read_bytes() == before
 
 
 def test_an_old_entry_goes(store, opened):
@@ -121,7 +143,15 @@ def test_a_file_that_cannot_be_used_stops_start_up_and_is_left_as_it_is(tmp_path
 
 @pytest.mark.parametrize(
     "place",
-    ["redis://:s3cret@", "redis://:s3cret/x@127.0.0.1:9", "redis://:s3cret@127.0.0.1:x", "pg://u:s3cret@h", "."],
+    [
+        "redis://:s3cret@",
+        "redis://:s3cret/x@127.0.0.1:9",
+        "redis://:s3cret@127.0.0.1:x",
+        "pg://u:s3cret@h",
+        ":s3cret@127.0.0.1:9/0",
+        "redis//:s3cret@127.0.0.1:9/0",
+        ".",
+    ],
 )
 def test_a_place_that_makes_no_sense_is_refused_without_its_password(place):
     done = chatmend("serve", "--upstream", "http://127.0.0.1:9", "--port", "0", "--store", place)

@@ -3,14 +3,17 @@
 import contextlib
 import shutil
 import sqlite3
+from dataclasses import replace
 
 import pytest
 
 from proxy.config import load_settings
+from proxy.learning.entry import Entry
 from proxy.store.opening import open_backend
+from proxy.store.store import Store
 from tests.support import wire
-from tests.support.forgetful import KEY, ask, reasonings, thinker, thought
-from tests.support.messages import IMAGE, assistant, chat, user
+from tests.support.forgetful import KEY, ask, history, reasonings, thinker, thought
+from tests.support.messages import IMAGE, assistant, chat, say, user
 from tests.support.running import ROOT, chatmend, eventually
 from tests.support.valkey import PASSWORD
 
@@ -182,6 +185,72 @@ def test_the_user_sees_what_was_learned_and_forgets_it_without_a_restart(serve, 
     assert command("forget", "--all")[0] == 0
     assert {**learned(other), "store": ""} == {"store": "", "models": [], "reasoning_bytes": 0}
     eventually(lambda: is_refused_again("two\x1b[31m"))
+
+
+def test_replicas_that_learn_different_cures_for_one_model_keep_both(serve, mock, store):
+    unknown_role = "messages[1].role: unknown variant `developer`, expected one of `system`, `user`"
+    mock.handler = lambda r: r.refuse(unknown_role) if b'"developer"' in r.body else thinker(r)
+    first, second, instructed = serve(store=store), serve(store=store), [user("other"), say("developer", "Be brief.")]
+    second.chat(chat(user("other")))
+    ask(first, 1)
+    wait_for(store, "missing-reasoning")
+    assert second.chat(chat(*instructed)).status_code == 200
+    wait_for(store, "developer-role")
+    assert b"missing-reasoning" in held(store)
+    mock.requests = []
+    ask(first, 1, "a new task")
+    first.chat(chat(*instructed))
+    assert len(mock.requests) == 2
+
+
+def test_the_later_change_to_each_rule_wins_even_if_it_is_a_removal():
+    start = Entry({"": {"a": True, "b": True}}).succeeding(Entry())
+    one = replace(start, cures={"": {"b": True}}).succeeding(start)
+    other = replace(start, cures={"": {"a": True, "b": {"x": 1}}, "tools": {"c": True}}).succeeding(start)
+    assert one.merged(other).cures == other.merged(one).cures == {"": {"b": {"x": 1}}, "tools": {"c": True}}
+
+
+def test_a_write_that_was_under_way_does_not_undo_forgetting(store):
+    with reader(store) as ours, reader(store) as theirs:
+        forgotten, errors = [], []
+        slow, quick = Store(ours, errors.append, forgotten.append), Store(theirs, errors.append, lambda _: None)
+        slow.forget("so that it has seen the marks")
+        put = ours.put
+
+        def overtaken(entries):
+            if any(entries.values()):
+                quick.forget("gone")
+            put(entries)
+
+        ours.put = overtaken
+        slow.put({("cures", b"1" * 32): b'{"model": "gone"}', ("cures", b"2" * 32): b'{"model": "kept"}'})
+        slow.close()
+    assert (held(store), forgotten[1:], errors) == (b"2" * 32 + b'{"model": "kept"}', ["gone"], [])
+
+
+@pytest.mark.parametrize("trouble", ["FLUSHALL", "CONFIG SET maxmemory 1"])
+def test_forgetting_works_on_an_emptied_or_a_full_valkey(serve, mock, valkey, trouble):
+    proxy = serve(store=valkey.url)
+    for model in ("kept", "gone"):
+        ask(proxy, 1, model=model)
+    wait_for(valkey.url, "gone")
+    valkey.client.execute_command(trouble)
+    ask(proxy, 2, model="kept")
+    assert chatmend("forget", "gone", "--url", proxy.url).returncode == 0
+    assert [each["model"] for each in learned(proxy)["models"]] == ["kept"]
+
+
+def test_with_learning_off_the_cures_of_others_are_not_used(serve, mock, store):
+    ask(serve(store=store), 1)
+    wait_for(store, "missing-reasoning")
+    assert serve(store=store, learn=False).chat(history("another task", 1)).status_code == 400
+
+
+def test_a_conversation_that_outgrows_memory_asks_once_a_request(serve, file):
+    proxy = serve(profile="deepseek", store=file, recall_max_bytes=100_000)
+    for turns in range(14):
+        ask(proxy, turns, "x" * 3000)
+    assert 1 < proxy.metric("store_lookups_total") <= 14 - 6
 
 
 def test_the_commands_need_the_client_token(serve):
