@@ -127,7 +127,7 @@ def test_it_holds_no_credential_and_no_message_and_serves_no_other_caller(serve,
     assert KEY.encode() not in held(store) and b"private output" not in held(store)
     ask(serve(profile="deepseek", store=store), 3, key="another caller")
     assert reasonings(mock.last.json) == [" "] * 3
-    pages = [proxy.client.get(f"/_chatmend/{page}").text for page in ("", "data", "learned")]
+    pages = [proxy.client.get(f"/_chatmend/{page}").raise_for_status().text for page in ("", "status.json", "learned")]
     assert PASSWORD not in "".join([proxy.banner, proxy.log_text, *pages])
 
 
