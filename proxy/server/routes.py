@@ -21,11 +21,11 @@ def own_routes(services: Services) -> FastAPI:
     @app.exception_handler(404)
     async def not_found(*_: Any) -> Response:
         hint = f"see {STATUS_PATH}" if services.reporter.recent else "the status page is off (status_page)"
-        return Response(ProxyError("not_found", hint).body(), 404, media_type="application/json")
+        return _error_response(ProxyError("not_found", hint))
 
     @app.exception_handler(ProxyError)
     async def own_error(_: Request, error: ProxyError) -> Response:
-        return Response(error.body(), error.status, media_type="application/json")
+        return _error_response(error)
 
     @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def healthz() -> Response:
@@ -44,6 +44,10 @@ def own_routes(services: Services) -> FastAPI:
     if services.reporter.recent:
         _add_status_routes(app, services)
     return app
+
+
+def _error_response(error: ProxyError) -> Response:
+    return Response(error.body(), error.status, media_type="application/json")
 
 
 def _add_status_routes(app: FastAPI, services: Services) -> None:

@@ -27,6 +27,13 @@ class _Writer:
     def arguments(self, number):
         return {"path": f"<C{number}>", "size": 10**30 + number}
 
+    def exchange(self):
+        entries = self.asking()
+        for _ in range(self.random.randint(0, 2)):
+            reply = self.reply(self.random.choice([1, 1, 2, 3]))
+            entries += reply + self.outputs(reply)
+        return entries + self.reply(0)
+
     def healthy(self):
         entries = self.opening()
         for _ in range(self.random.randint(0, 3)):
@@ -105,13 +112,6 @@ class ResponsesWriter(_Writer):
             return build.output(call["call_id"], text, type=f"{kind}_output")
 
         return [one(item) for item in reply if "call_id" in item]
-
-    def exchange(self):
-        entries = self.asking()
-        for _ in range(self.random.randint(0, 2)):
-            reply = self.reply(self.random.choice([1, 1, 2, 3]))
-            entries += reply + self.outputs(reply)
-        return entries + self.reply(0)
 
     def _pick(self, entries, *kinds):
         return self.random.choice([item for item in entries if item.get("type") in kinds] or [{}])
@@ -255,13 +255,6 @@ class MessagesWriter(_Writer):
         if self.chance(0.15):
             return [build.turn("user", each) for each in results]
         return [build.turn("user", *results, *[self.words("U")] * self.chance(0.2))] if results else []
-
-    def exchange(self):
-        entries = self.asking()
-        for _ in range(self.random.randint(0, 2)):
-            reply = self.reply(self.random.choice([1, 1, 2, 3]))
-            entries += reply + self.outputs(reply)
-        return entries + self.reply(0)
 
     def _pick(self, entries, *kinds):
         """A list of blocks and one in it."""
