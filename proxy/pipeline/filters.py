@@ -6,6 +6,7 @@ from proxy.inflate import is_identity
 from proxy.learning.learner import Learner
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.opening import Opening
+from proxy.replies.watching import OnlyWatching
 from proxy.reply import Reply
 
 from .api import Api
@@ -17,7 +18,8 @@ def filters_for(
     attempt: Prepared,
     api: Api,
     learner: Learner,
-    on_new_id: Callable[[], None],
+    renews_ids: bool,
+    on_bad_id: Callable[[], None],
     on_late_error: Callable[[str], None],
 ) -> list[ReplyFilter]:
     """Those that edit come first, so that the others see what the client sees."""
@@ -30,7 +32,8 @@ def filters_for(
     encoding = reply.header(b"content-encoding")
     if attempt.call_ids is not None and is_identity(encoding):
         kimi_form = attempt.plan.get("call-id-format", {}).get("format") == "kimi"
-        filters.append(api.id_editor(attempt.call_ids, kimi_form, reply.is_event_stream, on_new_id))
+        editor = api.id_editor(attempt.call_ids, kimi_form, reply.is_event_stream, on_bad_id)
+        filters.append(editor if renews_ids else OnlyWatching(editor))
     if attempt.recall:
         filters.append(api.reasoning_reader(attempt.recall, encoding, reply.is_event_stream))
     if is_identity(encoding):

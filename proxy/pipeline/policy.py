@@ -54,7 +54,7 @@ class Policy:
     loops: LoopLimits
     repairing: bool = True  # false: only observe
     recall: Callable[[str], Recall] | None = None  # by conversation
-    unique_ids: bool = False
+    collects_ids: bool = False  # to compare the reply's with
     flags_images: bool = False
     shelf: "Shelf | None" = None
 

@@ -52,7 +52,7 @@ class Prepared:
     learned: Switches = field(default_factory=dict)
     has_image: bool = False
     recall: Recall | None = None  # set if the reply's reasoning is worth keeping
-    call_ids: frozenset[str] | None = None  # set if the reply's ids must differ from these
+    call_ids: frozenset[str] | None = None  # set if the reply's ids are to be compared with these
     seconds: float = 0
     parameters: tuple[str, ...] = ()  # the request's top-level keys
     features: frozenset[str] = frozenset()
@@ -156,7 +156,7 @@ class _Preparing:
             learned,
             has_image=progress.has_image,
             recall=work.recall,
-            call_ids=progress.call_ids if policy.unique_ids else None,
+            call_ids=progress.call_ids if policy.collects_ids else None,
             seconds=perf_counter() - self.started,
             parameters=tuple(islice(text.request, _MAX_PARAMETERS)),
             features=features,

@@ -66,7 +66,7 @@ class Work:
         if repairs:
             self._add_repairs(progress, earlier, entries, repairs)
         progress.has_image = policy.flags_images and (earlier.has_image or api.has_image(repaired.request))
-        if policy.unique_ids:
+        if policy.collects_ids:
             # The upstream also sees the ids that a repair made.
             requests = (request, repaired.request) if repairs else (request,)
             ids = [earlier.call_ids, *(api.call_ids({key: each[key]} if is_kept else each) for each in requests)]

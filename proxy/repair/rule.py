@@ -26,6 +26,7 @@ class Rule:
     name: str  # the metric label, log field, configuration key and docs anchor
     apply: Apply = field(repr=False)
     defect: str  # one plain sentence
+    deed: str  # what was done, to follow a number: "empty turn(s) were dropped"
     remedy: str
     example: Json = field(repr=False)
     example_settings: Settings
@@ -34,9 +35,14 @@ class Rule:
     corruption: bool  # a sign that something broke, not a difference between providers
     lossy: bool  # the model sees less than the client sent
 
+    def told(self, count: int, done: bool = True) -> str:
+        verb = "would be" if not done else "was" if count == 1 else "were"
+        return f"{count:,} " + self.deed.replace("(s)", "s" * (count != 1)).replace("were", verb, 1)
+
 
 def rule(
     defect: str,
+    deed: str,
     example: list[Json] | Json,
     *,
     settings: Mapping[str, Setting] | None = None,
@@ -52,6 +58,7 @@ def rule(
             name=apply.__name__.replace("_", "-"),
             apply=apply,
             defect=defect,
+            deed=deed,
             remedy=_words_of(apply),
             example={"messages": example} if isinstance(example, list) else example,
             example_settings=example_settings or {},

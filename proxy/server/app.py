@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.errors import ProxyError
+from proxy.headers import first
 from proxy.telemetry.status import STATUS_PATH
 
 from .client import client_of
@@ -35,7 +36,7 @@ class App:
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        if path in ADMIN_PATHS:
+        if path in ADMIN_PATHS or (path == "/favicon.ico" and _comes_from_own_page(scope)):
             await self._answer_own(scope, receive, send)
         elif self._admin_port and scope["server"][1] == self._admin_port:
             await send_error(ProxyError("not_found", f"this port serves only {', '.join(ADMIN_PATHS)}"), scope, send)
@@ -43,7 +44,7 @@ class App:
             try:
                 self._services.guard.check(scope, authorization_is_ours=True)
             except ProxyError as error:
-                await send_error(error, scope, send, [(b"www-authenticate", b'Basic realm="chatmend"')])
+                await _turn_away(error, scope, send)
             else:
                 await self._answer_own(scope, receive, send)
         else:
@@ -67,6 +68,20 @@ class App:
         from .routes import own_routes
 
         return own_routes(self._services)
+
+
+async def _turn_away(error: ProxyError, scope: Scope, send: Send) -> None:
+    if error.code == "bad_token":
+        error = ProxyError(error.code, f"{error.message}. In a browser, give it as the password, with any name")
+    # The page's own polling would open a password box every two seconds.
+    is_polling = first(scope["headers"], b"x-requested-with")
+    await send_error(error, scope, send, [] if is_polling else [(b"www-authenticate", b'Basic realm="chatmend"')])
+
+
+def _comes_from_own_page(scope: Scope) -> bool:
+    """A browser asks for an icon of its own accord. A page of the upstream's should still get the upstream's."""
+    page = first(scope["headers"], b"referer").decode("latin-1").partition("?")[0]
+    return not page or STATUS_PATH in page + "/" or page.endswith(ADMIN_PATHS)
 
 
 def _from_own_root(scope: Scope) -> Scope:

@@ -12,6 +12,7 @@ from proxy.pipeline.api import Api
 from proxy.pipeline.apis import api_at
 from proxy.replies.filters import ReplyFilter
 from proxy.reply import Reply
+from proxy.telemetry.conversations import Receipt
 from proxy.telemetry.identity import label
 from proxy.telemetry.outcome import Outcome, Subject, Try
 
@@ -27,6 +28,8 @@ log = structlog.get_logger()
 
 
 class Exchange:
+    _receipt: Receipt  # once the reply has begun
+
     def __init__(self, services: Services, scope: Scope, client: Client) -> None:
         self._services = services
         self._scope = scope
@@ -57,7 +60,7 @@ class Exchange:
                 return await self._pass_through(incoming, tries), []
             body = await read_body(self._client, incoming.headers, services.body_limits, allowance)
             plain = body.plain
-            return await mend(services, incoming, self._api, body, allowance, tries.append)
+            return await mend(services, incoming, self._api, body, allowance, tries.append, self._note_late_error)
         except ProxyError as error:
             failure = ProxyError(error.code, error.message)  # a copy: its traceback holds the body
             raise
@@ -72,13 +75,14 @@ class Exchange:
                 upstream, observing = self._upstream, self._upstream.settings.mode == "observe"
                 api = self._api.dialect.name if self._api else None
                 subject = Subject(upstream.name, self._request_id, upstream.profile, observing, plain, api)
-                services.reporter.record(Outcome.of(subject, tries, failure))
+                self._receipt = services.reporter.record(Outcome.of(subject, tries, failure))
 
     def _admit(self) -> Incoming:
         services, scope = self._services, self._scope
         self._upstream, path = services.upstreams.route(scope["raw_path"])
         if scope["method"] == "POST" and (api := api_at(path)) and api.dialect.name in self._upstream.settings.apis:
             self._api = api
+        services.reporter.note_arrival(self._upstream.name, self._api.dialect.name if self._api else None)
         incoming = Incoming.admit(scope, self._upstream, path, services.guard)
         services.load.check_room_for_request()
         services.load.in_flight += 1
@@ -95,12 +99,14 @@ class Exchange:
         tries.append(Try(status=reply.status, first_byte_seconds=perf_counter() - started))
         return reply
 
+    def _note_late_error(self, body: str) -> None:
+        self._receipt = self._services.reporter.note_late_error(self._receipt, body)
+
     async def _relay(self, reply: Reply, filters: list[ReplyFilter]) -> None:
         try:
             if await relay(reply, self._client.send, filters):
                 return
-            self._services.reporter.metrics.cut_replies.labels(self._upstream.name).inc()
-            log.warning("reply cut by the upstream", request_id=self._request_id, upstream=self._upstream.name)
+            self._services.reporter.note_cut(self._receipt)
         except ProxyError as error:  # the upload stalled after the reply had begun
             log.warning("reply cut", request_id=self._request_id, reason=error.message)
         finally:

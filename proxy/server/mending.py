@@ -32,7 +32,13 @@ _DESCRIBE_THE_BODY = (b"content-encoding", b"content-md5", b"digest", b"content-
 
 
 async def mend(
-    services: Services, incoming: Incoming, api: Api, body: Body, allowance: Allowance, record: Callable[[Try], None]
+    services: Services,
+    incoming: Incoming,
+    api: Api,
+    body: Body,
+    allowance: Allowance,
+    record: Callable[[Try], None],
+    on_late_error: Callable[[str], None],
 ) -> tuple[Reply, list[ReplyFilter]]:
     """Nothing that this returns holds on to the body."""
     upstream, own = incoming.upstream, incoming.upstream.settings
@@ -40,6 +46,7 @@ async def mend(
     name, guesses = api.dialect.name, own.guess and not api.only_counts(incoming.path)
     learner = Learner(upstream.cures[name], _Counterpart(incoming), own.learn and repairing, guesses, name)
     store, is_worth_resuming = services.reasoning, len(body.plain) >= MIN_BODY
+    reporter, renews_ids = services.reporter, own.unique_call_ids and repairing
     policy = Policy(
         incoming.headers,
         learner.known,
@@ -50,7 +57,7 @@ async def mend(
         recall=(lambda conversation: Recall(store, incoming.caller, conversation))
         if store is not None and repairing
         else None,
-        unique_ids=own.unique_call_ids and repairing,
+        collects_ids=renews_ids or reporter.watches_ids(upstream.name),
         flags_images=bool(upstream.provider.image_headers),
         shelf=Shelf(services.checkpoints, (incoming.caller, name))
         if services.checkpoints and is_worth_resuming
@@ -60,17 +67,18 @@ async def mend(
     preparer = _Preparer(body, api, policy, services.worker)
     if services.keeper and repairing:
         preparer = _PreparerWithStore(body, api, policy, services.worker, services.keeper, upstream, learner)
-    reply, attempt = await negotiate(preparer, partial(_send, incoming, body, allowance), learner, record)
+    reply, attempt = await negotiate(preparer, partial(_send, incoming, body, allowance, renews_ids), learner, record)
     if attempt.findings.repairs:
         counts = ", ".join(f"{rule}={count}" for rule, count in attempt.findings.counts().items())
         reply.headers.append((b"x-chatmend-repairs", counts.encode()))
     if reply.status != 200:
         return reply, []
-    reporter, findings = services.reporter, attempt.findings
-    on_late_error = partial(reporter.note_late_error, upstream.name, findings.conversation, findings.model)
-    return reply, filters_for(
-        reply, attempt, api, learner, reporter.metrics.replaced_ids[upstream.name].inc, on_late_error
-    )
+    if renews_ids:
+        on_bad_id: Callable[[], None] = reporter.metrics.replaced_ids[upstream.name].inc
+    else:
+        reporter.note_watched(upstream.name)
+        on_bad_id = partial(reporter.suggest_unique_ids, upstream.name)
+    return reply, filters_for(reply, attempt, api, learner, renews_ids, on_bad_id, on_late_error)
 
 
 @dataclass
@@ -110,11 +118,11 @@ class _PreparerWithStore(_Preparer):
         return attempt
 
 
-async def _send(incoming: Incoming, body: Body, allowance: Allowance, attempt: Prepared) -> Reply:
+async def _send(incoming: Incoming, body: Body, allowance: Allowance, renews_ids: bool, attempt: Prepared) -> Reply:
     headers, data = incoming.forwarded, body.sent
     if attempt.changed:
         headers, data = without(headers, _DESCRIBE_THE_BODY), attempt.body
-    if attempt.call_ids is not None:
+    if renews_ids and attempt.call_ids is not None:
         headers = replaced(headers, b"accept-encoding", b"identity")
     allowance.add(extra := len(data) if attempt.changed else 0)
     reply = await incoming.upstream.send(

@@ -17,6 +17,7 @@ from proxy.upstream.address import is_loopback
 
 from .app import App
 from .connection import ClientConnection
+from .reachable import warn_if_unreachable
 from .services import Services
 from .tuning import tune_process
 
@@ -82,6 +83,8 @@ class Server(uvicorn.Server):
     def serve_forever(self) -> None:
         tune_process()
         self.services.start()
+        for upstream in self.services.upstreams.by_name.values():
+            warn_if_unreachable(upstream)
         self.run(self.sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

@@ -20,7 +20,7 @@ def own_routes(services: Services) -> FastAPI:
 
     @app.exception_handler(404)
     async def not_found(*_: Any) -> Response:
-        hint = f"see {STATUS_PATH}" if services.reporter.recent else "the status page is off (status_page)"
+        hint = f"see {STATUS_PATH}" if services.settings.status_page else "the status page is off (status_page)"
         return _error_response(ProxyError("not_found", hint))
 
     @app.exception_handler(ProxyError)
@@ -36,12 +36,16 @@ def own_routes(services: Services) -> FastAPI:
         ready = services.load.ready
         return JSONResponse({"status": "ok" if ready else "shutting down"}, 200 if ready else 503)
 
+    @app.get("/favicon.ico")
+    async def no_icon() -> Response:
+        return Response(status_code=204)
+
     @app.get("/metrics")
     async def metrics() -> Response:
         text = generate_latest(services.reporter.metrics.registry)
         return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
-    if services.reporter.recent:
+    if services.settings.status_page:
         _add_status_routes(app, services)
     return app
 
@@ -64,7 +68,7 @@ def _add_status_routes(app: FastAPI, services: Services) -> None:
 
     @app.get(STATUS_PATH + "status.json")
     async def data() -> Response:
-        body = orjson.dumps(status.data(services.upstreams, services.reporter))
+        body = orjson.dumps(status.data(services.upstreams, services.reporter, bool(services.settings.client_token)))
         return Response(body, headers=private, media_type="application/json")
 
     @app.get(STATUS_PATH + "learned")

@@ -10,7 +10,6 @@ from proxy.replies.reasoning_store import ReasoningStore
 from proxy.store.opening import open_backend
 from proxy.telemetry.capture import Capture
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.recent import Recent
 from proxy.telemetry.reporter import Reporter
 from proxy.upstream.routing import Upstreams
 
@@ -41,7 +40,8 @@ class Services:
         metrics.buffered.set_function(lambda: self.load.buffered)
         metrics.checkpoints.set_function(lambda: self.checkpoints.filed.used if self.checkpoints else 0)
         capture = Capture(settings.capture, settings.capture_max_bytes, metrics.captures) if settings.capture else None
-        self.reporter = Reporter(metrics, Recent() if settings.status_page else None, capture, settings.log_previews)
+        renews_ids = {name for name, each in self.upstreams.by_name.items() if each.settings.unique_call_ids}
+        self.reporter = Reporter(metrics, capture, settings.log_previews, renews_ids)
         self.worker = Worker()
         self.keeper: Keeper | None = None
         if settings.store:

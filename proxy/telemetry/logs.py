@@ -12,9 +12,11 @@ from proxy.repair import Repair
 from proxy.repair.order import RULES
 from proxy.repair.plan import Switches
 
+from .conversations import Receipt
 from .identity import label
 from .outcome import Findings, Outcome, Refusal
 from .stderr import STDERR
+from .trouble import Trouble
 
 MAX_LISTED = 20
 _MAX_ERROR_PREVIEW = 500
@@ -52,13 +54,9 @@ class _LibraryHandler(logging.Handler):
         (log.error if record.levelno >= logging.ERROR else log.warning)(event, logger=record.name, **fields)
 
 
-def write(outcome: Outcome, new: list[Repair], previews: bool) -> None:
+def write(outcome: Outcome, new: list[Repair], trouble: Trouble | None, previews: bool) -> None:
     findings = outcome.findings
-    if not (
-        outcome.error
-        or outcome.refusal
-        or (findings and (findings.repairs or findings.unparsed or findings.loop_action))
-    ):
+    if not (trouble or outcome.refusal or (findings and (findings.repairs or findings.loop_action))):
         return
     about: dict[str, Any] = {"request_id": outcome.request_id, "upstream": outcome.upstream}
     if findings and not findings.unparsed:
@@ -66,15 +64,18 @@ def write(outcome: Outcome, new: list[Repair], previews: bool) -> None:
     if findings:
         _write_findings(outcome, findings, new, about, previews)
     if outcome.refusal:
-        _write_refusal(outcome, outcome.refusal, about, previews)
-    if error := outcome.error:
+        _write_refusal(outcome, outcome.refusal, trouble, about, previews)
+    if trouble and (error := outcome.error):
         log.warning(
             "request failed",
             **about,
             status=error.status,
             code=f"chatmend_{error.code}",
             reason=error.message,
+            advice=trouble.advice,
         )
+    elif trouble and not outcome.refusal and (outcome.status or 0) >= 300:
+        log.warning("upstream answered with an error", **about, status=outcome.status, **_explained(trouble))
 
 
 def _write_findings(
@@ -112,16 +113,18 @@ def _write_findings(
         )
 
 
-def _write_refusal(outcome: Outcome, refusal: Refusal, about: dict[str, Any], previews: bool) -> None:
+def _write_refusal(
+    outcome: Outcome, refusal: Refusal, trouble: Trouble | None, about: dict[str, Any], previews: bool
+) -> None:
     fields = {**about, "status": refusal.status, "attempts": len(outcome.statuses)}
     if previews:
         fields["error"] = refusal.body[:_MAX_ERROR_PREVIEW]
     if refusal.result == "cured":
         cured = {"learned": _without_names(outcome.cures), "guessed": outcome.cured_by_guess, **_lossy(outcome.cures)}
         log.info("refusal cured", **fields, **cured)
-    elif refusal.advice:
-        log.warning("refusal not cured", **fields, rules=list(refusal.rules), advice=refusal.advice)
-    elif refusal.kind:
+        return
+    fields |= _explained(trouble) if trouble else {}
+    if refusal.kind:
         log.warning("refusal not about the history", **fields, kind=refusal.kind)
     elif refusal.result == "uncured":
         log.warning("refusal not cured", **fields, rules=list(refusal.rules))
@@ -129,9 +132,14 @@ def _write_refusal(outcome: Outcome, refusal: Refusal, about: dict[str, Any], pr
         log.warning("refusal not recognised", **fields)
 
 
-def write_late_error(upstream: str, conversation: str, model: str, body: str, previews: bool) -> None:
+def write_late_error(request: Receipt, trouble: Trouble, body: str, previews: bool) -> None:
+    about = {key: getattr(request, key) for key in ("request_id", "upstream", "conversation", "model")}
     preview = {"error": body[:_MAX_ERROR_PREVIEW]} if previews else {}
-    log.warning("reply opens with an error", upstream=upstream, conversation=conversation, model=model, **preview)
+    log.warning("reply opens with an error", **about, **preview, advice=trouble.advice)
+
+
+def _explained(trouble: Trouble) -> dict[str, str]:
+    return {"likely_kind": trouble.kind, "reason": trouble.what, "advice": trouble.advice}
 
 
 def _lossy(rules: Iterable[str]) -> dict[str, list[str]]:

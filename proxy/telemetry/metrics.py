@@ -156,3 +156,12 @@ class Metrics:
         if findings.reasoning_hits or findings.reasoning_misses:
             self.lookups.labels(upstream, "hit").inc(findings.reasoning_hits)
             self.lookups.labels(upstream, "miss").inc(findings.reasoning_misses)
+
+
+def totals(counter: Counter, by: str) -> Tally[str]:
+    sums: Tally[str] = Tally()
+    for family in counter.collect():
+        for sample in family.samples:
+            if sample.name.endswith("_total"):
+                sums[sample.labels[by]] += int(sample.value)
+    return sums

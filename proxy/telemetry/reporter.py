@@ -1,46 +1,101 @@
 """Hands each Outcome to every view."""
 
+from collections import Counter
+
 import structlog
 
 from proxy.errors import where_raised
 
 from . import logs
 from .capture import Capture
+from .conversations import Conversations, Receipt
 from .metrics import Metrics
 from .outcome import Outcome
+from .picture import Picture
 from .recent import Recent
 from .seen import SeenDefects
+from .trouble import CUT, REUSED_IDS, Adviser
+
+_REPLIES_WATCHED = 100  # a server that reuses ids shows it soon, and the others should not pay for the watching
+_ABOUT_IDS = ("duplicate-call-id", "missing-call-id")
 
 log = structlog.get_logger()
 
 
 class Reporter:
-    def __init__(self, metrics: Metrics, recent: Recent | None, capture: Capture | None, previews: bool) -> None:
+    def __init__(self, metrics: Metrics, capture: Capture | None, previews: bool, renews_ids: set[str]) -> None:
+        """`renews_ids` are the upstreams that have `unique_call_ids`."""
         self.metrics = metrics
-        self.recent = recent
         self.capture = capture
+        self.conversations = Conversations()
+        self.recent = Recent()
+        self.reusing_ids: set[str] = set()  # upstreams for which `unique_call_ids` was suggested
         self._previews = previews
+        self._renews_ids = renews_ids
+        self._adviser = Adviser(previews, capture is not None)
         self._seen = SeenDefects()
+        self._arrived: set[tuple[str, bool]] = set()
+        self._watched: Counter[str] = Counter()
 
-    def record(self, outcome: Outcome) -> None:
+    def note_arrival(self, upstream: str, api: str | None) -> None:
+        """A sign of life, before a slow model has answered."""
+        if (upstream, True) not in self._arrived and (upstream, bool(api)) not in self._arrived:
+            self._arrived.add((upstream, bool(api)))
+            if api:
+                log.info("first request arrived; from now on, only news is logged", upstream=upstream, api=api)
+            else:
+                log.info("first contact, on a path that is passed through unread", upstream=upstream)
+
+    def record(self, outcome: Outcome) -> Receipt:
         """Never raises: a bug in a view must not fail the request."""
+        receipt = Receipt.of(outcome)
         try:
-            self._record(outcome)
+            self._record(outcome, receipt)
         except Exception as error:
             log.error("reporting raised", request_id=outcome.request_id, error=where_raised(error))
+        return receipt
 
-    def _record(self, outcome: Outcome) -> None:
-        findings = outcome.findings
+    def note_cut(self, request: Receipt) -> None:
+        self.metrics.cut_replies.labels(request.upstream).inc()
+        log.warning("reply cut by the upstream", request_id=request.request_id, upstream=request.upstream)
+        if request.result != "failed":
+            self.conversations.fail(request, CUT)
+
+    def note_late_error(self, request: Receipt, body: str) -> Receipt:
+        self.metrics.late_errors.labels(request.upstream).inc()
+        trouble = self._adviser.late_error()
+        logs.write_late_error(request, trouble, body, self._previews)
+        self.conversations.fail(request, trouble)
+        return request._replace(result="failed")
+
+    def watches_ids(self, upstream: str) -> bool:
+        return self._may_suggest_ids(upstream) and self._watched[upstream] < _REPLIES_WATCHED
+
+    def note_watched(self, upstream: str) -> None:
+        self._watched[upstream] += 1
+
+    def suggest_unique_ids(self, upstream: str) -> None:
+        if self._may_suggest_ids(upstream):
+            self.reusing_ids.add(upstream)
+            log.warning(
+                "call ids are reused or missing", upstream=upstream, setting="unique_call_ids", advice=REUSED_IDS
+            )
+
+    def _may_suggest_ids(self, upstream: str) -> bool:
+        return upstream not in self._renews_ids and upstream not in self.reusing_ids
+
+    def _record(self, outcome: Outcome, receipt: Receipt) -> None:
+        findings, picture = outcome.findings, None
         new = self._seen.new_in(outcome.upstream, findings) if findings and findings.repairs else []
+        trouble = self._adviser.trouble_with(outcome)
         self.metrics.record(outcome, new)
-        logs.write(outcome, new, self._previews)
-        if self.recent:
-            self.recent.add(outcome)
+        logs.write(outcome, new, trouble, self._previews)
+        if findings and (findings.repairs or outcome.refusal):
+            self.recent.add(outcome, findings, picture := Picture(findings, outcome.observing))
+        self.conversations.add(receipt, picture if findings and findings.repairs else None, trouble, (*outcome.cures,))
+        if any(repair.rule in _ABOUT_IDS for repair in new):
+            self.suggest_unique_ids(outcome.upstream)
         refused = outcome.refusal and outcome.refusal.kind not in ("key", "quota")  # those say nothing of the body
         worth_keeping = refused or any(repair.corruption for repair in new)
         if self.capture and worth_keeping and findings and not findings.unparsed:
             self.capture.save(outcome)
-
-    def note_late_error(self, upstream: str, conversation: str, model: str, body: str) -> None:
-        self.metrics.late_errors.labels(upstream).inc()
-        logs.write_late_error(upstream, conversation, model, body, self._previews)

@@ -2,37 +2,35 @@
 
 import base64
 import hashlib
-import re
-from collections import Counter as Tally
 from importlib import resources
 from typing import Any
-
-from prometheus_client import Counter
 
 from proxy import __version__
 from proxy.repair.order import RULES
 from proxy.upstream.routing import Upstreams
 
+from .metrics import totals
 from .reporter import Reporter
+from .trouble import REUSED_IDS
 
 STATUS_PATH = "/_chatmend/"
 
 
 def page() -> tuple[str, str]:
-    """The HTML, and a content security policy that lets only its own script and style run."""
-    html = (resources.files(__package__) / "status.html").read_text("utf-8")
-
-    def allowed(tag: str) -> str:
-        (source,) = re.findall(rf"<{tag}>(.*?)</{tag}>", html, re.DOTALL)
-        return f"{tag}-src 'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
-
+    """The HTML with its style and script inside, and a content security policy that lets only those run."""
+    folder = resources.files(__package__) / "page"
+    html = (folder / "status.html").read_text("utf-8")
     policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "frame-ancestors 'none'"]
-    return html, "; ".join([*policy, allowed("script"), allowed("style")])
+    for tag, names in (("style", ["status.css"]), ("script", ["patch.js", "cards.js", "status.js"])):
+        source = "".join((folder / name).read_text("utf-8") for name in names)
+        html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{source}</{tag}>")
+        policy.append(f"{tag}-src 'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'")
+    return html, "; ".join(policy)
 
 
-def data(upstreams: Upstreams, reporter: Reporter) -> dict[str, Any]:
+def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str, Any]:
     metrics = reporter.metrics
-    repairs, new = _totals(metrics.repairs, "rule"), _totals(metrics.new_defects, "rule")
+    repairs, new = totals(metrics.repairs, "rule"), totals(metrics.new_defects, "rule")
     return {
         "version": __version__,
         "upstreams": [
@@ -42,6 +40,8 @@ def data(upstreams: Upstreams, reporter: Reporter) -> dict[str, Any]:
                 "path": upstreams.base_path(upstream),
                 "profile": upstream.profile_label,
                 "mode": upstream.settings.mode,
+                "token": None if not has_token else "key" if upstream.holds_key else "header",
+                "advice": REUSED_IDS if name in reporter.reusing_ids else None,
                 "learned": {
                     model if api == "chat" else f"{model} ({api})": cures
                     for api, memory in upstream.cures.items()
@@ -50,19 +50,12 @@ def data(upstreams: Upstreams, reporter: Reporter) -> dict[str, Any]:
             }
             for name, upstream in upstreams.by_name.items()
         ],
-        "requests": _totals(metrics.requests, "outcome"),
+        "requests": totals(metrics.requests, "outcome"),
         "rules": {
             name: {"defect": rule.defect, "lossy": rule.lossy, "repairs": repairs[name], "new": new[name]}
             for name, rule in RULES.items()
         },
-        "recent": reporter.recent.as_json() if reporter.recent else [],
+        "results": +reporter.conversations.results,
+        "conversations": reporter.conversations.as_json(),
+        "recent": reporter.recent.as_json(),
     }
-
-
-def _totals(counter: Counter, by: str) -> Tally[str]:
-    totals: Tally[str] = Tally()
-    for family in counter.collect():
-        for sample in family.samples:
-            if sample.name.endswith("_total"):
-                totals[sample.labels[by]] += int(sample.value)
-    return totals

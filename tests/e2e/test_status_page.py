@@ -1,21 +1,47 @@
 """The status page in headless Chromium."""
 
+import contextlib
+
+import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.messages import CUT, assistant, call, calls, chat, looping, png, result, user
+from tests.support.llama import STOP_AT_ONCE, TEMPLATES, llama_server
+from tests.support.messages import CUT, assistant, call, calls, chat, empty, looping, png, result, system, user
+from tests.support.mock import event
+from tests.support.running import free_port
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 MARKUP = '<img src=x onerror="document.title=1"><b>'
 
 
-@pytest.fixture
-def page(tool):
+@pytest.fixture(scope="module")
+def browser(tool):
     executable = tool("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=QUIET)
-        yield browser.new_page(viewport={"width": 360, "height": 700})
-        browser.close()
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=executable, args=QUIET) as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 360, "height": 700}) as context:
+        context.set_default_timeout(15_000)
+        expect.set_options(timeout=15_000)
+        yield context.new_page()
+
+
+def ask(proxy, request, session, **headers):
+    with contextlib.suppress(httpx.TransportError):
+        proxy.chat(request, headers={"x-session-id": session, **headers})
+
+
+def cards(page, proxy):
+    page.goto(proxy.url + "/_chatmend/")
+    return page.locator(".conversation")
+
+
+def harmless():
+    return chat(user(), calls(call(arguments="")), result())
 
 
 def test_the_page_starts_empty_refreshes_itself_and_keeps_markup_as_text(serve, mock, page):
@@ -29,10 +55,10 @@ def test_the_page_starts_empty_refreshes_itself_and_keeps_markup_as_text(serve, 
     mock.handler = lambda r: r.reply() if b"reasoning_content" in r.body else r.refuse("reasoning_content is missing")
     proxy.chat(chat(user("my secret"), calls(call(arguments=CUT, name=MARKUP)), result(), model=MARKUP * 3))
 
-    expect(page.locator(".request")).to_have_count(2)
+    expect(page.locator(".conversation")).to_have_count(2)
     expect(page.locator("#empty")).to_be_hidden()
-    expect(page.locator(".request").last.locator(".turn.damaged")).to_have_count(12)
-    expect(page.locator(".request").first).to_contain_text(f"Tool: {MARKUP}")
+    expect(page.locator(".conversation", has_text="empty turns").locator(".turn.damaged")).to_have_count(12)
+    expect(page.locator(".conversation").last).to_contain_text(f"Tool: {MARKUP}")
     expect(page.locator("#upstreams")).to_contain_text(f"Learned for {MARKUP}")
     expect(page.locator("#rules")).to_contain_text("An assistant message is empty.")
     assert (page.locator("img, b").count(), page.title(), problems) == (0, "chatmend", [])
@@ -46,16 +72,173 @@ def test_a_lossy_repair_and_an_overflow_are_named(serve, mock, page):
     mock.handler = lambda request: request.refuse("No.") if b"image_url" in request.body else request.reply()
     proxy.chat(chat(user([png()]), assistant(), user()))
     mock.handler = lambda request: request.refuse("The prompt is too long")
-    proxy.chat(chat(user()))
+    proxy.chat(chat(user("other")))
     page.goto(proxy.url + "/_chatmend/")
-    expect(page.locator(".request").first).to_contain_text("400 refused: overflow")
-    expect(page.locator(".request").last).to_contain_text("Lossy: the model sees less")
+    expect(page.locator(".conversation").first).to_contain_text("The conversation is too long for the model.")
+    expect(page.locator(".conversation").last).to_contain_text("Lossy: the model sees less")
+    expect(page.locator(".cures")).to_have_text("The upstream refused it at first, and took it with unsupported-media.")
 
 
-def test_a_browser_can_give_the_token(serve, page):
-    proxy = serve(client_token="t0ken")
+def test_a_card_says_what_was_done_and_where_without_a_tooltip(serve, page):
+    proxy = serve()
+    ask(proxy, chat(*looping()["messages"], user(), calls(call("c2", CUT)), result("c2")), "s")
+    card = cards(page, proxy)
+    expect(card.locator("h3")).to_have_text("Repaired")
+    expect(card.locator("li").first).to_contain_text("12 empty turns were dropped. Messages 3\u201314.")
+    expect(card.locator("li").last).to_contain_text("1 call with broken arguments was given")
+    expect(card.locator("li").last).to_contain_text("Message 16. Tool: read_file.")
+    expect(card.locator(".damaged small")).to_have_text([*map(str, range(3, 15)), "16"])
+
+
+def test_no_damaged_turn_is_drawn_as_healthy_however_many_there_are(serve, page):
+    proxy = serve()
+    ask(proxy, chat(*[user(), empty()] * 200, user()), "long")
+    ask(proxy, chat(user(), empty(), user(), calls(*(call(f"c{n}") for n in range(150))), user()), "crowded")
+    crowded, long = (cards(page, proxy).filter(has_text=f"conversation {name}") for name in ("crowded", "long"))
+    expect(crowded.locator(".turn.damaged small")).to_have_text(["1", "3"])
+    expect(long).to_contain_text("200 empty turns were dropped")
+    expect(long.locator(".turn:not(.damaged) > span", has_text="a")).to_have_count(0)
+    expect(long.locator(".gap")).to_contain_text(f"{200 - long.locator('.turn.damaged').count()} of them damaged")
+
+
+def cut_stream(request):
+    request.start()
+    request.chunk(event({"content": "hal"}))
+    request.close()
+
+
+TROUBLES = {
+    "key": (lambda r: r.refuse("Nope", 401), "does not accept the API key", "status 401"),
+    "quota": (lambda r: r.refuse("Nope", 429), "rate limit or a quota", "status 429"),
+    "failure": (lambda r: r.refuse("Nope", 500), "failed to carry out", "status 500"),
+    "path": (lambda r: r.refuse("Nope", 404), "does not serve this path", "has the chat API"),
+    "unknown": (lambda r: r.refuse("Nope"), "does not say why", "--capture DIR"),
+    "cut": (cut_stream, "cut its reply short", "server's log"),
+    "late": (lambda r: r.stream(b'data: {"error": {"message": "Nope"}}\n\n'), "error in place of a reply", "Try again"),
+}
+
+
+def test_each_kind_of_trouble_has_a_card_with_its_reason_id_and_next_step(serve, mock, page):
+    proxy = serve()
+    for name, (mock.handler, *_) in TROUBLES.items():
+        ask(proxy, chat(user()), name, **{"x-request-id": f"id-{name}"})
+    ask(proxy, looping(25), "loop", **{"x-request-id": "id-loop"})
+    shown = cards(page, proxy)
+    for name, (_, *words) in {**TROUBLES, "loop": (None, "the agent is in a loop", "new user message")}.items():
+        for each in ("Needs attention", "Next step: ", f"request id id-{name}", *words):
+            expect(shown.filter(has_text=f"conversation {name}")).to_contain_text(each)
+    expect(page.locator("#totals")).to_have_text("8 requests: 8 failed")
+    expect(page.locator("#empty")).to_be_hidden()
+    assert "Nope" not in page.content()
+
+    mock.reset()
+    ask(proxy, chat(user()), "key")
+    expect(shown.last).to_contain_text("Working again")
+    expect(shown.last).to_contain_text("Earlier: The upstream does not accept the API key.")
+
+
+def test_an_unreachable_upstream(serve, page):
+    proxy = serve(f"http://127.0.0.1:{free_port()}")
+    for _ in range(3):
+        ask(proxy, chat(user()), "s")
+    for words in ("cannot be reached: connection refused", "Check that the server is running", "3 times in a row"):
+        expect(cards(page, proxy)).to_contain_text(words)
+
+
+def test_the_real_llama_servers_refusals(serve, page, tool):
+    tool("llama-server")
+    with llama_server(TEMPLATES / "llama.cpp/Qwen3.5-4B.jinja", "-c", "512") as url:
+        proxy = serve(url, rules={"missing-user": False})
+        ask(proxy, {"messages": [user(), assistant(), system(), user()], **STOP_AT_ONCE}, "cured")
+        ask(proxy, {"messages": [user("word " * 2000)], **STOP_AT_ONCE}, "long")
+        ask(proxy, {"messages": [system()], **STOP_AT_ONCE}, "template")
+        ask(proxy, {"messages": [user([png()])], **STOP_AT_ONCE}, "image")
+    shown = cards(page, proxy)
+    expect(shown).to_contain_text(["an image or another", "chat template", "too long for the model", "took it with"])
+    expect(shown.last).to_contain_text("1 later system message was merged or sent as user text. Message 2.")
+    expect(page.locator("#totals")).to_have_text("4 requests: 3 failed · 1 repaired")
+
+
+def test_a_conversation_has_one_card_and_trouble_comes_first(serve, mock, page):
+    proxy = serve()
+    mock.handler = lambda request: request.refuse("Nope", 401)
+    ask(proxy, chat(user()), "stuck")
+    mock.reset()
+    ask(proxy, looping(2), "damaged")
+    ask(proxy, harmless(), "damaged")
+    for number in range(80):
+        ask(proxy, harmless(), "busy" if number % 2 else f"other {number}")
+    shown = cards(page, proxy)
+    expect(shown.locator("h3")).to_have_text(["Needs attention", "Repaired", *["Adapted to the provider"] * 20])
+    expect(shown.nth(1)).to_contain_text("2 empty turns were dropped")
+    expect(shown.filter(has_text="conversation busy")).to_have_count(1)
+
+
+@pytest.mark.parametrize("selecting", [False, True])
+def test_an_update_keeps_the_selection_and_the_readers_place(serve, mock, page, selecting):
+    proxy = serve()
+    for number in range(12):
+        ask(proxy, looping(2), f"s{number}.")
+    read = cards(page, proxy).filter(has_text="conversation s5.")
+    read.evaluate("card => card.scrollIntoView()")
+    if selecting:
+        read.locator("li").evaluate("line => getSelection().selectAllChildren(line)")
+
+    def seen():
+        return page.evaluate("getSelection().toString()"), round(read.bounding_box()["y"])
+
+    before = seen()
+    mock.handler = lambda request: request.refuse("Nope", 401)
+    for name in ("s5." if selecting else "s9.", "new", "s1."):
+        ask(proxy, looping(2), name)
+    expect(page.locator("#totals")).to_contain_text("15 requests")
+    assert (seen(), bool(before[0])) == (before, selecting)
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.locator("h3.bad")).to_have_count(3)
+
+
+def test_lost_contact_stays_in_view_and_is_told_from_a_missing_token(serve, page):
+    proxy = serve()
+    for number in range(12):
+        ask(proxy, looping(2), str(number))
+    cards(page, proxy).last.scroll_into_view_if_needed()
+    proxy.process.terminate()
+    notice = page.locator("#notice")
+    expect(notice).to_contain_text("does not answer")
+    expect(notice).to_be_in_viewport()
+    serve(port=proxy.port, client_token="t0ken")
+    expect(notice).to_contain_text("give the token as the password")
+
+
+def test_observe_mode_claims_no_repair(serve, page):
+    proxy = serve(mode="observe")
+    ask(proxy, looping(2), "s")
+    expect(cards(page, proxy)).to_contain_text("2 empty turns would be dropped")
+    assert "repair" not in page.locator("body").inner_text().lower()
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice", "header"),
+    [({}, "x-chatmend-token", "x-chatmend-token"), ({"api_key_env": "KEY"}, "as its API key", "x-api-key")],
+)
+def test_with_a_client_token_the_advice_works(serve, page, settings, advice, header):
+    proxy = serve(client_token="t0ken", env={"KEY": "made-up"}, **settings)
+    assert "give it as the password" in proxy.client.get("/_chatmend/").text
     page.goto(proxy.url.replace("://", "://me:t0ken@") + "/_chatmend/")
-    expect(page.locator("#empty")).to_be_visible()
+    expect(page.locator("#connect")).to_contain_text(advice)
+    assert proxy.chat(chat(user()), headers={header: "t0ken"}).status_code == 200
+    assert "t0ken" not in page.content()
+
+
+def test_a_browsers_own_requests_stay_here(serve, mock, page):
+    proxy = serve()
+    for path in ("/_chatmend/", "/_chatmend/status.json", "/healthz"):
+        page.goto(proxy.url + path)
+        page.wait_for_load_state("networkidle")
+        assert proxy.client.get("/favicon.ico", headers={"referer": page.url}).status_code == 204
+    assert (mock.requests, proxy.metric("requests_total")) == ([], 0)
+    proxy.client.get("/favicon.ico", headers={"referer": proxy.url + "/"})
+    assert mock.last.target == "/favicon.ico"
 
 
 def test_a_long_history_shows_its_ends_and_its_damage(serve):

@@ -85,7 +85,7 @@ def play(api, profile, seed, seen):
     rng = random.Random(f"{api} {profile} {seed}")
     session, loops = Session(api, rng), LoopLimits(3, rng.choice([0, 2]), 25, "Go on.")
     rig = Rig(
-        api, profile, loops=loops, unique_ids=rng.random() < 0.5, flags_images=True, repairing=rng.random() < 0.95
+        api, profile, loops=loops, collects_ids=rng.random() < 0.5, flags_images=True, repairing=rng.random() < 0.95
     )
     session.head["model"] = rng.choice(["m", "claude-opus-5-5", "kimi-k2", "gpt-5"])
     for step in range(SESSION_LENGTH):

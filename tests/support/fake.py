@@ -52,7 +52,9 @@ class Fake:
 
         try:
             reply, attempt = await negotiate(Preparer(), self._send, learner, tries.append)
-            filters = filters_for(reply, attempt, api, learner, None, lambda _: None) if reply.status == 200 else []
+            filters = (
+                filters_for(reply, attempt, api, learner, False, None, lambda _: None) if reply.status == 200 else []
+            )
             self.text = b"".join([feed_all(filters, chunk) async for chunk in reply.chunks()]).decode()
             await reply.close()
         except ProxyError as raised:

@@ -21,7 +21,7 @@ def test_header_metrics_and_log_tell_of_a_repair_without_its_text(serve):
     request = chat(*cut_off()["messages"][:3], *looping(2)["messages"][3:])
     reply = proxy.chat(request, "/v1/chat/completions?key=hunter2", headers=headers)
     assert reply.headers["x-chatmend-repairs"] == "empty-assistant=2, invalid-arguments=1"
-    (entry,) = proxy.logs()
+    _, entry = proxy.logs()
     assert (entry["level"], entry["request_id"], entry["conversation"]) == ("warning", "r1", "s1")
     assert entry["counts"] == {"empty-assistant": 2, "invalid-arguments": 1}
     assert entry["repairs"][0] == {"rule": "invalid-arguments", "index": 1, "call_id": "c1", "function": "read_file"}
@@ -83,7 +83,7 @@ def test_a_readable_log_keeps_escape_sequences_as_text(serve):
     proxy.chat(chat(user(), calls(call(name="\x1b[2J\nx")), model="\x1b[2J"))
     assert "request repaired" in proxy.log_text
     assert "\x1b" not in proxy.log_text
-    assert proxy.log_text.count("\n") == 1
+    assert proxy.log_text.count("\n") == 2
 
 
 def test_a_rule_that_raises_lets_the_original_through(serve, mock, tmp_path):

@@ -15,7 +15,12 @@ from .unicode import mended_escapes
 _STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)"?\s*+(:?)', re.DOTALL)  # and the colon that makes it a key
 
 
-@rule("A call's arguments are missing or blank.", [user(), calling(call(arguments="")), result()], harmless=True)
+@rule(
+    "A call's arguments are missing or blank.",
+    "call(s) without arguments were given empty ones",
+    [user(), calling(call(arguments="")), result()],
+    harmless=True,
+)
 def empty_arguments(history: History, _: Settings) -> None:
     """Missing, `null`, blank or `"null"` arguments become `"{}"`. Models do this for tools without
     parameters, so there is no note and no warning."""
@@ -27,6 +32,7 @@ def empty_arguments(history: History, _: Settings) -> None:
 
 @rule(
     "A call's arguments hold an object, but not as plain JSON text.",
+    "call(s) with misencoded arguments were decoded",
     [user(), calling(call(arguments="{'path': 'a.txt'}")), result()],
 )
 def misencoded_arguments(history: History, _: Settings) -> None:
@@ -41,6 +47,7 @@ def misencoded_arguments(history: History, _: Settings) -> None:
 
 @rule(
     "A call's arguments are cut off, or are not a JSON object.",
+    "call(s) with broken arguments were given empty ones and a note",
     [user(), calling(call(arguments='{"path":"a.t')), result()],
     settings={
         "note": Setting(
@@ -78,6 +85,7 @@ def invalid_arguments(history: History, settings: Settings) -> None:
 
 @rule(
     "A call's arguments, or a key in them, are longer than the provider allows.",
+    "call(s) with oversized arguments were given empty ones and a note",
     [user(), calling(call(arguments='{"path":"a.txt"}')), result()],
     settings={
         "max_length": Setting(1024 * 1024, "The most characters in a call's arguments.", minimum=2),

@@ -12,6 +12,7 @@ from ..rule import Setting, Settings, rule
 
 @rule(
     "A call or its result has no id, or their ids differ slightly.",
+    "missing or altered call id(s) were filled in",
     [user(), calling(), {"role": "tool", "content": "hello"}],
 )
 def missing_call_id(history: History, _: Settings) -> None:
@@ -32,6 +33,7 @@ def missing_call_id(history: History, _: Settings) -> None:
 
 @rule(
     "Two calls have the same id.",
+    "reused call id(s) were made unique",
     [user(), calling(), result(), calling(call(arguments='{"path":"b.txt"}')), result(content="world")],
 )
 def duplicate_call_id(history: History, _: Settings) -> None:
@@ -66,6 +68,7 @@ def _exact_repeats(turn: Step) -> Iterator[Call]:
 
 @rule(
     "A call's id is not in the format that the provider demands.",
+    "call id(s) were rewritten in the provider's format",
     [user(), calling(call("functions.read:0")), result("functions.read:0")],
     settings={
         "format": Setting(

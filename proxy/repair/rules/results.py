@@ -10,6 +10,7 @@ from ..rule import Setting, Settings, rule
 
 @rule(
     "A tool result has no call.",
+    "result(s) without a call were dropped or given to the likely call",
     [user(), assistant("Done."), result("gone"), user("Thanks")],
     settings={
         "uncertain": Setting(
@@ -31,7 +32,11 @@ def orphan_result(history: History, settings: Settings) -> None:
     history.drop([each for each in history.results() if not (each.owner or each in asked or each.stands_alone)])
 
 
-@rule("A call has more than one result.", [user(), calling(), result(), result()])
+@rule(
+    "A call has more than one result.",
+    "repeated result(s) were dropped or joined",
+    [user(), calling(), result(), result()],
+)
 def duplicate_result(history: History, _: Settings) -> None:
     """Identical repeats are dropped, and differing results are joined."""
     repeats: list[Result] = []
@@ -57,6 +62,7 @@ def duplicate_result(history: History, _: Settings) -> None:
 
 @rule(
     "A tool result is null, or is data instead of text.",
+    "result(s) were turned into text",
     [user(), calling(), result(content={"lines": 3})],
     settings={
         "no_output": Setting("(no output)", "Stands for a null or missing result."),
@@ -80,6 +86,7 @@ def result_content(history: History, settings: Settings) -> None:
 
 @rule(
     "A call has no result.",
+    "missing result(s) were filled in with a note",
     [user(), calling(), user("Go on")],
     settings={
         "text": Setting(

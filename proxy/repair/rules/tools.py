@@ -21,6 +21,7 @@ def _declared(schema: Json) -> Json:
 
 @rule(
     "`tools` is empty, or options for tools come without any.",
+    "setting(s) for absent tools were removed",
     {"messages": [user()], "tools": [], "tool_choice": "auto"},
     harmless=True,
 )
@@ -38,6 +39,7 @@ def empty_tools(history: History, _: Settings) -> None:
 
 @rule(
     "The history has calls, but the request declares no tools.",
+    "placeholder tool(s) were declared",
     [user(), calling(), result(), user("Summarise")],
     settings={
         "name": Setting("unused", "The placeholder's name."),
@@ -55,6 +57,7 @@ def history_without_tools(history: History, settings: Settings) -> None:
 
 @rule(
     "A tool's name in the history has characters, or a length, that the provider refuses.",
+    "tool name(s) were rewritten",
     [user(), calling(call(name="files.read")), result()],
     everywhere=False,
 )
@@ -81,6 +84,7 @@ def tool_name_format(history: History, _: Settings) -> None:
 
 @rule(
     "A tool's schema lacks a keyword that the provider demands, or has a null `description`.",
+    "tool schema(s) were completed",
     {"messages": [user()], "tools": [_declared({})]},
     everywhere=False,
 )
@@ -92,6 +96,7 @@ def incomplete_schema(history: History, _: Settings) -> None:
 
 @rule(
     "A tool's schema has a keyword that the server cannot take.",
+    "tool schema(s) were simplified",
     {"messages": [user()], "tools": [_declared({"properties": {"word": {"type": "string", "pattern": "[a-z]+"}}})]},
     settings={
         "remove": Setting(

@@ -12,7 +12,11 @@ from ..recovery import without_lone_surrogates
 from ..rule import Settings, rule
 
 
-@rule("Text holds half a character: a lone surrogate or invalid UTF-8.", [user("Done \ud83d")])
+@rule(
+    "Text holds half a character: a lone surrogate or invalid UTF-8.",
+    "message(s) with a broken character were mended",
+    [user("Done \ud83d")],
+)
 def invalid_unicode(history: History, _: Settings) -> None:
     """Each broken character becomes U+FFFD, inside arguments too. Cutting text to a length is the
     usual cause."""

@@ -13,6 +13,7 @@ from ..turns import ChatCall, Turn
 
 @rule(
     "A `tool` message answers a call that is not in `tool_calls`.",
+    "call(s) in another form were rewritten",
     [user(), assistant('<tool_call>{"name": "read", "arguments": {"path": "a.txt"}}</tool_call>'), result()],
     everywhere=False,
 )
@@ -53,6 +54,7 @@ def _answer(calls: list[ChatCall], results: list[Result]) -> None:
 
 @rule(
     "`tool_calls` is empty, or is one call instead of a list.",
+    "misshapen list(s) of calls were put right",
     [user(), assistant("Done.", tool_calls=[]), user("Thanks")],
 )
 def empty_tool_calls(history: ChatHistory, _: Settings) -> None:
@@ -71,6 +73,7 @@ def empty_tool_calls(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "A call lacks its `type` or name, an entry of `tool_calls` is no call, or an optional key is null.",
+    "malformed call(s) or null key(s) were put right",
     [user(), calling({"id": "c1", "function": {"arguments": "{}"}}), {**result(), "name": "read"}],
     settings={
         "name": Setting("unknown_tool", "For a nameless call whose result has no name either."),
@@ -133,6 +136,7 @@ def _function_from(value: object) -> Json:
 
 @rule(
     "Content beside calls is blank in a way that the provider refuses.",
+    "blank content(s) beside a call were rewritten",
     [user(), calling(content=""), result()],
     settings={"value": Setting(None, 'What blank content becomes: `null` or `""`.', choices=(None, ""))},
     everywhere=False,
@@ -148,6 +152,7 @@ def call_content(history: ChatHistory, settings: Settings) -> None:
 
 @rule(
     "A turn has several calls, and the model's template takes only one.",
+    "turn(s) with several calls were split",
     [user(), calling(call(), call("c2")), result(), result("c2", "world")],
     everywhere=False,
 )

@@ -13,6 +13,7 @@ _ASKING_ROLES = ("user", *SYSTEM_ROLES)
 
 @rule(
     "An assistant message is empty.",
+    "empty turn(s) were dropped",
     [user(), calling(), result(), assistant("", tool_calls=[]), assistant("", tool_calls=[])],
     settings={"keep_unknown": Setting(True, "Keep one that has text or data under a key that chatmend does not know.")},
 )
@@ -27,6 +28,7 @@ def empty_assistant(history: ChatHistory, settings: Settings) -> None:
 
 @rule(
     "A text part, a user message or a system message is empty.",
+    "empty message(s) or text part(s) were dropped",
     [user([text_part(""), text_part("Read a.txt")]), user("")],
     settings={
         "fill": Setting(

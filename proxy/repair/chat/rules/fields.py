@@ -19,6 +19,7 @@ ESSENTIAL = {
 
 @rule(
     "A message has a key that the provider refuses.",
+    "message(s) were rid of keys that the provider refuses",
     [user(), assistant("Done.", reasoning_content="Hm.", metadata={"step": 1}), user("Thanks")],
     settings={
         "remove": Setting(

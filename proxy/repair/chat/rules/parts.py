@@ -11,7 +11,12 @@ from ..turns import REASONING_TEXT, is_signed_block
 _PNG_AS_JPEG = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,iVBORw0KGgoA"}}
 
 
-@rule("An image's declared type is not what its bytes show.", [user([_PNG_AS_JPEG])], everywhere=False)
+@rule(
+    "An image's declared type is not what its bytes show.",
+    "image(s) were given the right type",
+    [user([_PNG_AS_JPEG])],
+    everywhere=False,
+)
 def media_type(history: ChatHistory, _: Settings) -> None:
     """The type in a data URL is set from the first bytes, for PNG, JPEG, GIF and WebP."""
     for turn in history.turns:
@@ -22,6 +27,7 @@ def media_type(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "Content is a list of text parts, and the provider takes only a string.",
+    "list(s) of text parts were joined",
     [user([text_part("Read"), text_part("a.txt")])],
     everywhere=False,
 )
@@ -35,6 +41,7 @@ def text_parts(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "Reasoning is a `thinking` part of the content, which the provider does not know.",
+    "turn(s) with a thinking part were rewritten",
     [user(), assistant([{"type": "thinking", "thinking": "Hm."}, text_part("Done.")]), user("Thanks")],
     everywhere=False,
 )
@@ -55,6 +62,7 @@ def thinking_part(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "A turn with calls has both text and reasoning, and the model's template takes only one.",
+    "text(s) beside a call were moved into the reasoning",
     [user(), {**calling(content="Reading."), "reasoning_content": "Hm."}, result()],
     everywhere=False,
 )

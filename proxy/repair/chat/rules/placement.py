@@ -12,6 +12,7 @@ _IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}
 
 @rule(
     "Another message stands between a call and its result.",
+    "result(s) were moved back to the call",
     [user(), calling(), user("Wait"), result()],
     settings={"strict": Setting(False, "In Responses, also move an output that comes later than it could.")},
 )
@@ -36,6 +37,7 @@ def displaced_result(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "A tool result holds an image, which the provider takes only from the user.",
+    "result(s) with an image were split, to send the image as the user's",
     [user(), calling(call(name="screenshot")), result(content=[_IMAGE])],
     settings={
         "label": Setting("[Images from the tool results above]", "Opens the user turn that holds the images."),

@@ -51,6 +51,7 @@ def own_reasoning(message: Json) -> str | None:
 
 @rule(
     "An assistant turn lacks the `reasoning_content` that the provider wants back.",
+    "turn(s) were given the reasoning field that the provider wants",
     [user(), calling(), result()],
     settings={
         "always": Setting(False, "Apply whatever the request says about thinking or tools. A refusal sets this."),
@@ -78,6 +79,7 @@ def missing_reasoning(history: ChatHistory, settings: Settings) -> None:
 
 @rule(
     "Reasoning is only in `reasoning_content`, and the server reads only `reasoning`.",
+    "turn(s) with reasoning were given the key that the server reads",
     [user(), {**calling(), "reasoning_content": "Hm."}, result()],
     everywhere=False,
 )
@@ -92,6 +94,7 @@ def reasoning_key(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "An entry of encrypted reasoning has lost its data.",
+    "turn(s) were rid of empty encrypted reasoning",
     [user(), {**calling(), "reasoning_details": [{"type": "reasoning.encrypted", "id": "c1"}]}, result()],
     everywhere=False,
 )
@@ -107,6 +110,7 @@ def hollow_reasoning(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "An assistant message has reasoning and nothing else.",
+    "turn(s) with only reasoning were given empty text or dropped",
     [user(), {"role": "assistant", "reasoning_content": "Hm."}, user("Go on")],
     settings={
         "action": Setting(
@@ -142,6 +146,7 @@ def _has_only_reasoning(turn: Turn) -> bool:
 
 @rule(
     "A turn's first call lacks Gemini's thought signature.",
+    "call(s) were given a stand-in signature",
     [user(), calling(), result()],
     settings={"value": Setting(SKIP_SIGNATURE, "The value that Gemini documents for this.")},
     everywhere=False,

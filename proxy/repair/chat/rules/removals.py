@@ -16,6 +16,7 @@ _SIGNED = {**call(), "extra_content": {"google": {"thought_signature": "Zm9yZWln
 
 @rule(
     "The history holds an image, a file, audio or another part that the model cannot take.",
+    "attachment(s) were replaced by a note",
     [user([text_part("What is this?"), _IMAGE]), assistant("A chart."), user("Thanks")],
     settings={
         "note": Setting(
@@ -45,6 +46,7 @@ def unsupported_media(history: ChatHistory, settings: Settings) -> None:
 
 @rule(
     "Signed or encrypted reasoning is refused, because it is damaged or comes from another provider or account.",
+    "signature(s) were removed, with the reasoning that was signed",
     [user(), calling(_SIGNED), result()],
     settings={"only": ONLY},
     everywhere=False,
@@ -72,6 +74,7 @@ def refused_signature(history: ChatHistory, settings: Settings) -> None:
 
 @rule(
     "The provider refuses the reasoning in the history, under any of its names.",
+    "turn(s) were sent without reasoning",
     [user(), assistant("Done.", reasoning_content="Hm."), user("Thanks")],
     settings={"only": ONLY},
     everywhere=False,

@@ -14,6 +14,7 @@ CONTINUE = "Continue."
 
 @rule(
     "Two assistant messages follow each other.",
+    "assistant message(s) were merged into the one before",
     [user(), calling(), calling(call("c2")), result(), result("c2", "world")],
 )
 def consecutive_assistant(history: ChatHistory, _: Settings) -> None:
@@ -50,6 +51,7 @@ def _traits(turn: Turn) -> set[str]:
 
 @rule(
     "The request ends on an assistant message that nobody asked to have continued.",
+    "user turn(s) were added for the model to answer",
     [user(), assistant("I will read it now."), assistant("")],
     settings={
         "text": Setting(CONTINUE, "The appended user turn."),
@@ -101,6 +103,7 @@ def _ending(history: ChatHistory, turns: list[Turn], end: int, settings: Setting
 
 @rule(
     "A message has the role `developer`, which the provider does not know.",
+    "developer message(s) were given the role system",
     [{"role": "developer", "content": "Be brief."}, user()],
     everywhere=False,
 )
@@ -113,6 +116,7 @@ def developer_role(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "A system message is not the first message.",
+    "later system message(s) were merged or sent as user text",
     [system(), user(), assistant("Done."), system("Now answer in French.")],
     settings={
         "label": Setting("[System message]", "Opens the user turn that a later system message becomes."),
@@ -142,6 +146,7 @@ def late_system(history: ChatHistory, settings: Settings) -> None:
 
 @rule(
     "The conversation does not open with a user message.",
+    "opening user turn(s) were added",
     [system(), calling(), result()],
     settings={"text": Setting(CONTINUE, "The inserted user turn.")},
     everywhere=False,
@@ -157,6 +162,7 @@ def missing_user(history: ChatHistory, settings: Settings) -> None:
 
 @rule(
     "User and assistant do not take turns.",
+    "message(s) were merged or set apart so that roles take turns",
     [user(), calling(), result(), user("Go on"), user("Quickly")],
     settings={
         "filler": Setting(

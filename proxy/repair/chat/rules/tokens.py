@@ -11,6 +11,7 @@ from ..turns import REASONING_TEXT
 
 @rule(
     "An assistant message holds gpt-oss's raw channel tags.",
+    "message(s) were rid of channel tags",
     [user(), assistant("<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>Done."), user("Thanks")],
     everywhere=False,
     lossy=True,
@@ -25,6 +26,7 @@ def channel_tags(history: ChatHistory, _: Settings) -> None:
 
 @rule(
     "Text quotes a special token, which the server reads as its own.",
+    "message(s) with a special token were made plain text",
     [user(), calling(), result(content="The marker is <__media__>")],
     settings={"only": Setting((), "The tokens to break up, each without its brackets. Empty means all.")},
     everywhere=False,

@@ -57,6 +57,7 @@ def _last_reasoning(items: list[Item]) -> list[Item]:
 
 @rule(
     "Reasoning comes from another kind of provider, in a form that this one never takes.",
+    "piece(s) of another provider's reasoning were dropped",
     {"input": [user(), _PLAIN, assistant("Done."), user("Thanks")]},
     settings={
         "refuses": Setting(

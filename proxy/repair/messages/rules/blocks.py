@@ -22,6 +22,7 @@ _TOOL_TURN = [user(), assistant([tool_use()]), user([tool_result()])]
 
 @rule(
     "A result that is marked as an error holds an image or a document.",
+    "error result(s) were split, to send the attachment as the user's",
     {"messages": [*_TOOL_TURN[:2], user([_FAILED])]},
     settings={
         "label": Setting("[From the failed tool calls above]", "Opens the user message that holds what was moved."),
@@ -37,6 +38,7 @@ def media_in_error(history: MessagesHistory, settings: Settings) -> None:
 
 @rule(
     "A document or a search result holds only text, in a block that the server refuses or leaves out.",
+    "document(s) were sent as plain text",
     {"messages": [user([_DOCUMENT, text_part("Summarise")])]},
     everywhere=False,
 )
@@ -63,6 +65,7 @@ def _as_text(block: Any) -> Any:
 
 @rule(
     "Thinking is switched on, and the tool turn that the request continues does not begin with any.",
+    "request(s) were sent with thinking off",
     {"messages": _TOOL_TURN, "thinking": {"type": "enabled", "budget_tokens": 1024}},
     everywhere=False,
 )

@@ -18,6 +18,7 @@ _TWO_MARKERS = [user([marked(text_part("One"), _CACHED)]), assistant("Yes."), us
 
 @rule(
     "There are more cache markers than Claude allows, or one for an hour follows one for five minutes.",
+    "cache marker(s) were removed or shortened",
     {"messages": _TWO_MARKERS},
     settings={"limit": Setting(4, "The most markers in a request.")},
     example_settings={"limit": 1},

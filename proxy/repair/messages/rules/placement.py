@@ -33,6 +33,7 @@ def consecutive_assistant(history: MessagesHistory, _: Settings) -> None:
 
 @rule(
     "A user message has text behind its results, which the server would show before them.",
+    "text(s) beside a result were sent separately",
     {"messages": [user(), assistant([tool_use()]), user([tool_result(), text_part("Be quick.")])]},
     everywhere=False,
 )
@@ -50,6 +51,7 @@ def text_beside_result(history: MessagesHistory, _: Settings) -> None:
 
 @rule(
     "A system message does not stand between a user message and an assistant's.",
+    "system message(s) were moved",
     {"messages": [user(), assistant("Done."), system("Now answer in French."), user("Thanks")]},
     settings={
         "text": Setting(roles.CONTINUE, "The user message that is put before it if no user speaks next."),

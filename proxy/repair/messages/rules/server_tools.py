@@ -23,6 +23,7 @@ _REFERENCE = {"type": "tool_reference", "tool_name": "gone"}
 
 @rule(
     "A call of a tool that the provider runs itself has lost its result, or such a result its call.",
+    "unmatched call(s) or result(s) of the provider's own tools were dropped",
     {"messages": [user(), assistant([text_part("Searching."), _SEARCH]), user("Go on")]},
     settings={"foreign": Setting(False, "Also drop whole pairs whose id shows that Claude did not make them.")},
 )
@@ -82,6 +83,7 @@ def _may_point_back(item: Block) -> bool:
 
 @rule(
     "A result refers to a tool that the request no longer declares.",
+    "reference(s) to a missing tool were removed",
     {"messages": [user(), assistant([tool_use()]), user([tool_result(content=[_REFERENCE])])]},
     settings={"note": Setting("[The tool {name} is no longer available.]", "Stands in the reference's place.")},
 )

@@ -63,6 +63,7 @@ def displaced_result(history: ResponsesHistory, settings: Settings) -> None:
 
 @rule(
     "An output has a name and no `call_id`, which OpenAI allows and the provider does not.",
+    "output(s) were given a call",
     {"input": [user(), {"type": "function_call_output", "name": "automation", "output": "Check the build."}]},
     everywhere=False,
 )
@@ -95,6 +96,7 @@ def standalone_output(history: ResponsesHistory, _: Settings) -> None:
 
 @rule(
     "A call is of a kind that the server does not know, such as a custom tool's or a shell's.",
+    "item(s) of a custom tool were rewritten for a plain function",
     {"input": [user(), _PATCH, {"type": "custom_tool_call_output", "call_id": "c1", "output": "Done."}]},
     everywhere=False,
 )
@@ -119,6 +121,7 @@ def custom_call(history: ResponsesHistory, _: Settings) -> None:
 
 @rule(
     "The history holds the record of a tool that a provider ran itself, or another item that the server cannot take.",
+    "item(s) that the server cannot take were removed",
     {"input": [user(), _SEARCH, user("Thanks")]},
     settings={
         "note": Setting(

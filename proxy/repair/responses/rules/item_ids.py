@@ -40,6 +40,7 @@ def hollow_reasoning(history: ResponsesHistory, _: Settings) -> None:
 
 @rule(
     "An item's id is too long, or does not begin as those of its type do.",
+    "item id(s) in the wrong form were removed",
     {"input": [user(), _said("item_1"), user("Thanks")]},
     everywhere=False,
 )
@@ -59,6 +60,7 @@ def item_id_format(history: ResponsesHistory, _: Settings) -> None:
 
 @rule(
     "Two items have the same id.",
+    "repeated item id(s) were removed",
     {"input": [user(), _said("msg_1"), user("Again"), _said("msg_1", "Done again."), user("Thanks")]},
     everywhere=False,
 )
@@ -84,6 +86,7 @@ def duplicate_item_id(history: ResponsesHistory, _: Settings) -> None:
 
 @rule(
     "A turn has item ids without its reasoning, or reasoning without the id of the item behind it.",
+    "unmatched item id(s) or piece(s) of reasoning were removed",
     {"input": [user(), _said("msg_1"), user("Thanks")]},
     everywhere=False,
 )
@@ -104,6 +107,7 @@ def unbound_item(history: ResponsesHistory, _: Settings) -> None:
 
 @rule(
     "The provider refuses item ids, because they belong to another connection, resource or stored turn.",
+    "item(s) were sent without an id, or dropped with it",
     {"input": [user(), _ENCRYPTED, _said("msg_1"), user("Thanks")]},
     settings={"only": ONLY},
     everywhere=False,

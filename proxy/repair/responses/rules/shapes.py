@@ -16,6 +16,7 @@ _ONLY_ON_OUTPUT = ("annotations", "logprobs")
 
 @rule(
     "A text part has the type that belongs to another role or API.",
+    "message(s) were given the right type of text part",
     {"input": [user(), assistant([{"type": "input_text", "text": "Done."}]), user("Thanks")]},
     settings={"refusal": Setting(False, "Also turn a `refusal` part into text.")},
     harmless=True,
@@ -44,6 +45,7 @@ def part_type(history: ResponsesHistory, settings: Settings) -> None:
 
 @rule(
     "An item lacks a key that OpenAI can do without and the server cannot, or has a null one.",
+    "item(s) were given a missing key",
     {"input": [user(), assistant("Done."), user("Thanks")]},
     settings={"drop_null": Setting(False, "Also remove the keys of an item that are null.")},
     everywhere=False,

@@ -1,0 +1,160 @@
+"""How each conversation is doing, for the status page and the last words of `chatmend run`."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from .outcome import Outcome
+from .picture import Picture
+from .trouble import Trouble
+
+MAX_CARDS = 20  # in each state, so that harmless ones never push trouble out
+
+State = Literal["trouble", "damaged", "adapted"]
+Result = Literal["failed", "repaired", "observed", "healthy", "unread", "abandoned", "passed"]
+_STATES: tuple[State, ...] = ("trouble", "damaged", "adapted")
+
+
+class Receipt(NamedTuple):
+    """What is still known of a request while its reply streams."""
+
+    upstream: str
+    request_id: str
+    conversation: str
+    model: str
+    api: str | None
+    status: int | None
+    result: Result
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Receipt":
+        findings = outcome.findings
+        conversation, model = (findings.conversation, findings.model) if findings else ("", "")
+        return cls(
+            outcome.upstream, outcome.request_id, conversation, model, outcome.api, outcome.status, _result(outcome)
+        )
+
+
+@dataclass(slots=True)
+class Incident:
+    trouble: Trouble
+    request: Receipt
+    time: float
+    count: int  # of this trouble in a row
+    is_over: bool = False
+
+
+@dataclass(slots=True)
+class _Card:
+    latest: Receipt
+    time: float = 0
+    since: float = 0  # when it came into its state. Cards are shown in this order, so a busy one stays put.
+    state: State | None = None
+    picture: Picture | None = None
+    incident: Incident | None = None
+    cures: tuple[str, ...] = ()
+
+    def present_state(self) -> State:
+        if self.incident and not self.incident.is_over:
+            return "trouble"
+        return "damaged" if self.incident or (self.picture and self.picture.has_damage) else "adapted"
+
+
+class Conversations:
+    def __init__(self) -> None:
+        self.results: Counter[Result] = Counter()
+        self._cards: dict[tuple[str, str], _Card] = {}
+
+    def add(self, request: Receipt, picture: Picture | None, trouble: Trouble | None, cures: tuple[str, ...]) -> None:
+        self.results[request.result] += 1
+        if request.api and request.status and request.status < 300 and not trouble and self._cards:
+            self._note_acceptance(request)
+        if not (picture or trouble or (request.api and (request.upstream, request.conversation) in self._cards)):
+            return
+        card = self._card_for(request)
+        card.latest, card.cures = request, tuple(dict.fromkeys((*card.cures, *cures)))
+        # Agents make small side requests in a conversation's name, which must not hide its damage.
+        if picture and (picture.has_damage or not (card.picture and card.picture.has_damage)):
+            card.picture = picture
+        self._update(card, request, trouble)
+
+    def fail(self, request: Receipt, trouble: Trouble) -> None:
+        """For a request that was added, and whose reply then went wrong."""
+        self.results[request.result] -= 1
+        self.results["failed"] += 1
+        self._update(self._card_for(request), request, trouble)
+
+    def incidents(self) -> list[Incident]:
+        """Each conversation's latest, the newest first."""
+        return sorted((card.incident for card in self._cards.values() if card.incident), key=lambda each: -each.time)
+
+    def as_json(self) -> list[dict[str, Any]]:
+        cards = sorted(self._cards.values(), key=lambda card: (_STATES.index(card.present_state()), -card.since))
+        return [_card_as_json(card) for card in cards]
+
+    def _card_for(self, request: Receipt) -> _Card:
+        key = request.upstream, request.conversation
+        return self._cards.get(key) or self._cards.setdefault(key, _Card(request))
+
+    def _note_acceptance(self, request: Receipt) -> None:
+        for conversation in (request.conversation, ""):
+            card = self._cards.get((request.upstream, conversation))
+            if card and card.incident and card.incident.request.model in (request.model, ""):
+                card.incident.is_over = True
+                self._file(card)
+
+    def _update(self, card: _Card, request: Receipt, trouble: Trouble | None) -> None:
+        card.time = time.time()
+        if trouble:
+            before = card.incident
+            repeats = before.count if before and not before.is_over and before.trouble.kind == trouble.kind else 0
+            card.incident = Incident(trouble, request, card.time, repeats + 1)
+        self._file(card)
+
+    def _file(self, card: _Card) -> None:
+        if card.state != (state := card.present_state()):
+            card.state, card.since = state, time.time()
+            alike = [key for key, each in self._cards.items() if each.state == state]
+            if len(alike) > MAX_CARDS:
+                del self._cards[min(alike, key=lambda key: self._cards[key].time)]
+
+
+def _result(outcome: Outcome) -> Result:
+    findings = outcome.findings
+    if outcome.error:
+        return "failed"
+    if findings is None:
+        return "passed"
+    if outcome.status is None:
+        return "abandoned"
+    if outcome.status >= 300:
+        return "failed"
+    if findings.unparsed:
+        return "unread"
+    return "healthy" if not findings.repairs else "observed" if outcome.observing else "repaired"
+
+
+def _card_as_json(card: _Card) -> dict[str, Any]:
+    latest, incident = card.latest, card.incident
+    return {
+        "upstream": latest.upstream,
+        "conversation": latest.conversation,
+        "model": latest.model,
+        "api": latest.api,
+        "state": card.state,
+        "time": card.time,
+        "cures": card.cures,
+        "history": card.picture and card.picture.as_json,
+        "trouble": incident
+        and {
+            "kind": incident.trouble.kind,
+            "what": incident.trouble.what,
+            "advice": incident.trouble.advice,
+            "status": incident.request.status,
+            "request_id": incident.request.request_id,
+            "time": incident.time,
+            "count": incident.count,
+            "is_over": incident.is_over,
+        },
+    }

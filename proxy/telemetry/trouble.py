@@ -1,0 +1,137 @@
+"""What went wrong with a request and what to do next, in our own words. An upstream's would quote the request."""
+
+import re
+from dataclasses import dataclass
+
+from proxy.errors import ProxyError
+from proxy.learning.probes import is_template_error
+from proxy.learning.texts import words_of
+from proxy.learning.unrelated import Unrelated
+
+from .outcome import Outcome, Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    kind: str  # one word, for the log
+    what: str
+    advice: str
+
+
+CUT = Trouble(
+    "cut",
+    "The upstream cut its reply short, or let it stall.",
+    "Look in the server's log, and at the time limits of anything in front of it. The agent can try again.",
+)
+REUSED_IDS = (
+    "Tool call ids are being reused or left out, which makes some agents lose calls or stop. "
+    "Set CHATMEND_UNIQUE_CALL_IDS=true to give each call in a reply a fresh id."
+)
+_LOOP_ADVICE = "Send a new user message. If the server reuses tool call ids, set CHATMEND_UNIQUE_CALL_IDS=true."
+_UNRELATED: dict[Unrelated, tuple[str, str]] = {
+    "key": ("The upstream does not accept the API key.", "Check that the key is this upstream's, and still valid."),
+    "quota": ("A rate limit or a quota was reached.", "Wait, or check the account's balance and limits."),
+    "model": ("The upstream does not offer this model.", "Check the model's name in the agent."),
+    "parameter": (
+        "The upstream refuses one of the request's options.",
+        "The agent's error names it. Turn it off in the agent; chatmend changes only the history and tools.",
+    ),
+    "overflow": (
+        "The conversation is too long for the model.",
+        "Compact it in the agent, or give the server a larger context.",
+    ),
+    "moderation": ("The provider's content filter refused the request.", "Reword or remove what set it off."),
+}
+_SUSPECTS = (
+    ("media", r"image|media|audio|video|\bpdf|multimodal|mmproj|vision", "an image or another attachment"),
+    ("tools", r"\btools\b|schema|grammar", "the definition of a tool"),
+    ("history", r"message|\binput\b|content|\brole|tool.?(call|use|result)|\bturn", "a message in the history"),
+)
+_CHECK_THE_SERVER = "Check that the server is running, and that --upstream is its address."
+_OWN_ADVICE = {
+    "upstream_unreachable": _CHECK_THE_SERVER,
+    "upstream_timeout": f"{_CHECK_THE_SERVER} If it is only slow, raise the setting that is named.",
+    "upstream_failed": "Look in the server's log, and check whether its URL should start with http or https.",
+    "bad_token": "Give the client token to the agent.",
+    "internal_error": "This is a bug in chatmend. Please report it, with the log.",
+}
+
+
+class Adviser:
+    """The way to find out more depends on what is switched on already."""
+
+    def __init__(self, previews: bool, capture: bool) -> None:
+        words = (
+            "The log has the upstream's own words."
+            if previews
+            else "To log the upstream's own words, set CHATMEND_LOG_PREVIEWS=true (log_previews)."
+        )
+        request = "Run" if capture else "To save the request, add `--capture DIR`, and then run"
+        self._read_it = words
+        self._look_closer = f"{words} {request} `chatmend check` on the captured file."
+
+    def trouble_with(self, outcome: Outcome) -> Trouble | None:
+        findings, refusal, status = outcome.findings, outcome.refusal, outcome.status
+        if outcome.error:
+            return _own(outcome.error)
+        if findings is None:  # agents look for paths that the server may well lack
+            return None
+        if refusal and refusal.result != "cured" and status in (None, refusal.status):
+            return self._refused(refusal, outcome.observing)
+        if status and status >= 300:
+            return _failed(status, outcome.api)
+        if findings.unparsed:
+            what = f"The request went up unrepaired: {findings.unparsed}."
+            return Trouble("unparsed", what, "The log has the details, under this request id.")
+        if findings.loop_action:
+            what = f"The history ends in {findings.trailing_empties} empty turns, so the agent may be in a loop."
+            return Trouble("loop", what, _LOOP_ADVICE)
+        return None
+
+    def late_error(self) -> Trouble:
+        advice = f"Try again: if chatmend knows the error, the next request is repaired for it. {self._read_it}"
+        return Trouble("late_error", "The upstream answered 200, and then sent an error in place of a reply.", advice)
+
+    def _refused(self, refusal: Refusal, observing: bool) -> Trouble:
+        if refusal.kind:
+            return Trouble(refusal.kind, *_UNRELATED[refusal.kind])
+        if refusal.advice:
+            return Trouble("history", "The upstream refuses the request, and no repair can help.", refusal.advice)
+        kind, suspect = _suspect(refusal)
+        cause = f"The likely cause is {suspect}." if suspect else "Its error does not say why."
+        if observing:
+            advice = "chatmend is only observing. Start it without `--mode observe` to let it repair."
+            return Trouble(kind, f"The upstream refused the request. {cause}", advice)
+        return Trouble(kind, f"The upstream refused the request, and no repair cured that. {cause}", self._look_closer)
+
+
+def _suspect(refusal: Refusal) -> tuple[str, str | None]:
+    words = " ".join(refusal.rules) or words_of(refusal.body)[:1000]
+    if is_template_error(words):
+        return "template", "the model's chat template, which does not take this request"
+    found = (each for each in _SUSPECTS if re.search(each[1], words, re.IGNORECASE))
+    if refusal.rules:
+        kind, _, suspect = next(found, _SUSPECTS[-1])
+        return kind, f"{suspect} (see `chatmend rules {refusal.rules[0]}`)"
+    return next(((kind, suspect) for kind, _, suspect in found), ("unknown", None))
+
+
+def _failed(status: int, api: str | None) -> Trouble:
+    if status in (404, 405, 501):
+        advice = f"Check the path in --upstream, and that the server has the {api} API. chatmend does not translate."
+        return Trouble("path", "The upstream does not serve this path.", advice)
+    if status in (402, 429):
+        return Trouble("quota", *_UNRELATED["quota"])
+    if status < 400:
+        advice = "Give --upstream the address that it points to. Often that is the same one with https."
+        return Trouble("redirect", "The upstream answered with a redirect.", advice)
+    advice = "The agent's error has its words. Try again, or look in the server's log."
+    return Trouble("failure", "The upstream failed to carry out the request.", advice)
+
+
+def _own(error: ProxyError) -> Trouble:
+    if error.code == "runaway_loop":
+        return Trouble("loop", "chatmend refused the request, because the agent is in a loop.", _LOOP_ADVICE)
+    what = f"{error.message[:1].upper()}{error.message[1:]}."
+    advice = "This is chatmend's own error. docs/relay.md explains its limits, and how to raise them."
+    return Trouble(error.code, what, _OWN_ADVICE.get(error.code, advice))
