@@ -20,5 +20,5 @@ if [ ! -x "$tools/hermes/bin/hermes" ]; then
   "$tools/hermes/bin/pip" install -q hermes-agent==0.19.0
 fi
 # The makers' packages for this platform hold the programs, so no install script has to run.
-[ -d "$tools/agents/node_modules/@openai/codex" ] || npm install --silent --no-audit --no-fund --ignore-scripts \
-  --no-package-lock --prefix "$tools/agents" @openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358
+[ -d "$tools/agents/node_modules/opencode-ai" ] || npm install --silent --no-audit --no-fund --ignore-scripts \
+  --no-package-lock --prefix "$tools/agents" @openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5

@@ -11,7 +11,10 @@ import pytest
 from tests.support.running import ROOT
 
 # A folder imports only from those before it. Single files at the top are for all but `repair`.
-LAYERS = "repair config transcripts display learning replies store upstream telemetry pipeline server demo cli".split()  # noqa: SIM905
+LAYERS = [
+    *("repair", "config", "transcripts", "display", "learning", "replies", "store", "upstream", "telemetry"),
+    *("pipeline", "server", "launch", "demo", "cli"),
+]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 

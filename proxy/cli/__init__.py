@@ -9,11 +9,12 @@ from .demo import demo
 from .learned import forget, learned
 from .repair import repair
 from .rules import rules
+from .run import run
 from .serve import serve
 
 
 @click.group(
-    commands=[serve, demo, check, repair, rules, learned, forget],
+    commands=[run, serve, demo, check, repair, rules, learned, forget],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="chatmend")

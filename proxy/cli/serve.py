@@ -1,6 +1,7 @@
 """chatmend serve"""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -8,19 +9,31 @@ import click
 from proxy.display.terminal import fail
 
 
+def server_options(usual_port: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Those that `run` has too."""
+    options = (
+        ("--upstream", "URL|NAME", "The base_url that the agent used before, or a provider's name."),
+        ("--profile", "NAME", "Which provider's rules apply.  [default: auto]"),
+        ("--mode", "repair|observe", "observe reports defects and changes nothing.  [default: repair]"),
+        ("--host", "ADDRESS", "Where to listen.  [default: 127.0.0.1]"),
+        ("--port", "PORT", f"0 takes any free port.  [default: {usual_port}]"),
+        ("--admin-port", "PORT", "A second port, for /metrics, /healthz and /readyz alone."),
+        ("--capture", "DIR", "Save requests with new damage or a refusal here."),
+        ("--store", "FILE|URL", "Keep what is learned in this SQLite file, or in redis://HOST."),
+        ("--log-level", "LEVEL", "debug also shows repeated and harmless repairs.  [default: info]"),
+        ("--config", "FILE", "YAML settings. Each is also a CHATMEND_* variable."),
+    )
+
+    def add(command: Callable[..., Any]) -> Callable[..., Any]:
+        for flag, metavar, words in reversed(options):
+            command = click.option(flag, metavar=metavar, help=words)(command)
+        return command
+
+    return add
+
+
 @click.command()
-@click.option("--upstream", metavar="URL|NAME", help="The base_url that the agent used before, or a provider's name.")
-@click.option("--profile", metavar="NAME", help="Which provider's rules apply.  [default: auto]")
-@click.option(
-    "--mode", metavar="repair|observe", help="observe reports defects and changes nothing.  [default: repair]"
-)
-@click.option("--host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
-@click.option("--port", metavar="PORT", help="0 takes any free port.  [default: 8484]")
-@click.option("--admin-port", metavar="PORT", help="A second port, for /metrics, /healthz and /readyz alone.")
-@click.option("--capture", metavar="DIR", help="Save requests with new corruption or a refusal here.")
-@click.option("--store", metavar="FILE|URL", help="Keep what is learned in this SQLite file, or in redis://HOST.")
-@click.option("--log-level", metavar="LEVEL", help="debug also shows repeated and harmless repairs.  [default: info]")
-@click.option("--config", metavar="FILE", help="YAML settings. Each is also a CHATMEND_* variable.")
+@server_options("8484")
 def serve(**flags: Any) -> None:
     """Run the proxy."""
     from proxy.config import ConfigError, load_settings

@@ -87,6 +87,9 @@ class Server(uvicorn.Server):
             warn_if_unreachable(upstream)
         self.run(self.sockets)
 
+    def stop_at_once(self) -> None:
+        self.force_exit = self.should_exit = True
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, this does not raise the signal again, so a clean stop exits with 0."""
         self.force_exit = self.should_exit and sig == signal.SIGINT

@@ -13,6 +13,15 @@ MAX_CARDS = 20  # in each state, so that harmless ones never push trouble out
 
 State = Literal["trouble", "damaged", "adapted"]
 Result = Literal["failed", "repaired", "observed", "healthy", "unread", "abandoned", "passed"]
+_RESULT_WORDS: dict[Result, str] = {
+    "failed": "failed",
+    "repaired": "repaired",
+    "observed": "with defects, sent unchanged",
+    "healthy": "healthy",
+    "unread": "not understood",
+    "abandoned": "given up by the agent",
+    "passed": "on other paths",
+}
 _STATES: tuple[State, ...] = ("trouble", "damaged", "adapted")
 
 
@@ -84,6 +93,12 @@ class Conversations:
         self.results[request.result] -= 1
         self.results["failed"] += 1
         self._update(self._card_for(request), request, trouble)
+
+    def totals(self) -> str:
+        """Blank before the first request."""
+        total = self.results.total()
+        parts = [f"{self.results[result]:,} {words}" for result, words in _RESULT_WORDS.items() if self.results[result]]
+        return f"{total:,} request{'s' * (total != 1)}: {' · '.join(parts)}" if total else ""
 
     def incidents(self) -> list[Incident]:
         """Each conversation's latest, the newest first."""

@@ -56,6 +56,7 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str,
             for name, rule in RULES.items()
         },
         "results": +reporter.conversations.results,
+        "totals": reporter.conversations.totals(),
         "conversations": reporter.conversations.as_json(),
         "recent": reporter.recent.as_json(),
     }

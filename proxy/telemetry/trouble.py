@@ -42,10 +42,11 @@ _UNRELATED: dict[Unrelated, tuple[str, str]] = {
     ),
     "moderation": ("The provider's content filter refused the request.", "Reword or remove what set it off."),
 }
+_IN_THE_HISTORY = "a message in the history"
 _SUSPECTS = (
-    ("media", r"image|media|audio|video|\bpdf|multimodal|mmproj|vision", "an image or another attachment"),
+    ("media", r"image|audio|video|\bpdf|multimodal|mmproj|vision", "an image or another attachment"),
     ("tools", r"\btools\b|schema|grammar", "the definition of a tool"),
-    ("history", r"message|\binput\b|content|\brole|tool.?(call|use|result)|\bturn", "a message in the history"),
+    ("history", r"message|\binput\b|content|\brole|tool.?(call|use|result)|\bturn", _IN_THE_HISTORY),
 )
 _CHECK_THE_SERVER = "Check that the server is running, and that --upstream is its address."
 _OWN_ADVICE = {
@@ -106,14 +107,14 @@ class Adviser:
 
 
 def _suspect(refusal: Refusal) -> tuple[str, str | None]:
-    words = " ".join(refusal.rules) or words_of(refusal.body)[:1000]
+    words = words_of(refusal.body)[:1000]
+    kind, suspect = next(
+        ((kind, each) for kind, pattern, each in _SUSPECTS if re.search(pattern, words, re.IGNORECASE)),
+        ("history", _IN_THE_HISTORY) if refusal.rules else ("unknown", None),
+    )
     if is_template_error(words):
-        return "template", "the model's chat template, which does not take this request"
-    found = (each for each in _SUSPECTS if re.search(each[1], words, re.IGNORECASE))
-    if refusal.rules:
-        kind, _, suspect = next(found, _SUSPECTS[-1])
-        return kind, f"{suspect} (see `chatmend rules {refusal.rules[0]}`)"
-    return next(((kind, suspect) for kind, _, suspect in found), ("unknown", None))
+        kind, suspect = "template", "the model's chat template, which does not take this request"
+    return kind, f"{suspect} (see `chatmend rules {refusal.rules[0]}`)" if refusal.rules else suspect
 
 
 def _failed(status: int, api: str | None) -> Trouble:

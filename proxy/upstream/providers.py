@@ -22,6 +22,7 @@ class Provider:
     )  # by API, where it renders without running the model
     messages_base: bytes | None = None  # stands for /v1 on the Messages API's paths, if `url` does not
     closes_after_stream: bool = False  # without saying so, and the next request would race that
+    key_variable: str | None = None  # where its users keep their key
 
 
 ANY_PROVIDER = Provider(None, "generic")
@@ -41,7 +42,7 @@ PROVIDERS = {
     ),
     "vllm": Provider("http://127.0.0.1:8000/v1", "vllm"),
     "ollama": Provider("http://127.0.0.1:11434/v1", "ollama"),
-    "openai": Provider("https://api.openai.com/v1", "openai", ("api.openai.com",)),
+    "openai": Provider("https://api.openai.com/v1", "openai", ("api.openai.com",), key_variable="OPENAI_API_KEY"),
     "azure": Provider(None, "openai", ("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com")),
     "copilot": Provider(
         "https://api.githubcopilot.com",
@@ -52,31 +53,57 @@ PROVIDERS = {
         default_headers=((b"editor-version", b"chatmend/" + __version__.encode()),),
         image_headers=((b"copilot-vision-request", b"true"),),
     ),
-    "deepseek": Provider("https://api.deepseek.com/v1", "deepseek", ("deepseek.com",), messages_base=b"/anthropic/v1"),
-    "kimi": Provider(
-        "https://api.moonshot.ai/v1", "kimi", ("moonshot.ai", "moonshot.cn", "kimi.com"), messages_base=b"/anthropic/v1"
+    "deepseek": Provider(
+        "https://api.deepseek.com/v1",
+        "deepseek",
+        ("deepseek.com",),
+        messages_base=b"/anthropic/v1",
+        key_variable="DEEPSEEK_API_KEY",
     ),
-    "mistral": Provider("https://api.mistral.ai/v1", "mistral", ("mistral.ai",)),
-    "claude": Provider("https://api.anthropic.com/v1", "claude", ("anthropic.com",)),
+    "kimi": Provider(
+        "https://api.moonshot.ai/v1",
+        "kimi",
+        ("moonshot.ai", "moonshot.cn", "kimi.com"),
+        messages_base=b"/anthropic/v1",
+        key_variable="MOONSHOT_API_KEY",
+    ),
+    "mistral": Provider("https://api.mistral.ai/v1", "mistral", ("mistral.ai",), key_variable="MISTRAL_API_KEY"),
+    "claude": Provider("https://api.anthropic.com/v1", "claude", ("anthropic.com",), key_variable="ANTHROPIC_API_KEY"),
     "gemini": Provider(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         "gemini",
         ("generativelanguage.googleapis.com", "aiplatform.googleapis.com", "*-aiplatform.googleapis.com"),
+        key_variable="GEMINI_API_KEY",
     ),
-    "groq": Provider("https://api.groq.com/openai/v1", "groq", ("groq.com",)),
-    "cerebras": Provider("https://api.cerebras.ai/v1", "cerebras", ("cerebras.ai",)),
-    "openrouter": Provider("https://openrouter.ai/api/v1", "openrouter", ("openrouter.ai",)),
-    "fireworks": Provider("https://api.fireworks.ai/inference/v1", "generic", ("fireworks.ai",)),
-    "xai": Provider("https://api.x.ai/v1", "generic", ("x.ai",)),
-    "zai": Provider("https://api.z.ai/api/paas/v4", "zai", ("z.ai", "bigmodel.cn"), messages_base=b"/api/anthropic/v1"),
+    "groq": Provider("https://api.groq.com/openai/v1", "groq", ("groq.com",), key_variable="GROQ_API_KEY"),
+    "cerebras": Provider("https://api.cerebras.ai/v1", "cerebras", ("cerebras.ai",), key_variable="CEREBRAS_API_KEY"),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1", "openrouter", ("openrouter.ai",), key_variable="OPENROUTER_API_KEY"
+    ),
+    "fireworks": Provider(
+        "https://api.fireworks.ai/inference/v1", "generic", ("fireworks.ai",), key_variable="FIREWORKS_API_KEY"
+    ),
+    "xai": Provider("https://api.x.ai/v1", "generic", ("x.ai",), key_variable="XAI_API_KEY"),
+    "zai": Provider(
+        "https://api.z.ai/api/paas/v4",
+        "zai",
+        ("z.ai", "bigmodel.cn"),
+        messages_base=b"/api/anthropic/v1",
+        key_variable="ZAI_API_KEY",
+    ),
     "minimax": Provider(
-        "https://api.minimax.io/v1", "generic", ("minimax.io", "minimaxi.com"), messages_base=b"/anthropic/v1"
+        "https://api.minimax.io/v1",
+        "generic",
+        ("minimax.io", "minimaxi.com"),
+        messages_base=b"/anthropic/v1",
+        key_variable="MINIMAX_API_KEY",
     ),
     "dashscope": Provider(
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         "generic",
         ("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"),
         messages_base=b"/apps/anthropic/v1",
+        key_variable="DASHSCOPE_API_KEY",
     ),
 }
 

@@ -44,6 +44,15 @@ class Upstreams:
         return self.default, path
 
 
+def only_default(settings: Settings, **changes: object) -> Settings:
+    """Without the other upstreams, and with these changes to the default one."""
+    name, entries = _entries(settings)
+    if name not in settings.upstreams:
+        renamed = {"upstream" if key == "url" else key: value for key, value in changes.items()}
+        return settings.model_copy(update={"upstreams": {}, **renamed})
+    return settings.model_copy(update={"upstreams": {name: entries[name].model_copy(update=changes)}})
+
+
 def _entries(settings: Settings) -> tuple[str, dict[str, UpstreamSettings]]:
     chosen = settings.upstream or next(iter(settings.upstreams), None)
     if chosen is None:

@@ -34,7 +34,7 @@ class Upstream:
         self.settings = own
         self.address = Address.parse(named.url if named and named.url else own.url)
         self.cures = {api: CureMemory() for api in DIALECTS}  # what one API needs can harm another
-        known = named or provider_at(self.address.origin.host)
+        self.known = known = named or provider_at(self.address.origin.host)
         self._hosted = bool(known and known.domains)
         self._messages_base = _messages_base(known, self.address) if known and known.domains else None
         self._base = known.profile if known and profile[0] == "auto" else profile[0]

@@ -2,11 +2,10 @@
 
 import json
 
-import httpx
 import pytest
 
 from tests.support import wire
-from tests.support.agents import claude_code, codex
+from tests.support.agents import claude_code, codex, script
 from tests.support.items import blocks_of, function_call, plain_reasoning, said, thinking, tool_use
 from tests.support.llama import TEMPLATES, llama_server
 from tests.support.messages import text
@@ -20,21 +19,6 @@ def judge(request, tool):
     # The prompts are far over this size, so it stops once it has rendered one.
     with llama_server(TEMPLATES / f"llama.cpp/{_NAMES[request.param]}.jinja", "-c", "512") as url:
         yield url
-
-
-def script(judge, *replies):
-    """A handler that passes on the judge's verdict, unless that is only about the size."""
-    left = list(replies)
-
-    def handler(request):
-        verdict = httpx.request(request.method, judge + request.target, content=request.body, trust_env=False)
-        if b"exceed_context_size_error" in verdict.content:
-            wire.answer(request, left.pop(0), id=f"msg_{len(left)}")
-        else:
-            headers = [("Content-Type", "application/json"), ("Server", verdict.headers["server"])]
-            request.reply(verdict.content, verdict.status_code, headers)
-
-    return handler
 
 
 def statuses_for_the_agent(proxy):

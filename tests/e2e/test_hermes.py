@@ -2,51 +2,26 @@
 
 import json
 import re
-import subprocess
-import time
 
 import pytest
 
+from tests.support.agents import one_turn, place, set_up_hermes
+from tests.support.isolated import run_isolated
 from tests.support.messages import call
 from tests.support.mock import completion, event
 
 FILES = [f"{letter}.txt" for letter in "abcde"]
-OFF = {"enabled": False}
-# Everything that would reach beyond loopback is off.
-CONFIG = {
-    **dict.fromkeys(("model_catalog", "curator", "lsp", "stt", "compression"), OFF),
-    "auxiliary": {"title_generation": OFF},
-    "security": {"tirith_enabled": False, "allow_lazy_installs": False},
-    "agent": {"environment_probe": False},
-    "memory": {"memory_enabled": False, "user_profile_enabled": False},
-    "_config_version": 33,
-}
 
 
 @pytest.fixture
-def hermes(tool, tmp_path):
-    program = tool("hermes")
-    # The update check has no switch, and without context_length Hermes looks the model up outside.
-    (tmp_path / ".update_check").write_text(json.dumps({"ts": time.time(), "behind": 0, "rev": None, "ver": "0.19.0"}))
-    (tmp_path / "models_dev_cache.json").write_text('{"x": {"models": {}}}')
+def hermes(tmp_path):
+    options = place(tmp_path)
     for name in FILES:
-        (tmp_path / name).write_text(f"inside {name}\n")
+        (options["cwd"] / name).write_text(f"inside {name}\n")
 
     def run(url, *flags):
-        model = {
-            "default": "m",
-            "provider": "custom",
-            "base_url": f"{url}/v1",
-            "api_key": "x",
-            "context_length": 131072,
-        }
-        (tmp_path / "config.yaml").write_text(json.dumps({"model": model, **CONFIG}))
-        command = [program, "chat", "-Q", "--max-turns", "20", "-q", "Read the files", "-t", "file", *flags]
-        env = {"HOME": str(tmp_path), "HERMES_HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
-        done = subprocess.run(
-            command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=180
-        )
-        return (done.stdout + done.stderr).decode()
+        set_up_hermes(tmp_path, default="m", provider="custom", base_url=f"{url}/v1", api_key="x")
+        return run_isolated([*one_turn("hermes", "Read the files"), *flags], int(url.rpartition(":")[2]), **options)
 
     return run
 

@@ -129,7 +129,7 @@ def test_a_lossy_repair_is_marked_as_such(serve, mock):
     mock.handler = lambda request: request.refuse("No.") if BREAKS[name](request.json) else request.reply()
     proxy = serve()
     proxy.chat(SAMPLES[name]["request"])
-    assert [entry["lossy"] for entry in proxy.logs()] == [["unsupported-media"]] * 2
+    assert [entry["lossy"] for entry in proxy.logs()[1:]] == [["unsupported-media"]] * 2
     assert (proxy.logs("refusal cured")[0]["guessed"], proxy.metric("guesses_total", result="accepted")) == (True, 1)
     assert proxy.client.get("/_chatmend/status.json").json()["rules"]["unsupported-media"]["lossy"]
     assert serve(rules={"unsupported-media": False}).chat(SAMPLES[name]["request"]).status_code == 400

@@ -1,45 +1,111 @@
-"""Unmodified Codex and Claude Code, from the copies that `make judges` installs."""
+"""Unmodified agents, from the copies that `make judges` installs. Each gets a scratch environment and home."""
 
 import json
+import time
 
+import httpx
 import pytest
 
+from tests.support import wire
 from tests.support.isolated import run_isolated
+from tests.support.mock import event
 from tests.support.running import ROOT
 
-_PACKAGES = ROOT / ".tools/agents/node_modules"
+_PATHS = {
+    "codex": "agents/node_modules/@openai/codex-*/vendor/*/bin/codex",
+    "claude": "agents/node_modules/@anthropic-ai/claude-code-*/claude",
+    "opencode": "agents/node_modules/opencode-linux-*/bin/opencode",
+    "hermes": "hermes/bin/hermes",
+}
+# All that would reach beyond loopback is off, and so are retries. None of it names a provider.
+_QUIET = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_MAX_RETRIES": "0",
+    **{
+        f"OPENCODE_DISABLE_{each}": "1"
+        for each in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE", "CLAUDE_CODE")
+    },
+}
+_CODEX = """sandbox_mode="danger-full-access"
+check_for_update_on_startup=false
+analytics.enabled=false
+features.plugins=false
+"""
+_OFF = {"enabled": False}
+_HERMES = {
+    **dict.fromkeys(("model_catalog", "curator", "lsp", "stt", "compression"), _OFF),
+    "auxiliary": {"title_generation": _OFF},
+    "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+    "agent": {"environment_probe": False},
+    "memory": {"memory_enabled": False, "user_profile_enabled": False},
+    "_config_version": 33,
+}
 
 
-def _program(pattern):
-    found = next(_PACKAGES.glob(pattern), None)
-    return str(found or pytest.skip("Codex and Claude Code are not installed; `make judges` installs them (needs npm)"))
+def one_turn(agent, prompt, resume=False):
+    """The command that has this agent answer once."""
+    found = max((ROOT / ".tools").glob(_PATHS[agent]), default=None, key=str)
+    program = str(found or pytest.skip(f"{agent} is not installed; `make judges` installs it"))
+    return {
+        "codex": [program, "exec", "--skip-git-repo-check", *["resume", "--last"] * resume, prompt],
+        "claude": [program, "-p", prompt, *["-c"] * resume, "--allowedTools", "Bash(echo:*)"],
+        "opencode": [program, "run", "--pure", "--title", "t", *["-c"] * resume, prompt],
+        "hermes": [program, "chat", "-Q", "--max-turns", "20", "-t", "file", *["-c"] * resume, "-q", prompt],
+    }[agent]
 
 
-def _run(command, port, home, **variables):
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+def place(home, **variables):
+    """Options for the agent's process."""
     (work := home / "work").mkdir(exist_ok=True)
-    return run_isolated(command, port, {"HOME": str(home), "PATH": "/usr/bin:/bin", **variables}, work)
+    return {"env": {"HOME": str(home), "PATH": "/usr/bin:/bin", **_QUIET, **variables}, "cwd": work}
+
+
+def set_up_codex(home, url=None):
+    no_retries = "request_max_retries=0,stream_max_retries=0"  # or a refusal would be sent thirty times
+    provider = f'model_providers.p={{name="p",base_url="{url}/v1",env_key="OWN_KEY",{no_retries}}}'
+    write(home / ".codex/config.toml", _CODEX + (f'model="m"\nmodel_provider="p"\n{provider}' if url else ""))
+
+
+def set_up_hermes(home, **model):
+    # The update check has no switch, and without context_length Hermes looks the model up outside.
+    write(home / ".hermes/.update_check", {"ts": time.time(), "behind": 0, "rev": None, "ver": "0.19.0"})
+    write(home / ".hermes/models_dev_cache.json", {"x": {"models": {}}})
+    write(home / ".hermes/config.yaml", {"model": {"context_length": 131072, **model}, **_HERMES})
 
 
 def codex(port, home, prompt, resume=False):
-    provider = f'name="p",base_url="http://127.0.0.1:{port}/v1",env_key="OPENAI_API_KEY"'
-    no_retries = "request_max_retries=0,stream_max_retries=0"  # or a refusal would be sent thirty times
-    values = {"model": "m", "model_provider": "p", "sandbox_mode": "danger-full-access"}
-    values |= dict.fromkeys(("check_for_update_on_startup", "analytics.enabled", "features.plugins"), False)
-    lines = [f"{key}={json.dumps(value)}" for key, value in values.items()]
-    (home / ".codex").mkdir(exist_ok=True)
-    (home / ".codex/config.toml").write_text("\n".join([*lines, f"model_providers.p={{{provider},{no_retries}}}"]))
-    command = [_program("@openai/codex-*/vendor/*/bin/codex"), "exec", "--skip-git-repo-check"]
-    return _run([*command, *(["resume", "--last"] if resume else []), prompt], port, home, OPENAI_API_KEY="made-up")
+    set_up_codex(home, f"http://127.0.0.1:{port}")
+    return run_isolated(one_turn("codex", prompt, resume), port, **place(home, OWN_KEY="made-up"))
 
 
 def claude_code(port, home, prompt, resume=False):
-    command = [_program("@anthropic-ai/claude-code-*/claude"), "-p", prompt, "--model", "m"]
-    return _run(
-        [*command, *(["-c"] if resume else []), "--allowedTools", "Bash(echo:*)"],
-        port,
-        home,
-        ANTHROPIC_BASE_URL=f"http://127.0.0.1:{port}",
-        ANTHROPIC_API_KEY="made-up",
-        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-        CLAUDE_CODE_MAX_RETRIES="0",
-    )
+    variables = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}", "ANTHROPIC_API_KEY": "made-up"}
+    return run_isolated([*one_turn("claude", prompt, resume), "--model", "m"], port, **place(home, **variables))
+
+
+def answer(request, said, number=0):
+    """`said` is a chat message, or the items or blocks of another API."""
+    if isinstance(said, dict):
+        request.stream(event(said), event({}, "tool_calls" if "tool_calls" in said else "stop"), b"data: [DONE]\n\n")
+    else:
+        wire.answer(request, said, id=f"msg_{number}")
+
+
+def script(judge, *replies):
+    """A mock's handler. It passes on a real llama-server's verdict, unless that is only about the size."""
+    left = list(replies)
+
+    def handler(request):
+        verdict = httpx.request(request.method, judge + request.target, content=request.body, trust_env=False)
+        if b"exceed_context_size_error" in verdict.content:
+            answer(request, left.pop(0), len(left))
+        else:
+            headers = [("Content-Type", "application/json"), ("Server", verdict.headers["server"])]
+            request.reply(verdict.content, verdict.status_code, headers)
+
+    return handler

@@ -12,24 +12,40 @@ import threading
 _SET_FLAGS, _UP = 0x8914, 0x41
 
 
-def run_isolated(command, port, env, cwd, timeout=180):
-    """Its output. The listener is made inside the namespace and handed out, and we carry its connections."""
+def run_isolated(command, port, env, cwd, timeout=240):
+    """Its output."""
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with isolated(command, port, env=env, cwd=cwd, **options) as child:
+        return child.communicate(timeout=timeout)[0].decode()
+
+
+@contextlib.contextmanager
+def isolated(command, port, **options):
+    """The process. The listener is made inside the namespace and handed out, and we carry its connections."""
     ours, theirs = socket.socketpair()
     inside = ["unshare", "--map-root-user", "--net", sys.executable, __file__, str(theirs.fileno()), str(port)]
-    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with ours, subprocess.Popen([*inside, *command], pass_fds=[theirs.fileno()], env=env, cwd=cwd, **options) as child:
+    with ours, subprocess.Popen([*inside, *command], pass_fds=[theirs.fileno()], **options) as child:
         theirs.close()
         try:
             descriptors = socket.recv_fds(ours, 1, 1)[1]
-            assert descriptors, f"no network namespace: {child.stdout.read().decode()}"
+            assert descriptors, "no network namespace could be made; these tests need `unshare` to be allowed"
             with socket.socket(fileno=descriptors[0]) as listener:
                 threading.Thread(target=_carry_all, args=(listener, port), daemon=True).start()
                 try:
-                    return child.communicate(timeout=timeout)[0].decode()
+                    yield child
                 finally:
                     listener.shutdown(socket.SHUT_RDWR)
         finally:
             child.kill()
+
+
+def network_of(pid):
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/net")
+
+
+def processes_in(network):
+    return [pid for pid in os.listdir("/proc") if pid.isdigit() and network_of(pid) == network]
 
 
 def _carry_all(listener, port):

@@ -2,7 +2,6 @@
 
 const ROLES = { s: "system", u: "user", a: "assistant", t: "tool result" };
 const clock = (time) => new Date(time * 1000).toLocaleTimeString();
-const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const withCode = (text) => text.split("`").map((piece, place) => (place % 2 ? make("code", "", piece) : piece));
 const baseUrl = (upstream) => location.origin + location.pathname.replace(/\/_chatmend\/$/, "") + upstream.path;
 

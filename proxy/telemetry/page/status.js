@@ -1,9 +1,5 @@
 // Fetching the status, and drawing the page from it.
 
-const RESULTS = {
-  failed: "failed", repaired: "repaired", observed: "with defects, sent unchanged", healthy: "healthy",
-  unread: "not understood", abandoned: "given up by the agent", passed: "on other paths",
-};
 const TOKEN_ADVICE = {
   key: "Give it the client token as its API key.",
   header: "It keeps its API key, and must also send the client token in the header `x-chatmend-token`.",
@@ -25,11 +21,8 @@ function ruleRow([name, rule]) {
 }
 
 function draw(status) {
-  const counted = Object.entries(RESULTS).filter(([result]) => status.results[result]);
-  const total = counted.reduce((sum, [result]) => sum + status.results[result], 0);
-  const parts = counted.map(([result, words]) => `${status.results[result].toLocaleString("en")} ${words}`);
-  say("totals", total ? `${plural(total, "request")}: ${parts.join(" · ")}` : "");
-  say("empty-title", total ? "Nothing has needed repair yet" : "No request has arrived yet");
+  say("totals", status.totals);
+  say("empty-title", status.totals ? "Nothing has needed repair yet" : "No request has arrived yet");
   patch(byId("connect"), [connectionAdvice(status.upstreams.find((upstream) => upstream.path === "/v1"))]);
   patch(byId("conversations"), status.conversations.map((card) => conversationCard(card, status)));
   patch(byId("upstreams"), status.upstreams.map(upstreamCard));

@@ -1,0 +1,1 @@
+"""`chatmend run`: a command behind a proxy of its own."""

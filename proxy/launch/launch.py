@@ -1,0 +1,66 @@
+"""A run from start to end."""
+
+import contextlib
+import os
+import shutil
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import click
+import httpx
+import structlog
+
+from proxy.display.terminal import complain, printable
+from proxy.server.process import Server
+from proxy.telemetry import logs
+from proxy.telemetry.status import STATUS_PATH
+
+from .child import Child
+from .command import Command, without_proxy_for
+from .log_file import open_log, stderr_to
+from .plan import Wishes, make_plan
+from .summary import summary
+
+_CANNOT_RUN, _NOT_FOUND = 126, 127  # as a shell has them
+
+log = structlog.get_logger()
+
+
+def launch(command: Command, wishes: Wishes, flags: Mapping[str, Any], log_file: str | None) -> int:
+    """The command's status, as `Child.wait` gives it. Raises ConfigError before the command starts."""
+    program = command.words[0]
+    if not (shutil.which(program) or (os.sep in program and os.path.exists(program))):
+        complain(f"{program}: command not found")
+        return _NOT_FOUND
+    os.environ.update(without_proxy_for(os.environ))  # for a local upstream too
+    plan = make_plan(command, wishes, flags, os.environ)
+    server = Server(plan.settings, os.environ)
+    environment = {**os.environ, **without_proxy_for(os.environ, httpx.URL(server.url).host)}
+    words, environment = command.redirected(plan.redirects, {**plan.values, "url": server.url}, environment)
+    descriptor, path = open_log(log_file, os.environ)
+    try:
+        child = Child(words, environment)
+    except OSError as error:
+        complain(f"{program}: {error.strerror}")
+        return _CANNOT_RUN
+    with stderr_to(descriptor):
+        status = _serve_until_it_ends(server, child)
+    first, *others = map(printable, [*summary(server.services, command, plan, status), f"Log: {path}"])
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        click.echo("\n  ".join([f"chatmend: {first}", *others]), err=True)
+    return status
+
+
+def _serve_until_it_ends(server: Server, child: Child) -> int:
+    settings = server.settings
+    logs.configure(settings.log_level, "text" if settings.log_format == "auto" else settings.log_format)
+    logs.adopt_library_logs()
+    page = {"status_page": server.url + STATUS_PATH} if settings.status_page else {}
+    log.info("listening", url=server.url, upstream=str(server.services.upstreams.default.address), **page)
+    serving = threading.Thread(target=server.serve_forever, name="proxy", daemon=True)
+    serving.start()
+    status = child.wait()
+    server.stop_at_once()
+    serving.join()
+    return status

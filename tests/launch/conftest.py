@@ -1,0 +1,42 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+SHOW = f"#!{sys.executable}\nimport json, os, sys\nprint(json.dumps([sys.argv[1:], dict(os.environ)]))\n"
+
+
+class Run:
+    """Runs chatmend with a scratch home, where `show` and each agent's name are a stand-in that prints what it got."""
+
+    def __init__(self, home, kept):
+        self.home = home
+        for name in ("show", "codex", "claude", "opencode", "hermes"):
+            (home / name).write_text(SHOW)
+            (home / name).chmod(0o755)
+        self.env = {**kept, "HOME": str(home), "PATH": f"{home}:/usr/bin:/bin"}
+
+    def command(self, *arguments):
+        return [sys.executable, "-m", "proxy", "run", *map(str, arguments)]
+
+    def __call__(self, *arguments, stdin="", **variables):
+        options = {"env": {**self.env, **variables}, "cwd": self.home, "timeout": 60}
+        return subprocess.run(self.command(*arguments), input=stdin, capture_output=True, text=True, **options)
+
+    def shown(self, *arguments, **variables):
+        """The stand-in's arguments, and the variables that chatmend set, with the proxy's address as URL."""
+        done = self(*arguments, **variables)
+        assert done.returncode == 0, done.stderr
+        log = self.home / done.stderr.rpartition("Log: ")[2].strip()
+        url = log.read_text().partition("url='")[2].partition("'")[0]
+        words, environment = json.loads(done.stdout.replace(url, "URL"))
+        given = {**self.env, **variables}
+        ignored = ("no_proxy", "NO_PROXY", "LC_CTYPE")
+        return words, {k: v for k, v in environment.items() if given.get(k) != v and k not in ignored}
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Run(tmp_path, {name: value for name, value in os.environ.items() if name.startswith("COVERAGE")})

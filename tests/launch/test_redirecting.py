@@ -1,0 +1,168 @@
+"""Where a command is sent, with which key, and what is said at the end. tests/e2e/test_run.py has the real agents."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support.agents import write
+from tests.support.messages import call, calls, chat, cut_off, looping, result, user
+from tests.support.running import free_port
+
+SENDER = """
+import os, sys, httpx
+for body in sys.argv[2:]:
+    url = os.environ.get("OPENAI_BASE_URL") or os.environ["ANTHROPIC_BASE_URL"]
+    key = os.environ.get("OPENAI_API_KEY", "-")
+    httpx.post(url + sys.argv[1], content=body, headers={"authorization": f"Bearer {key}"})
+"""
+# Nothing is sent there: the mock plays the outgoing proxy, or nothing is sent at all.
+DEEPSEEK = "http://api.deepseek.com/v1"
+
+
+def sending(*requests, path="/chat/completions"):
+    return ["--", sys.executable, "-c", SENDER, path, *map(json.dumps, requests)]
+
+
+def test_the_last_words_say_what_was_repaired(run, mock):
+    harmless = chat(user("other"), calls(call(arguments="")), result())
+    done = run("--upstream", mock.url, *sending(chat(user()), looping(2), looping(2), harmless))
+    assert done.stdout == ""
+    assert done.stderr.splitlines()[:-1] == [
+        "chatmend: 4 requests: 3 repaired · 1 healthy",
+        "  2 empty turns were dropped (empty-assistant).",
+        "  1 call without arguments was given empty ones (empty-arguments, harmless).",
+    ]
+    assert "would be dropped" in run("--upstream", mock.url, "--mode", "observe", *sending(looping(2))).stderr
+
+
+def test_the_last_words_say_what_failed(run, mock):
+    assert (
+        "Next step: Check that the server" in run("--upstream", f"localhost:{free_port()}", *sending(cut_off())).stderr
+    )
+    mock.handler = lambda request: request.refuse("Nope", 401)
+    assert "No key was found in OPENAI_API_KEY." in run("--upstream", mock.url, *sending(cut_off())).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [("true", "may not read OPENAI_BASE_URL"), ("false", "may have ended before"), ("opencode", "another provider")],
+)
+def test_the_last_words_say_why_nothing_came_through(run, mock, command, words):
+    said = run("--upstream", mock.url, *["--model", "m"] * (command == "opencode"), command).stderr
+    assert ("no request for a model came through" in said, words in said) == (True, True)
+
+
+def test_only_the_api_that_is_meant_is_redirected(run, mock):
+    both = {"OPENAI_API_KEY": "a", "ANTHROPIC_API_KEY": "b"}
+    assert run.shown("--upstream", mock.url, "show", "--api", **both) == (["--api"], {"OPENAI_BASE_URL": "URL/v1"})
+    assert run.shown("--upstream", mock.url, "--api", "messages", "show", **both)[1] == {"ANTHROPIC_BASE_URL": "URL"}
+    assert run.shown("show", OPENAI_API_BASE=mock.url)[1] == dict.fromkeys(
+        ["OPENAI_BASE_URL", "OPENAI_API_BASE"], "URL/v1"
+    )
+
+
+def test_without_upstream_it_takes_the_base_url_in_the_environment(run, mock):
+    run(*sending(cut_off()), OPENAI_BASE_URL=f"{mock.url}/api/v4")
+    assert mock.last.target == "/api/v4/chat/completions"
+    run("--api", "messages", *sending(chat(user()), path="/v1/messages"), ANTHROPIC_BASE_URL=f"{mock.url}/anthropic/")
+    assert mock.last.target == "/anthropic/v1/messages"
+
+
+@pytest.mark.parametrize(
+    ("given", "lower", "upper"),
+    [
+        ({}, "127.0.0.1,localhost", "127.0.0.1,localhost"),
+        ({"NO_PROXY": ".corp, localhost"}, ".corp,localhost,127.0.0.1", ".corp,localhost,127.0.0.1"),
+        ({"no_proxy": "*"}, "*", "*"),
+    ],
+)
+def test_loopback_goes_round_an_outgoing_proxy(run, mock, given, lower, upper):
+    variables = {"http_proxy": f"http://127.0.0.1:{free_port()}", **given}
+    assert run("--upstream", mock.url, "printenv", "no_proxy", "NO_PROXY", **variables).stdout.split() == [lower, upper]
+    assert "1 repaired" in run("--upstream", mock.url, *sending(cut_off()), **variables).stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "key"),
+    [
+        ({"OPENAI_API_KEY": "usual"}, "usual"),
+        ({"OPENAI_API_KEY": "usual", "DEEPSEEK_API_KEY": "own"}, "own"),
+        ({"OPENAI_API_KEY": "usual", "DEEPSEEK_API_KEY": "own", "OPENAI_BASE_URL": DEEPSEEK}, "usual"),
+        ({"OPENAI_API_KEY": "usual", "OPENAI_BASE_URL": "https://elsewhere.invalid/v1"}, "no-key"),
+        ({"OPENAI_API_KEY": "usual", "OPENAI_BASE_URL": "http://localhost:8484/v1"}, "usual"),
+        ({"HELD": "held", "CHATMEND_API_KEY_ENV": "HELD", "CHATMEND_CLIENT_TOKEN": "t0ken"}, "held"),
+    ],
+)
+def test_which_key_goes_up(run, mock, variables, key):
+    run("--upstream", DEEPSEEK, *sending(cut_off()), http_proxy=mock.url, **variables)
+    assert mock.last.header("authorization") == f"Bearer {key}"
+
+
+def test_a_configuration_for_serve_does_not_get_in_the_way(run, serve, mock):
+    other = {"url": "http://127.0.0.1:9", "api_key_env": "NOT_SET"}
+    write(
+        run.home / "c.yaml", {"port": serve().port, "admin_port": mock.port, "upstreams": {"a": mock.url, "b": other}}
+    )
+    assert "1 repaired" in run("--config", "c.yaml", *sending(cut_off())).stderr
+
+
+def test_an_agent_gets_flags_instead_behind_its_own_name_and_no_key_is_in_them(run, mock):
+    flags = ["--upstream", mock.url, "--agent", "codex", "--", "show", "-y", "@openai/codex@1", "exec"]
+    words, variables = run.shown(*flags, OPENAI_API_KEY="hunter2")
+    assert (words[:3], words[-1], "hunter2" in str(words)) == (["-y", "@openai/codex@1", "-c"], "exec", False)
+    assert variables == {"VIA_CHATMEND_KEY": "hunter2"}
+    assert run.shown("--upstream", mock.url, "--agent", "none", "codex") == ([], {"OPENAI_BASE_URL": "URL/v1"})
+
+
+def opencode_provider(run, *arguments, **variables):
+    words, changed = run.shown(*arguments, **variables)
+    return words, json.loads(changed["OPENCODE_CONFIG_CONTENT"])
+
+
+def test_opencode_is_told_the_upstreams_model_and_its_size(run, mock):
+    mock.handler = lambda request: request.reply({"data": [{"id": "a/b", "max_model_len": 8000}]})
+    words, config = opencode_provider(run, "--upstream", mock.url, "opencode", OPENCODE_CONFIG_CONTENT='{"theme":"x"}')
+    assert (words, config["theme"]) == (["--model", "chatmend/a/b"], "x")
+    assert config["provider"]["chatmend"]["models"] == {"a/b": {"limit": {"context": 8000, "output": 2000}}}
+
+    mock.handler = lambda request: request.reply({"data": [{"id": "a"}, {"id": "b\x1b"}, 7]})
+    assert run("--upstream", mock.url, "opencode").stderr.endswith("offers a, b\\x1b\n")
+    words, config = opencode_provider(run, "--upstream", mock.url, "opencode", "--model=chatmend/c")
+    assert (words, list(config["provider"]["chatmend"]["models"])) == (["--model=chatmend/c"], ["c"])
+
+
+def test_an_agents_file_is_read_as_people_write_it(run, mock):
+    url = mock.url.replace("127.0.0.1", "localhost")
+    provider = (
+        '"provider": {"far": {"options": {"baseURL": "https://x.invalid"}}, "near": {"options": {"baseURL": "%s",},},}'
+    )
+    write(run.home / "opencode.jsonc", "\ufeff{ // mine\r\n /* , */" + provider % url + "}")
+    assert opencode_provider(run, "--upstream", mock.url, "opencode")[1] == {
+        "provider": {"near": {"options": {"baseURL": "URL/v1"}}}
+    }
+    for broken in ("[[", "model_providers = 3", "model_providers.p.base_url = 3"):
+        write(run.home / ".codex/config.toml", broken)
+        assert 'model_provider="chatmend"' in run.shown("--upstream", mock.url, "codex")[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "words"),
+    [
+        (["show"], {"CHATMEND_UPSTREAM": ""}, "no upstream: give --upstream URL, or set OPENAI_BASE_URL"),
+        (["show"], {"CHATMEND_UPSTREAM": "", "ANTHROPIC_BASE_URL": "http://a"}, "`--api messages`"),
+        (["--api", "chat", "codex"], {}, "Codex is run with the responses API"),
+        (["--model", "m", "show"], {}, "for known agents"),
+        (["claude", "--settings={}"], {}, "only one --settings"),
+        (["show"], {"CHATMEND_CLIENT_TOKEN": "t"}, "client_token"),
+        (["hermes"], {"CHATMEND_CLIENT_TOKEN": "t", "CHATMEND_API_KEY_ENV": "HOME"}, "cannot be given it"),
+        (["hermes"], {"OPENAI_API_KEY": "a\nb"}, "one line of ASCII"),
+        (["opencode"], {}, "did not list its models"),
+        (["--model", "m", "opencode"], {"OPENCODE_CONFIG_CONTENT": "{"}, "it is not JSON"),
+    ],
+)
+def test_what_cannot_work_is_said_before_the_command_starts(run, arguments, variables, words):
+    done = run(*arguments, **{"CHATMEND_UPSTREAM": f"localhost:{free_port()}", **variables})
+    assert (done.returncode, done.stdout, done.stderr.count("\n"), words in done.stderr) == (2, "", 1, True), (
+        done.stderr
+    )
