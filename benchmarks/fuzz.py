@@ -22,6 +22,7 @@ with atheris.instrument_imports(include=["proxy"]):
     from proxy.replies.reasoning_reader import ReasoningReader
     from proxy.replies.sse import EventReader
     from proxy.replies.unique_ids import IdEditor
+    from proxy.transcripts.finding import Wanted
     from proxy.transcripts.forms import Unreadable, is_message
     from proxy.transcripts.transcript import Transcript
 
@@ -107,7 +108,7 @@ def fuzz_transcript(data):
     apis = []  # a repair can remove all that showed the API
 
     def mended(text):
-        transcript = Transcript.read(text, apis[0] if len(apis) == 1 else None)
+        transcript = Transcript.read(text, Wanted(apis[0] if len(apis) == 1 else None))
         apis[:] = {each.api for each in transcript.conversations}
         for conversation in transcript.conversations:
             conversation.repair(None, [])

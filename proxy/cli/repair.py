@@ -2,25 +2,25 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from proxy.display.diff import diff
 from proxy.display.terminal import complain, fail, printable
 from proxy.transcripts.files import ChangedMeanwhile, replace_with_backup
+from proxy.transcripts.finding import Wanted
 from proxy.transcripts.forms import Unreadable
 
-from .stored import choose_rules, profile_options, read_and_repair
+from .stored import choose_rules, read_and_repair, reading_options
 
 
 @click.command()
 @click.argument("file")
-@profile_options
+@reading_options
 @click.option("--diff", "show_diff", is_flag=True, help="Show the change, message by message.")
 @click.option("--in-place", is_flag=True, help="Rewrite FILE, and leave a backup beside it.")
-def repair(
-    file: str, profile: str | None, config: str | None, api: str | None, show_diff: bool, in_place: bool
-) -> None:
+def repair(file: str, profile: str | None, config: str | None, show_diff: bool, in_place: bool, **wanted: Any) -> None:
     """Write a stored conversation, repaired, to standard output. FILE may be - for standard input.
 
     Exits with 0 on success, 1 if a line is not JSON (it is kept), and 2 if FILE cannot be read or written.
@@ -28,7 +28,7 @@ def repair(
     if in_place and (show_diff or file == "-"):
         raise click.UsageError("--in-place needs a file, and does not go with --diff.")
     try:
-        data, transcript = read_and_repair(file, choose_rules(profile, config), api)
+        data, transcript = read_and_repair(file, choose_rules(profile, config), Wanted(**wanted))
     except Unreadable as error:
         fail(f"{file}: {error}")
     damaged = [conversation for conversation in transcript.conversations if conversation.repairs]

@@ -8,27 +8,34 @@ from typing import Any
 
 import click
 
-from proxy.display.terminal import fail
+from proxy.display.terminal import complain, fail
 from proxy.repair.order import DIALECTS
 from proxy.repair.plan import Switches, unknown
 from proxy.repair.profiles import PROFILES
+from proxy.transcripts.finding import Wanted, listing
 from proxy.transcripts.forms import Unreadable
 from proxy.transcripts.transcript import Transcript
 
 Choice = tuple[str | None, list[Switches]]  # a built-in profile, and the user's rules over it
 
 
-def profile_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    profile = click.option(
-        "--profile", metavar="NAME", help="Whose rules apply.  [default: generic, or a capture's own]"
-    )
-    config = click.option(
-        "--config", metavar="FILE", help="Take `profile`, `profiles` and `rules` from these settings."
-    )
-    api = click.option(
-        "--api", type=click.Choice(list(DIALECTS)), help="Which API it is in.  [default: what its content shows]"
-    )
-    return profile(config(api(command)))
+_OPTIONS = (
+    click.option("--profile", metavar="NAME", help="Whose rules apply.  [default: generic, or a capture's own]"),
+    click.option("--config", metavar="FILE", help="Take `profile`, `profiles` and `rules` from these settings."),
+    click.option("--api", type=click.Choice(list(DIALECTS)), help="Which API it is in.  [default: by its content]"),
+    click.option("--key", "keys", metavar="PATH", multiple=True, help="Where the messages are, such as run.history."),
+    click.option(
+        "--examples/--no-examples",
+        default=None,
+        help="Whether a conversation may end on a call, as in a fine-tuning set.  [default: by the file's form]",
+    ),
+)
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
 
 
 def choose_rules(profile: str | None, config: str | None) -> Choice:
@@ -47,13 +54,15 @@ def choose_rules(profile: str | None, config: str | None) -> Choice:
     return None if profile == "auto" else profile, layers
 
 
-def read_and_repair(name: str, choice: Choice, api: str | None) -> tuple[bytes, Transcript]:
+def read_and_repair(name: str, choice: Choice, wanted: Wanted) -> tuple[bytes, Transcript]:
     """Raises Unreadable."""
     try:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
     except OSError as error:
         raise Unreadable(error.strerror) from None
-    transcript = Transcript.read(data, api)
+    transcript = Transcript.read(data, wanted, name)
+    if transcript.passed_over:
+        complain(f"{name}: the messages under {listing(transcript.passed_over)} were not read; --key chooses them")
     for conversation in transcript.conversations:
         conversation.repair(*choice)
     return data, transcript

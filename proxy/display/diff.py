@@ -57,7 +57,7 @@ def _other_keys(conversation: Conversation, rules: list[str]) -> Iterator[str]:
 
 def _where(conversation: Conversation, index: int | None) -> str:
     line = conversation.line_of(index)
-    within = "" if conversation.lines else "request" if index is None else f"{conversation.key}[{index}]"
+    within = "" if conversation.lines else "request" if index is None else f"{conversation.place}[{index}]"
     return f"{f'line {line}' if line else ''} {within}".strip()
 
 

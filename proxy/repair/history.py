@@ -55,6 +55,7 @@ class Hints:
     valid_unicode: bool = False  # the parser has vouched for it
     before: Before = START  # of the parts that were repaired earlier
     open_end: bool = False  # this is a part, and more follows
+    may_end_on_call: bool = False  # as a training example does
 
 
 class History(ABC):

@@ -7,11 +7,15 @@ from typing import Any
 from proxy.repair import Repair
 from proxy.repair.engine import run
 from proxy.repair.handles import Json
+from proxy.repair.history import Hints
 from proxy.repair.order import DIALECTS
 from proxy.repair.plan import Switches, make_plan
 from proxy.repair.profiles import profile_layers
 
-from .forms import is_turn
+from .forms import is_turn, role_in
+from .listed_ids import as_rules_read_it, as_stored
+
+Path = tuple[str | int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +27,12 @@ class Entry:
 @dataclass
 class Conversation:
     request: Json  # its list holds the stored entries, metadata included
+    path: Path = ()  # to that list in the file's JSON value
     line: int | None = None  # where the whole conversation is one line
     lines: list[int] = field(default_factory=list)  # where each entry is a line
     captured: tuple[str, Switches] | None = None  # the profile and the cures of a captured request
     api: str = "chat"
+    is_example: bool = False  # for training, so it may end on the call that the model is to learn
     repairs: tuple[Repair, ...] = ()
     entries: list[Entry] = field(default_factory=list)
     repaired: Json = field(default_factory=dict)
@@ -41,6 +47,17 @@ class Conversation:
         entries = self.request.get(self.key)
         return entries if isinstance(entries, list) else []
 
+    @property
+    def ends_on_assistant(self) -> bool:
+        return bool(self.stored) and role_in(self.stored[-1], self.api) == "assistant"
+
+    @property
+    def place(self) -> str:
+        """Its list, as in `runs[2].history`."""
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
+        is_whole_file = not self.path or (self.captured and self.path[0] == "request")
+        return self.key if is_whole_file else "".join(steps).removeprefix(".")
+
     def repair(self, profile: str | None, rules: list[Switches]) -> None:
         stored = self.stored
         places = [place for place, entry in enumerate(stored) if self.captured or is_turn(entry, self.api)]
@@ -48,8 +65,9 @@ class Conversation:
         plan = dict(make_plan(*profile_layers(base, self.request.get("model"), api=self.api), learned, *rules))
         if not self.captured:  # only a request has to end on something to answer
             plan.pop("trailing-assistant", None)
-        request = {**self.request, self.key: [stored[place] for place in places]} if stored else self.request
-        result = run(request, plan, DIALECTS[self.api])
+        read = stored if self.captured else list(map(as_rules_read_it, stored))
+        request = {**self.request, self.key: [read[place] for place in places]} if stored else self.request
+        result = run(request, plan, DIALECTS[self.api], Hints(may_end_on_call=self.is_example))
         if not (result.repairs and stored):
             self.repairs, self.repaired = result.repairs, result.request
             return
@@ -58,12 +76,23 @@ class Conversation:
             Entry(message, tuple(places[index] for index in sources))
             for message, sources in zip(result.request[self.key], result.sources, strict=True)
         ]
+        if any(ours is not theirs for ours, theirs in zip(read, stored, strict=True)):
+            messages = [_with_listed_id(entry, read, stored) for entry in messages]
         others = sorted(set(range(len(stored))).difference(places))
         self.entries = list(_interleave(messages, [Entry(stored[place], (place,)) for place in others]))
         self.repaired = {**result.request, self.key: [entry.value for entry in self.entries]}
 
     def line_of(self, index: int | None) -> int | None:
         return self.lines[index] if self.lines and index is not None else self.line
+
+
+def _with_listed_id(entry: Entry, read: list[Any], stored: list[Any]) -> Entry:
+    if not entry.sources:
+        return Entry(as_stored(entry.value), ())
+    as_read, original = read[entry.sources[0]], stored[entry.sources[0]]
+    if as_read is original:
+        return entry
+    return Entry(original if entry.value is as_read else as_stored(entry.value), entry.sources)
 
 
 def _interleave(messages: list[Entry], others: list[Entry]) -> Iterator[Entry]:

@@ -13,7 +13,7 @@ BROKEN = object()  # stands for a line that is not JSON
 CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _USE_CAPTURE = (
     "chatmend reads the histories of chat, Responses and Messages requests; "
-    "to get those, run the agent through `chatmend serve --capture DIR`"
+    "to get those, run the agent through `chatmend run --capture DIR -- AGENT`"
 )
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -66,10 +66,14 @@ def to_utf8(data: bytes) -> tuple[bytes, Encoding]:
     return text, Encoding(name, mark, data[whole:])
 
 
-def is_message(entry: Any, api: str = "chat") -> bool:
+def role_in(entry: Any, api: str = "chat") -> str | None:
     if api == "responses":
-        return role_of(entry) is not None
-    return isinstance(entry, dict) and entry.get("role") in CHAT_ROLES
+        return role_of(entry)
+    return entry["role"] if isinstance(entry, dict) and entry.get("role") in CHAT_ROLES else None
+
+
+def is_message(entry: Any, api: str = "chat") -> bool:
+    return role_in(entry, api) is not None
 
 
 def is_turn(entry: Any, api: str = "chat") -> bool:

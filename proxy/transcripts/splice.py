@@ -1,6 +1,7 @@
 """Writing a changed value over its old JSON text, so that whatever did not change keeps its bytes."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +19,7 @@ _FIRST_INDENT = re.compile(rb"\A\s*[\[{]\r?\n([ \t]+)")
 @dataclass(frozen=True)
 class Splicer:
     text: bytes
-    entries: list[Entry]  # the repaired conversation, with where each entry came from
-    stored: list[Any]  # the list that they replace
+    entries: Mapping[int, list[Entry]]  # each repaired conversation, by the id() of the list that it replaces
 
     def rewrite(self, old: Any, new: Any) -> bytes:
         start, end = spans.first_value(self.text), len(self.text.rstrip())
@@ -31,8 +31,8 @@ class Splicer:
         if isinstance(old, dict) and isinstance(new, dict) and old:
             return self._object(span, old, new)
         if isinstance(old, list) and isinstance(new, list) and old:
-            if old is self.stored:
-                return self._array(span, old, self.entries)
+            if id(old) in self.entries:
+                return self._array(span, old, self.entries[id(old)])
             if len(old) == len(new):
                 return self._array(span, old, [Entry(item, (place,)) for place, item in enumerate(new)])
         return self._fresh(new, self._gap_before(span))

@@ -4,15 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.repair import codec
-from proxy.repair.chat import is_chat_request
-from proxy.repair.history import Hints
-from proxy.repair.order import DIALECTS
-from proxy.repair.plan import check_switches
-from proxy.repair.profiles import PROFILES
 
-from . import CAPTURE_KEY, CAPTURE_VERSION, CHAT_CAPTURE_VERSION
 from .conversation import Conversation
-from .forms import BROKEN, Encoding, Unreadable, api_of, is_message, no_messages, refuse_other_formats, to_utf8
+from .finding import Wanted, conversations_in, listing, of_entries
+from .forms import BROKEN, Encoding, Unreadable, is_message, no_messages, refuse_other_formats, to_utf8
 from .splice import Splicer
 
 
@@ -22,48 +17,52 @@ class _Piece:
 
     text: bytes
     value: Any = None
-    conversation: Conversation | None = None  # if it holds a whole one
+    conversations: list[Conversation] = field(default_factory=list)  # the whole ones that it holds
 
     def written(self) -> bytes:
-        held = self.conversation
-        if held is None or not held.repairs:
+        if not (damaged := [each for each in self.conversations if each.repairs]):
             return self.text
-        new: Any = held.repaired
-        if held.captured:
-            new = {**self.value, "request": new}
-        elif isinstance(self.value, list):
-            new = new[held.key]
-        return Splicer(self.text, held.entries, held.stored).rewrite(self.value, new)
+        entries = {id(each.stored): each.entries for each in damaged}
+        return Splicer(self.text, entries).rewrite(self.value, _with_repairs(self.value, damaged, 0))
 
 
 @dataclass
 class Transcript:
     conversations: list[Conversation]
     broken_lines: list[int]
+    passed_over: list[str]  # keys beside the usual one that hold messages too
     _encoding: Encoding
     _pieces: list[_Piece] = field(repr=False)
     _by_line: Conversation | None  # the conversation whose entries are the pieces
 
     @classmethod
-    def read(cls, data: bytes, api: str | None = None) -> "Transcript":
-        """Without `api`, the content says which it is."""
+    def read(cls, data: bytes, wanted: Wanted, name: str = "") -> "Transcript":
         text, encoding = to_utf8(data)
         if not text.strip():
             raise Unreadable("the file is empty")
         pieces, broken = _split(text)
-        by_lines = len(pieces) > 1
         refuse_other_formats([piece.value for piece in pieces])
+        # Between lines of messages, what is not one is metadata, whatever it holds.
+        searches = not any(is_message(piece.value, "responses") or is_message(piece.value) for piece in pieces)
+        passed_over: dict[str, None] = {}
         for number, piece in enumerate(pieces, 1):
-            piece.conversation = _conversation_in(piece.value, number if by_lines else None, api)
-        conversations = [piece.conversation for piece in pieces if piece.conversation]
+            piece.conversations, others = conversations_in(piece.value, wanted, searches)
+            passed_over |= dict.fromkeys(others)
+            for each in piece.conversations:
+                each.line = number if len(pieces) > 1 else None
+        conversations = [each for piece in pieces for each in piece.conversations]
+        _mark_examples(conversations, wanted, name)
         by_line = None
-        entries = [None if piece.conversation else piece.value for piece in pieces]
-        if any(entries) and (by_line := _of_entries(entries, api)):
-            by_line.lines = list(range(1, len(pieces) + 1))
+        entries = [None if piece.conversations else piece.value for piece in pieces]
+        if any(entries) and not wanted.keys and (by_line := of_entries(entries, wanted.api)):
+            by_line.lines, by_line.is_example = list(range(1, len(pieces) + 1)), bool(wanted.examples)
             conversations.append(by_line)
+        if wanted.keys and not conversations:
+            there = f", but there are under {listing([*passed_over])}" if passed_over else ""
+            raise Unreadable(f"there are no messages under {listing([*wanted.keys])}{there}")
         if not conversations:
             raise no_messages()
-        return cls(conversations, broken, encoding, pieces, by_line)
+        return cls(conversations, broken, [] if wanted.keys else [*passed_over], encoding, pieces, by_line)
 
     def written(self) -> bytes:
         """The file with whatever repairs its conversations have had."""
@@ -75,10 +74,10 @@ class Transcript:
             piece = self._pieces[entry.sources[0]] if entry.sources else None
             if piece is None:
                 line = codec.encode(entry.value)
-            elif piece.conversation or entry.value is piece.value:
+            elif piece.conversations or entry.value is piece.value:
                 line = piece.written()
             else:
-                line = Splicer(piece.text, [], []).rewrite(piece.value, entry.value)
+                line = Splicer(piece.text, {}).rewrite(piece.value, entry.value)
             lines.append(line if _line_end(line) else line + newline)
         text = b"".join(lines)
         if not _line_end(self._pieces[-1].text):
@@ -116,50 +115,33 @@ def _parses(piece: _Piece) -> bool:
     return True
 
 
-def _conversation_in(value: Any, line: int | None, api: str | None) -> Conversation | None:
-    if isinstance(value, dict) and CAPTURE_KEY in value:
-        return _captured(value, line)
-    if isinstance(value, list):
-        refuse_other_formats(value)
-        return _of_entries(value, api, line)
-    if is_chat_request(value) and api != "responses":
-        refuse_other_formats(value["messages"])
-        if not value["messages"] or any(map(is_message, value["messages"])):
-            chosen = api or api_of(value)
-            if chosen == "responses":
-                raise Unreadable("these are Responses items under `messages`; a Responses request has them in `input`")
-            return Conversation(value, line, api=chosen)
-    elif api in (None, "responses") and _is_responses_request(value):
-        return Conversation(value, line, api="responses")
-    return None
+def _mark_examples(conversations: list[Conversation], wanted: Wanted, name: str) -> None:
+    """A set of conversations is training data, unless they are requests: those name a model and await its turn."""
+    is_set = len(conversations) > 1 or name.lower().endswith((".jsonl", ".ndjson"))
+    mostly_answered = 2 * sum(each.ends_on_assistant for each in conversations) > max(2, len(conversations))
+    for each in conversations:
+        is_listed = is_set or any(isinstance(step, int) for step in each.path)
+        seems_one = is_listed and not each.captured and (mostly_answered or "model" not in each.request)
+        each.is_example = seems_one if wanted.examples is None else wanted.examples
 
 
-def _is_responses_request(value: Any) -> bool:
-    given = value.get("input") if isinstance(value, dict) and "role" not in value and "type" not in value else None
-    if isinstance(given, list):
-        return "model" in value or any(is_message(entry, "responses") for entry in given)
-    return isinstance(given, str) and "model" in value
-
-
-def _of_entries(entries: list[Any], api: str | None, line: int | None = None) -> Conversation | None:
-    chosen = api or api_of({"messages": entries})
-    holds_messages = not entries or any(is_message(entry, chosen) for entry in entries)
-    return Conversation({DIALECTS[chosen].key: entries}, line, api=chosen) if holds_messages else None
-
-
-def _captured(capture: dict[str, Any], line: int | None) -> Conversation:
-    if capture[CAPTURE_KEY] not in (CHAT_CAPTURE_VERSION, CAPTURE_VERSION):
-        raise Unreadable(f"this capture is not in format 1 or {CAPTURE_VERSION}; it needs a newer chatmend")
-    api = capture.get("api") if capture[CAPTURE_KEY] == CAPTURE_VERSION else "chat"
-    profile, learned = capture.get("profile"), capture.get("learned") or {}
-    try:
-        is_readable = api in list(DIALECTS) and DIALECTS[str(api)].read(capture.get("request"), Hints())
-        if not (is_readable and isinstance(learned, dict) and profile in list(PROFILES)):
-            raise ValueError("it lacks its request, a known API or a known profile")
-        check_switches(learned)
-    except ValueError as error:
-        raise Unreadable(f"this capture is damaged: {error}") from None
-    return Conversation(capture["request"], line, captured=(str(profile), learned), api=str(api))
+def _with_repairs(value: Any, damaged: list[Conversation], depth: int) -> Any:
+    """`value` is `depth` steps along the path of each of these. What is on no such path stays the same object."""
+    by_step: dict[str | int, list[Conversation]] = {}
+    for each in damaged:
+        if len(each.path) == depth:
+            return each.repaired[each.key]
+        by_step.setdefault(each.path[depth], []).append(each)
+    new = value.copy()
+    for step, inside in by_step.items():
+        new[step] = _with_repairs(value[step], inside, depth + 1)
+        if isinstance(step, str) and len((own := inside[0]).path) == depth + 1:  # such as `tools`, beside the list
+            for key in own.request.keys() - own.repaired.keys():
+                new.pop(key, None)
+            new |= {
+                key: each for key, each in own.repaired.items() if key != own.key and each is not own.request.get(key)
+            }
+    return new
 
 
 def _line_end(line: bytes) -> bytes:

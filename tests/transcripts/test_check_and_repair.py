@@ -3,23 +3,14 @@ import os
 import stat
 
 import pytest
-from click.testing import CliRunner
 
-from proxy.cli import main
 from proxy.transcripts.files import ChangedMeanwhile, replace_with_backup
+from tests.support.files import json_lines, lines, run
 from tests.support.messages import CUT, assistant, call, calls, chat, empty, result, roles, user
 from tests.support.running import ROOT, chatmend
 
 DAMAGED = [user("caf\u00e9 \u2028", big=10**30), calls(call(arguments=CUT)), user("go on"), empty(), assistant("done")]
 META = {"role": "session_meta", "v": 1}
-
-
-def lines(*values):
-    return "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
-
-
-def json_lines(text):
-    return [json.loads(line) for line in text.split("\n") if line.strip()]
 
 
 # How to write the messages, and how to read them back.
@@ -29,11 +20,16 @@ FORMS = {
     "object": (lambda m: json.dumps({"id": 1, "messages": m}, indent="\t"), lambda text: json.loads(text)["messages"]),
     "lines of messages": (lambda m: "\n" + lines(META, *m) + "\n", lambda text: json_lines(text)[1:]),
     "lines of requests": (lambda m: lines(chat(user()), chat(*m)), lambda text: json_lines(text)[1]["messages"]),
+    "another key": (lambda m: json.dumps({"history": m, "n": 1}, indent=1), lambda text: json.loads(text)["history"]),
+    "a log of requests": (
+        lambda m: lines({"request": {"body": chat(user())}}, {"request": {"body": chat(*m)}}),
+        lambda text: json_lines(text)[1]["request"]["body"]["messages"],
+    ),
+    "array of runs": (
+        lambda m: json.dumps([{"traj": [user(), assistant()]}, {"traj": m, "reward": 1.0}], indent=2),
+        lambda text: json.loads(text)[1]["traj"],
+    ),
 }
-
-
-def run(*arguments, data=None):
-    return CliRunner().invoke(main, list(map(str, arguments)), input=data, catch_exceptions=False)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -142,10 +138,8 @@ def test_several_files_and_a_profile(tmp_path):
 
 def test_a_capture_of_format_1():
     capture = ROOT / "tests/cases/capture-v1.json"
-    assert [line.split(": ")[2] for line in run("check", capture).stdout.splitlines()] == [
-        "invalid-arguments",
-        "call-id-format",
-    ]
+    found = json.loads(run("check", "--format", "json", capture).stdout)["defects"]
+    assert [defect["rule"] for defect in found] == ["invalid-arguments", "call-id-format"]
     repaired = run("repair", capture).stdout
     assert {**json.loads(repaired), "request": 0} == {**json.loads(capture.read_text()), "request": 0}
     assert run("check", "-", data=repaired).exit_code == 0

@@ -1,9 +1,11 @@
 """Tool results: one for each call, in a form that providers take."""
 
+from itertools import takewhile
+
 from ..builders import assistant, calling, result, user
 from ..codec import to_text
 from ..content import is_blank
-from ..handles import Result
+from ..handles import Call, Result
 from ..history import History
 from ..rule import Setting, Settings, rule
 
@@ -99,5 +101,13 @@ def missing_result(history: History, settings: Settings) -> None:
     """A result is supplied. It claims neither failure nor a cause, because the call may well have run. In Responses,
     the answer to a shell or patch call has to state an outcome, so it gives a timeout or `failed` beside these words. A
     computer call, whose answer would be a screenshot, is dropped. An `async` call is left to be answered later."""
-    if unanswered := [each for each in history.calls if not each.results]:
+    awaited = _final_calls(history) if history.hints.may_end_on_call else ()
+    if unanswered := [each for each in history.calls if not each.results and each not in awaited]:
         history.supply_results(unanswered, settings["text"])
+
+
+def _final_calls(history: History) -> set[Call]:
+    """Those that nothing follows but other calls, or the rest of their own message."""
+    steps = history.steps()[::-1]
+    ending = takewhile(lambda step: (step.calls and steps[0].calls) or step.index == steps[0].index, steps)
+    return {each for step in ending for each in step.calls}

@@ -1,0 +1,118 @@
+"""Finding the conversations in one JSON value, under whatever key its writer chose."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from proxy.repair.chat import is_chat_request
+from proxy.repair.history import Hints
+from proxy.repair.order import DIALECTS
+from proxy.repair.plan import check_switches
+from proxy.repair.profiles import PROFILES
+
+from . import CAPTURE_KEY, CAPTURE_VERSION, CHAT_CAPTURE_VERSION
+from .conversation import Conversation, Path
+from .forms import Unreadable, api_of, is_message, refuse_other_formats
+
+_MAX_DEPTH = 8
+_MAX_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the user has said of a file. Its content decides the rest."""
+
+    api: str | None = None
+    keys: Collection[str] = ()  # such as request.body.messages; a list on the way needs no step
+    examples: bool | None = None
+
+
+def conversations_in(value: Any, wanted: Wanted, searches: bool) -> tuple[list[Conversation], list[str]]:
+    """And the keys of other lists of messages, which were passed over. Without `searches`, only the usual places."""
+    usual = None if wanted.keys else _in_usual_place(value, wanted.api)
+    if not searches or (usual and (usual.captured or isinstance(value, list))):
+        return [usual] if usual else [], []
+    found = list(_lists_of_messages(value, (), None))
+    keys = list(dict.fromkeys(key_of(path) for path, _, _ in found))
+    if usual and (usual.stored or not keys):
+        return [usual], [key for key in keys if key != usual.key]
+    if len(keys) > 1 and not wanted.keys:
+        raise Unreadable(f"there are messages under {listing(keys)}; choose with --key")
+    chosen = [each for each in found if not wanted.keys or key_of(each[0]) in wanted.keys]
+    return [_at(*each, wanted.api) for each in chosen], [] if chosen else keys
+
+
+def of_entries(entries: list[Any], api: str | None) -> Conversation | None:
+    chosen = api or api_of({"messages": entries})
+    holds_messages = not entries or any(is_message(entry, chosen) for entry in entries)
+    return Conversation({DIALECTS[chosen].key: entries}, api=chosen) if holds_messages else None
+
+
+def key_of(path: Path) -> str:
+    return ".".join(step for step in path if isinstance(step, str))
+
+
+def listing(keys: list[str]) -> str:
+    return ", ".join(keys[:_MAX_NAMED]) + ", ..." * (len(keys) > _MAX_NAMED)
+
+
+def _in_usual_place(value: Any, api: str | None) -> Conversation | None:
+    if isinstance(value, dict) and CAPTURE_KEY in value:
+        return _captured(value, ())
+    if isinstance(value, list):
+        refuse_other_formats(value)
+        return of_entries(value, api)
+    if is_chat_request(value) and api != "responses":
+        refuse_other_formats(value["messages"])
+        if not value["messages"] or any(map(is_message, value["messages"])):
+            chosen = api or api_of(value)
+            if chosen == "responses":
+                raise Unreadable("these are Responses items under `messages`; a Responses request has them in `input`")
+            return Conversation(value, ("messages",), api=chosen)
+    elif api in (None, "responses") and _is_responses_request(value):
+        return Conversation(value, ("input",), api="responses")
+    return None
+
+
+def _is_responses_request(value: Any) -> bool:
+    given = value.get("input") if isinstance(value, dict) and "role" not in value and "type" not in value else None
+    if isinstance(given, list):
+        return "model" in value or any(is_message(entry, "responses") for entry in given)
+    return isinstance(given, str) and "model" in value
+
+
+def _lists_of_messages(value: Any, path: Path, holder: Any) -> Iterator[tuple[Path, Any, Any]]:
+    """Each with its path and what holds it. A capture counts as one."""
+    if (isinstance(value, dict) and CAPTURE_KEY in value) or (
+        isinstance(value, list) and any(is_message(each) and each.keys() & {"content", "tool_calls"} for each in value)
+    ):
+        yield path, value, holder
+    elif isinstance(value, dict | list) and len(path) < _MAX_DEPTH:
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(inner, dict | list):
+                yield from _lists_of_messages(inner, (*path, step), value)
+
+
+def _at(path: Path, entries: Any, holder: Any, api: str | None) -> Conversation:
+    if isinstance(entries, dict):
+        return _captured(entries, path)
+    refuse_other_formats(entries)
+    around = {key: each for key, each in holder.items() if key != path[-1]} if isinstance(holder, dict) else {}
+    api = api or ("responses" if path[-1:] == ("input",) else api_of({**around, "messages": entries}))
+    return Conversation({**around, DIALECTS[api].key: entries}, path, api=api)
+
+
+def _captured(capture: dict[str, Any], path: Path) -> Conversation:
+    if capture[CAPTURE_KEY] not in (CHAT_CAPTURE_VERSION, CAPTURE_VERSION):
+        raise Unreadable(f"this capture is not in format 1 or {CAPTURE_VERSION}; it needs a newer chatmend")
+    api = capture.get("api") if capture[CAPTURE_KEY] == CAPTURE_VERSION else "chat"
+    profile, learned = capture.get("profile"), capture.get("learned") or {}
+    try:
+        is_readable = api in list(DIALECTS) and DIALECTS[str(api)].read(capture.get("request"), Hints())
+        if not (is_readable and isinstance(learned, dict) and profile in list(PROFILES)):
+            raise ValueError("it lacks its request, a known API or a known profile")
+        check_switches(learned)
+    except ValueError as error:
+        raise Unreadable(f"this capture is damaged: {error}") from None
+    path = (*path, "request", DIALECTS[str(api)].key)
+    return Conversation(capture["request"], path, captured=(str(profile), learned), api=str(api))
