@@ -51,7 +51,8 @@ class Transcript:
             for each in piece.conversations:
                 each.line = number if len(pieces) > 1 else None
         conversations = [each for piece in pieces for each in piece.conversations]
-        _mark_examples(conversations, wanted, name)
+        is_json_lines = len(pieces) > 1 or name.lower().endswith((".jsonl", ".ndjson"))
+        _mark_examples(conversations, wanted, is_json_lines)
         by_line = None
         entries = [None if piece.conversations else piece.value for piece in pieces]
         if any(entries) and not wanted.keys and (by_line := of_entries(entries, wanted.api)):
@@ -115,12 +116,11 @@ def _parses(piece: _Piece) -> bool:
     return True
 
 
-def _mark_examples(conversations: list[Conversation], wanted: Wanted, name: str) -> None:
+def _mark_examples(conversations: list[Conversation], wanted: Wanted, is_json_lines: bool) -> None:
     """A set of conversations is training data, unless they are requests: those name a model and await its turn."""
-    is_set = len(conversations) > 1 or name.lower().endswith((".jsonl", ".ndjson"))
     mostly_answered = 2 * sum(each.ends_on_assistant for each in conversations) > max(2, len(conversations))
     for each in conversations:
-        is_listed = is_set or any(isinstance(step, int) for step in each.path)
+        is_listed = is_json_lines or any(isinstance(step, int) for step in each.path)
         seems_one = is_listed and not each.captured and (mostly_answered or "model" not in each.request)
         each.is_example = seems_one if wanted.examples is None else wanted.examples
 

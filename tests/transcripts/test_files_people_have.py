@@ -47,6 +47,7 @@ def test_what_is_no_set_of_examples_still_lacks_its_result(tmp_path):
     for data in (lines(one), lines(user(), calls()), lines(chat(user()), chat(user(), calls()))):
         assert [rule for *_, rule in found(data=data)] == ["missing-result"]
         assert found("--examples", data=data) == []
+    assert found(data=lines(one) + "{\n") == [(2, None, "not-json")]
     (tmp_path / "train.jsonl").write_text(lines(one))
     assert run("check", tmp_path / "train.jsonl").exit_code == 0
 
