@@ -57,7 +57,7 @@ log_level: info                  # debug also shows repeated and harmless repair
 log_format: auto                 # text on a terminal, otherwise json
 log_previews: false              # log the start of damaged text and of upstreams' errors
 status_page: true
-# capture: ./captures            # save requests with new corruption or a refusal; they hold message text
+# capture: ./captures            # save requests with new damage or a refusal; they hold message text
 capture_max_bytes: 256MiB
 
 # --- Replies and loops (docs/replies.md) --------------------------------------------------------------

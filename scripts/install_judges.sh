@@ -21,9 +21,9 @@ if [ ! -x "$tools/hermes/bin/hermes" ]; then
 fi
 if [ ! -d "$tools/frameworks" ]; then
   $python -m venv "$tools/frameworks"
-  "$tools/frameworks/bin/pip" install -q --no-compile langchain==1.7.1 langchain-openai openai-agents==0.28.0
+  "$tools/frameworks/bin/pip" install -q --no-compile langchain==1.7.1 langchain-openai==1.8.11 openai-agents==0.28.0
 fi
 # The makers' packages for this platform hold the programs, so no install script has to run.
 [ -d "$tools/agents/node_modules/ai" ] || npm install --silent --no-audit --no-fund --ignore-scripts \
   --no-package-lock --prefix "$tools/agents" @openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358 \
-  opencode-ai@1.19.5 @mariozechner/pi-coding-agent@0.73.1 ai@6.0.347 @ai-sdk/openai@3
+  opencode-ai@1.19.5 @mariozechner/pi-coding-agent@0.73.1 ai@6.0.347 @ai-sdk/openai@3.0.141

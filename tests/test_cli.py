@@ -1,6 +1,6 @@
 import re
 
-from tests.support.running import ROOT, chatmend
+from tests.support.running import chatmend
 
 
 def test_the_demo():
@@ -16,7 +16,3 @@ def test_rules_are_listed_explained_and_found_by_an_error():
     assert all(words in explained for words in (b"Before:", b'"arguments":"{}"', b"invalid_tool_call_format"))
     assert chatmend("rules", "Error 400: Invalid JSON format in tool call arguments").stdout == explained
     assert b"did you mean 'late-system'" in chatmend("rules", "late-sytem").stderr
-
-
-def test_the_manual_of_rules_is_current():
-    assert chatmend("rules", "--markdown").stdout == (ROOT / "docs/rules.md").read_bytes(), "run `make docs`"

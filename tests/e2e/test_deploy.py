@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
@@ -140,6 +141,24 @@ def test_the_costliest_requests_stay_under_the_documented_memory(serve, mock):
             body = json.dumps(request, ensure_ascii=False).encode("utf-8", "backslashreplace")
             assert "x-chatmend-repairs" in proxy.chat(body, timeout=300).headers
     assert 10 * settings.max_body_bytes < memory_mb(proxy.process.pid) * MIB < documented_memory(settings)
+
+
+def test_the_systemd_unit(tool, mock, tmp_path):
+    unit = DEPLOY / "systemd/chatmend.service"
+    (tmp_path / ".local/bin").mkdir(parents=True)
+    (tmp_path / ".local/bin/chatmend").symlink_to(Path(sys.executable).with_name("chatmend"))
+    home = {"HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path)}
+    verified = subprocess.run([tool("systemd-analyze"), "--user", "verify", unit], env=home, capture_output=True)
+    assert (verified.returncode, verified.stdout, verified.stderr) == (0, b"", b"")
+
+    (tmp_path / "chatmend").mkdir()
+    (tmp_path / "chatmend/config.yaml").write_text(f"upstream: {mock.url}\nport: 0")
+    command = re.sub("%[hE]", str(tmp_path), re.search("ExecStart=(.*)", unit.read_text())[1]).split()
+    with subprocess.Popen(command, env=home, stdout=subprocess.PIPE) as process:
+        url = process.stdout.readline().split()[-1].decode()
+        works = answers(f"{url}/v1/models")
+        process.terminate()
+    assert (works, process.returncode) == (True, 0)
 
 
 def test_compose(tool):

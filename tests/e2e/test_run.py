@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.agents import answer, one_turn, place, script, set_up_codex, set_up_hermes, write
+from tests.support.agents import all_done, one_turn, place, script, set_up_codex, set_up_hermes, write
 from tests.support.isolated import isolated, network_of, processes_in, run_isolated
 from tests.support.items import function_call, said, tool_use
 from tests.support.llama import TEMPLATES, llama_server
@@ -58,10 +58,6 @@ def give_provider(agent, home, url):
         write(home / FILES[agent], {**schema, "model": "p/m", "provider": {"p": {**provider, "models": {"m": {}}}}})
 
 
-def always_done(agent):
-    return lambda request: answer(request, DONE[agent]) if request.body else request.refuse("not found", 404)
-
-
 def posts(mock):
     return [request for request in mock.requests if request.body and b"Say it" in request.body]
 
@@ -98,7 +94,7 @@ def test_with_no_provider_of_its_own_it_gets_through_a_tool_turn_on_llama_server
 @pytest.mark.parametrize("agent", DONE)
 def test_a_session_from_before_goes_on_with_its_own_key_and_no_file_is_edited(mock, home, agent):
     give_provider(agent, home, mock.url)
-    mock.handler, options = always_done(agent), place(home, OWN_KEY="own-key")
+    mock.handler, options = all_done, place(home, OWN_KEY="own-key")
     assert "All done." in run_isolated(one_turn(agent, "Say it"), mock.port, **options)
     before = (home / FILES[agent]).read_bytes()
     output = run_isolated([*RUN, "--", *one_turn(agent, "Go on", resume=True)], mock.port, **options)
@@ -113,7 +109,7 @@ def test_another_providers_key_or_login_never_reaches_the_upstream(mock, home, a
     login = {"accessToken": "made-up", "refreshToken": "r", "expiresAt": 4102444800000, "scopes": ["user:inference"]}
     write(home / ".claude/.credentials.json", {"claudeAiOauth": login})
     keys = {"OPENAI_API_KEY": "openai-key", "ANTHROPIC_API_KEY": "anthropic-key", "OWN_KEY": "own-key"}
-    mock.handler = always_done(agent)
+    mock.handler = all_done
     command = [*RUN, "--upstream", mock.url, "--model", "chosen", "--", *one_turn(agent, "Say it")]
     assert "All done." in run_isolated(command, mock.port, **place(home, **keys))
     assert keys_sent(mock) == {"anthropic-key" if agent == "claude" else "openai-key"}
@@ -123,7 +119,7 @@ def test_another_providers_key_or_login_never_reaches_the_upstream(mock, home, a
 @pytest.mark.parametrize("agent", ["opencode", "hermes"])
 def test_a_provider_that_is_built_into_the_agent_is_used(mock, home, agent):
     """The mock plays an outgoing proxy, so that the upstream can have DeepSeek's host name."""
-    mock.handler, options = always_done(agent), place(home, DEEPSEEK_API_KEY="its-key", http_proxy=mock.url)
+    mock.handler, options = all_done, place(home, DEEPSEEK_API_KEY="its-key", http_proxy=mock.url)
     flags = ["--upstream", "http://api.deepseek.com/v1", "--model", "deepseek-chat"]
     output = run_isolated([*RUN, *flags, "--", *one_turn(agent, "Say it")], mock.port, **options)
     assert ("All done." in output, "no request" in output) == (True, False), output

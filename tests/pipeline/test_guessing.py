@@ -80,7 +80,7 @@ def test_nine_in_ten_conversations_are_saved_from_up_to_two_hidden_demands():
         saved.append(statuses[-1] == 200)
         if saved[-1]:
             assert fake.ask(request).statuses == (200,)
-    print(f"saved {sum(saved)} of {len(saved)}")  # docs/providers.md quotes this
+    print(f"saved {sum(saved)} of {len(saved)}")  # docs/refusals.md quotes this
     assert sum(saved) >= 0.9 * len(saved)
 
 

@@ -1,14 +1,16 @@
 """Unmodified agents, from the copies that `make judges` installs. Each gets a scratch environment and home."""
 
 import json
+import shutil
 import time
 
 import httpx
 import pytest
 
-from tests.support import wire
+from tests.support import items, wire
 from tests.support.isolated import run_isolated
-from tests.support.mock import event
+from tests.support.messages import text
+from tests.support.mock import completion, event
 from tests.support.running import ROOT
 
 _PATHS = {
@@ -16,11 +18,15 @@ _PATHS = {
     "claude": "agents/node_modules/@anthropic-ai/claude-code-*/claude",
     "opencode": "agents/node_modules/opencode-linux-*/bin/opencode",
     "hermes": "hermes/bin/hermes",
+    "pi": "agents/node_modules/.bin/pi",
+    "frameworks": "frameworks/bin/python",
 }
 # All that would reach beyond loopback is off, and so are retries. None of it names a provider.
 _QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_MAX_RETRIES": "0",
+    "PI_OFFLINE": "1",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
     **{
         f"OPENCODE_DISABLE_{each}": "1"
         for each in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE", "CLAUDE_CODE")
@@ -42,15 +48,20 @@ _HERMES = {
 }
 
 
+def installed(name):
+    found = max((ROOT / ".tools").glob(_PATHS[name]), default=None, key=str)
+    return str(found or pytest.skip(f"{name} is not installed; `make judges` installs it"))
+
+
 def one_turn(agent, prompt, resume=False):
     """The command that has this agent answer once."""
-    found = max((ROOT / ".tools").glob(_PATHS[agent]), default=None, key=str)
-    program = str(found or pytest.skip(f"{agent} is not installed; `make judges` installs it"))
+    program = installed(agent)
     return {
         "codex": [program, "exec", "--skip-git-repo-check", *["resume", "--last"] * resume, prompt],
         "claude": [program, "-p", prompt, *["-c"] * resume, "--allowedTools", "Bash(echo:*)"],
         "opencode": [program, "run", "--pure", "--title", "t", *["-c"] * resume, prompt],
         "hermes": [program, "chat", "-Q", "--max-turns", "20", "-t", "file", *["-c"] * resume, "-q", prompt],
+        "pi": [shutil.which("node"), program, *["-c"] * resume, "-p", prompt],
     }[agent]
 
 
@@ -88,9 +99,21 @@ def claude_code(port, home, prompt, resume=False):
     return run_isolated([*one_turn("claude", prompt, resume), "--model", "m"], port, **place(home, **variables))
 
 
+def all_done(request):
+    """A mock's handler, for any API."""
+    if not request.body:
+        request.refuse("not found", 404)
+    elif "/chat/" in request.target:
+        answer(request, {"content": "All done."})
+    else:
+        answer(request, [items.said("assistant", "All done.") if "/responses" in request.target else text("All done.")])
+
+
 def answer(request, said, number=0):
     """`said` is a chat message, or the items or blocks of another API."""
-    if isinstance(said, dict):
+    if isinstance(said, dict) and not request.json.get("stream"):
+        request.reply(completion(said))
+    elif isinstance(said, dict):
         request.stream(event(said), event({}, "tool_calls" if "tool_calls" in said else "stop"), b"data: [DONE]\n\n")
     else:
         wire.answer(request, said, id=f"msg_{number}")

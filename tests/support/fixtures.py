@@ -79,7 +79,7 @@ def tool():
     def find(name):
         folders = [ROOT / ".tools/conda/bin", ROOT / ".tools/hermes/bin", ROOT / ".tools/valkey/bin"]
         found = next((str(folder / name) for folder in folders if (folder / name).exists()), None)
-        if name in ("chromium", "prometheus", "promtool"):
+        if name in ("chromium", "prometheus", "promtool", "systemd-analyze"):
             return shutil.which(name) or pytest.skip(f"{name} is not installed; .ci/run names its Debian package")
         return found or pytest.skip(f"{name} is not installed; `make judges` installs it (needs micromamba)")
 
