@@ -6,8 +6,8 @@ from typing import Any
 
 from proxy.config import ConfigError
 from proxy.errors import ProxyError
-from proxy.repair.content import dig
-from proxy.replies.completion import listed, object_in
+from proxy.repair.codec import object_in
+from proxy.repair.content import dig, listed
 from proxy.upstream.upstream import Upstream
 
 USUAL_CONTEXT = 128_000

@@ -5,9 +5,8 @@ from .chat import ChatApi
 from .messages import MessagesApi
 from .responses import ResponsesApi
 
-_ALL: tuple[Api, ...] = (ChatApi(), ResponsesApi(), MessagesApi())
-APIS = {api.dialect.name: api for api in _ALL}
+APIS: dict[str, Api] = {"chat": ChatApi(), "responses": ResponsesApi(), "messages": MessagesApi()}
 
 
 def api_at(path: bytes) -> Api | None:
-    return next((api for api in _ALL if api.serves(path)), None)
+    return next((api for api in APIS.values() if api.serves(path)), None)

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence, Set
 from itertools import groupby
 from typing import Any, ClassVar
 
-from proxy.repair.content import is_image, plain_text
+from proxy.repair.content import is_image, listed, plain_text
 from proxy.repair.engine import Dialect
 from proxy.repair.handles import Json
 from proxy.repair.items.history import ItemHistory
 from proxy.repair.items.item import Item
-from proxy.replies.completion import listed
 from proxy.replies.editing import Editor
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.item_readers import Keep

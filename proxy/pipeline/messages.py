@@ -7,11 +7,10 @@ import orjson
 
 from proxy.errors import ProxyError
 from proxy.repair.chat import is_chat_request
-from proxy.repair.content import dig, plain_text, type_of
+from proxy.repair.content import dig, listed, plain_text, text_of, type_of
 from proxy.repair.handles import Json, read_id
 from proxy.repair.messages import MESSAGES
 from proxy.repair.messages.history import MessagesHistory
-from proxy.replies.completion import listed, text_of
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.item_ids import MessagesIdEditor
 from proxy.replies.item_readers import Keep, MessagesReader

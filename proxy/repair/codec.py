@@ -70,6 +70,15 @@ def decode(data: bytes, max_depth: int = MAX_DEPTH, exactly: bool = False) -> De
     return decoded
 
 
+def object_in(data: bytes) -> dict[str, Any]:
+    """Empty if the data is anything else."""
+    try:
+        value = decode(data).value
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
 def may_round(data: bytes) -> bool:
     classes = data.translate(_BYTE_CLASSES)
     return b":" + _LONG_NUMBER in classes or classes.startswith(_LONG_NUMBER) or bool(_TINY_EXPONENT.search(data))

@@ -145,3 +145,11 @@ def dig(value: Any, *path: str) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -12,6 +12,7 @@ from .content import as_content, is_blank, join
 from .crowding import MAX_VALUES, has_more_values
 
 Json = dict[str, Any]
+SYSTEM_ROLES = ("system", "developer")
 
 
 class Step:

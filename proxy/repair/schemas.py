@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from .codec import to_text
+from .content import without_keys
 from .handles import Json
 
 UNANCHORED, REF_SIBLINGS, UNKNOWN = "unanchored pattern", "$ref siblings", "unknown keywords"
@@ -33,9 +34,7 @@ def loosened(schema: Any, remove: Collection[str]) -> Any:
 
 
 def without_null_description(holder: Json) -> Json:
-    if holder.get("description", "") is None:
-        return {key: value for key, value in holder.items() if key != "description"}
-    return holder
+    return without_keys(holder, ("description",)) if holder.get("description") is None else holder
 
 
 def _complete(node: Json) -> Json:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from proxy.repair import codec
+from proxy.repair.codec import object_in
+from proxy.repair.content import listed, text_of
 from proxy.repair.handles import Json, is_json_object
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024  # a larger reply that is not streamed passes unread
@@ -85,23 +85,6 @@ class CallTracker:
         return current.number
 
 
-def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else ""
-
-
 def joined(pieces: list[str]) -> str:
     """A server may split a character's two surrogates over two events."""
     return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def object_in(text: bytes) -> Json:
-    """Empty if the text is anything else."""
-    try:
-        value = codec.decode(text).value
-    except ValueError:
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

@@ -6,11 +6,11 @@ from typing import Any
 
 from proxy import spans
 from proxy.repair import codec
-from proxy.repair.content import dig, type_of
+from proxy.repair.codec import object_in
+from proxy.repair.content import dig, listed, text_of, type_of
 from proxy.repair.handles import Json, read_id
 from proxy.repair.responses.handles import NAMED_CALLS
 
-from .completion import listed, object_in, text_of
 from .editing import Editor
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from proxy.repair.content import dig, type_of
+from proxy.repair.codec import object_in
+from proxy.repair.content import dig, listed, text_of, type_of
 from proxy.repair.handles import Json
 
-from .completion import joined, listed, object_in, text_of
+from .completion import joined
 from .reading import ReplyReader
 
 Keep = Callable[[list[Any]], None]
@@ -22,10 +23,8 @@ class ResponsesReader(ReplyReader):
         self._items: list[Any] = []
 
     def take(self, data: bytes) -> int:
-        if (
-            b'"item"' not in data and b'"output"' not in data and b'"response"' not in data
-        ):  # a delta, which the finished item repeats
-            return 0
+        if b'"item"' not in data and b'"output"' not in data and b'"response"' not in data:
+            return 0  # a delta, which the finished item repeats
         event = object_in(data)
         if type_of(event) == "response.output_item.done":
             self._items.append(event.get("item"))

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from proxy.repair import codec
+from proxy.repair.codec import object_in
 from proxy.repair.content import dig
 
-from .completion import object_in
 from .sse import EventReader, data_in_place
 
 _MAX_BYTES = 64 * 1024

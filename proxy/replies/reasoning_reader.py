@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from proxy.repair.chat.turns import REASONING_BLOCKS, REASONING_TEXT
+from proxy.repair.content import text_of
 from proxy.repair.handles import Json
 
-from .completion import CallTracker, Choice, choices, joined, text_of
+from .completion import CallTracker, Choice, choices, joined
 from .reading import ReplyReader
 
 

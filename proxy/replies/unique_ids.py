@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Set
 
 from proxy import spans
 from proxy.repair import codec
+from proxy.repair.content import text_of
 from proxy.repair.handles import Json, read_id
 
-from .completion import CallTracker, Choice, choices, text_of
+from .completion import CallTracker, Choice, choices
 from .editing import Editor
 
 

@@ -17,9 +17,7 @@ class Provider:
     default_headers: tuple[tuple[bytes, bytes], ...] = ()  # sent unless the client sent them
     image_headers: tuple[tuple[bytes, bytes], ...] = ()  # the same, for a request with an image
     refusal_statuses: tuple[int, ...] = (400, 413, 422)  # mean that the request was not carried out
-    render_paths: Mapping[str, bytes] = field(
-        default_factory=dict
-    )  # by API, where it renders without running the model
+    render_paths: Mapping[str, bytes] = field(default_factory=dict)  # by API; these do not run the model
     messages_base: bytes | None = None  # stands for /v1 on the Messages API's paths, if `url` does not
     closes_after_stream: bool = False  # without saying so, and the next request would race that
     key_variable: str | None = None  # where its users keep their key

@@ -8,14 +8,14 @@ from ..before import ReachesAcross
 from ..builders import result, tool, user
 from ..codec import encode
 from ..content import is_blank
-from ..handles import Call, Json, Result, Step
+from ..handles import SYSTEM_ROLES, Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
 from ..pieces import Namer, Piece
 from ..tokens import tokens_in
 from . import removable
 from .markers import pass_marker_back
 from .merging import merge
-from .turns import SYSTEM_ROLES, ChatCall, Turn, is_marked_prefill, trailing_empties
+from .turns import ChatCall, Turn, is_marked_prefill, trailing_empties
 
 
 class ChatHistory(History):

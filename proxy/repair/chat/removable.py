@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..content import THINKING_PARTS, is_blank
+from ..content import THINKING_PARTS, dig, is_blank, listed
 from ..handles import Json
 from ..ids import SIGNATURE_MARK
 from ..media import kind_of
@@ -58,9 +58,7 @@ def is_thinking_part(part: Any) -> bool:
 
 
 def google_signature(holder: Json) -> Any:
-    extra = holder.get("extra_content")
-    google = extra.get("google") if isinstance(extra, dict) else None
-    return google.get("thought_signature") if isinstance(google, dict) else None
+    return dig(holder, "extra_content", "google", "thought_signature")
 
 
 def has_real_signature(call: ChatCall) -> bool:
@@ -74,7 +72,7 @@ def _signed_values(turn: Turn) -> Json:
         "opaque": message.get("reasoning_opaque"),
         "blocks": message.get("thinking_blocks"),  # one without its signature is refused too
         "details": list(filter(is_signed_block, details)) if isinstance(details, list) else None,
-        "parts": [part for part in _parts(turn) if is_thinking_part(part) and is_signed_block(part)],
+        "parts": [part for part in listed(turn.content) if is_thinking_part(part) and is_signed_block(part)],
         "google": google_signature(message),
         "calls": [google_signature(each.raw) or each.id for each in turn.calls if has_real_signature(each)],
     }
@@ -83,9 +81,5 @@ def _signed_values(turn: Turn) -> Json:
 
 def _reasoning_values(turn: Turn) -> Json:
     values = {key: turn.message[key] for key in REASONING if key in turn.message}
-    parts = list(filter(is_thinking_part, _parts(turn)))
+    parts = list(filter(is_thinking_part, listed(turn.content)))
     return values if is_blank(parts) else {**values, "parts": parts}
-
-
-def _parts(turn: Turn) -> list[Any]:
-    return turn.content if isinstance(turn.content, list) else []

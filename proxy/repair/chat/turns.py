@@ -15,7 +15,6 @@ from .other_calls import has_other_calls, other_call_ids
 REASONING_TEXT = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 REASONING_BLOCKS = (("reasoning_details", "text"), ("thinking_blocks", "thinking"))  # and the key of their text
 REASONING = (*REASONING_TEXT, "reasoning_details", "reasoning_opaque", "thinking_blocks")
-SYSTEM_ROLES = ("system", "developer")
 PREFILL_MARKS = ("prefix", "partial")
 
 _PAYLOAD = {"content", "refusal", "audio", "function_call", *REASONING}

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, cast
 from ..before import ReachesAcross
 from ..codec import encode
 from ..content import is_blank, join
-from ..handles import Call, Json, Result, Step
+from ..handles import SYSTEM_ROLES, Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
 from ..pieces import Namer, Piece
 from ..tokens import tokens_in
 from . import removable
-from .item import SYSTEM_ROLES, Batch, Item, ItemCall
+from .item import Batch, Item, ItemCall
 from .turns import Turn, in_messages, in_turns
 
 

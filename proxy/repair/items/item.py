@@ -8,7 +8,6 @@ from ..handles import Call, Json, Result, Step, read_id
 
 # A record is of a tool that the provider ran itself. No rule knows what "other" is.
 Kind = Literal["speech", "reasoning", "call", "result", "record", "other"]
-SYSTEM_ROLES = ("system", "developer")
 
 _NO_PAYLOAD = {"type", "role", "content", "name", "id", "status", "phase", "model", "stop_reason", "usage", "timestamp"}
 

@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 from ..codec import recursing
-from ..content import is_blank, text_part, type_of
+from ..content import is_blank, text_of, text_part, type_of
 from ..crowding import has_more_values
 from ..handles import Json
 from ..items.item import Item, ItemCall, Kind
@@ -86,8 +86,7 @@ class Block(Item):
 
     @property
     def thought(self) -> str:
-        text = self.raw.get("thinking")
-        return text if isinstance(text, str) else ""
+        return text_of(self.raw.get("thinking"))
 
     @property
     def signature(self) -> Any:

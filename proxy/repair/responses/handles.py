@@ -4,8 +4,8 @@ from typing import Any
 
 from ..codec import to_text
 from ..content import is_blank, plain_text, type_of, with_parts_edited
-from ..handles import Json, is_json_object
-from ..items.item import SYSTEM_ROLES, Item, ItemCall, Kind
+from ..handles import SYSTEM_ROLES, Json, is_json_object
+from ..items.item import Item, ItemCall, Kind
 
 # For each kind of call that the client carries out, the kind of its output.
 OUTPUT_OF = {

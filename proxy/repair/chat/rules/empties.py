@@ -2,11 +2,12 @@
 
 from ...builders import assistant, calling, result, user
 from ...content import is_blank, is_blank_part, text_part
+from ...handles import SYSTEM_ROLES
 from ...rule import Setting, Settings, rule
 from ..history import ChatHistory
 from ..markers import remove_blank_parts
 from ..runs import drop_and_close_gaps
-from ..turns import SYSTEM_ROLES, Turn
+from ..turns import Turn
 
 _ASKING_ROLES = ("user", *SYSTEM_ROLES)
 

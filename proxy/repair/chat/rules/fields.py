@@ -84,10 +84,8 @@ class _Refusals:
         return without_keys(part, self(part, "part")) if isinstance(part, dict) else part
 
     def _is_refused(self, key: str, place: str) -> bool:
-        if key in ESSENTIAL[place if place in ("call", "part") else "message"] or (place, key) == (
-            "tool",
-            "tool_call_id",
-        ):
+        essential = ESSENTIAL[place if place in ("call", "part") else "message"]
+        if key in essential or (place, key) == ("tool", "tool_call_id"):
             return False
         return self._is_named(key, place) or key not in self._allow.get(place, (key,))
 

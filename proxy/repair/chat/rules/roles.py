@@ -4,10 +4,11 @@ from itertools import pairwise, takewhile
 
 from ...builders import assistant, call, calling, result, system, user
 from ...content import is_blank, join
+from ...handles import SYSTEM_ROLES
 from ...rule import Setting, Settings, rule
 from ..history import ChatHistory
 from ..runs import merge_runs
-from ..turns import SYSTEM_ROLES, Turn
+from ..turns import Turn
 
 CONTINUE = "Continue."
 

@@ -4,10 +4,11 @@ from itertools import pairwise
 
 from ...chat.rules import empties
 from ...content import is_blank_part
+from ...handles import SYSTEM_ROLES
 from ...markers import marked, without_blank_parts
 from ...rule import Settings, same_as
 from ..history import ItemHistory
-from ..item import SYSTEM_ROLES, Item
+from ..item import Item
 from ..turns import in_messages
 
 

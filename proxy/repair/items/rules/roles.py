@@ -6,9 +6,10 @@ from itertools import groupby, pairwise, takewhile
 
 from ...chat.rules import roles
 from ...content import is_blank, is_text
+from ...handles import SYSTEM_ROLES
 from ...rule import Settings, same_as
 from ..history import ItemHistory
-from ..item import SYSTEM_ROLES, Item
+from ..item import Item
 from ..turns import Turn, in_messages
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from ...builders import assistant, user
 from ...chat.rules import fields, roles
 from ...content import TEXT_PARTS, is_blank, type_of, with_parts_edited, without_keys
-from ...items.item import SYSTEM_ROLES
+from ...handles import SYSTEM_ROLES
 from ...items.rules import roles as item_roles
 from ...rule import Setting, Settings, rule, same_as
 from ..history import ResponsesHistory, essential_keys, has_optional_keys
