@@ -16,3 +16,4 @@ def test_rules_are_listed_explained_and_found_by_an_error():
     assert all(words in explained for words in (b"Before:", b'"arguments":"{}"', b"invalid_tool_call_format"))
     assert chatmend("rules", "Error 400: Invalid JSON format in tool call arguments").stdout == explained
     assert b"did you mean 'late-system'" in chatmend("rules", "late-sytem").stderr
+    assert b"no rule is known for this error" in chatmend("rules", "Bad Request").stderr

@@ -47,7 +47,9 @@ def repair(file: str, profile: str | None, config: str | None, show_diff: bool, 
     else:
         click.echo(printable(f"{file}: nothing to repair"), err=True)
     for line in transcript.broken_lines:
-        complain(f"{file}:{line}: this line is not JSON, and was kept as it is")
+        complain(
+            f"{file}:{line}: this line is not JSON, and was kept. If it held a call, that call's result was dropped"
+        )
     raise SystemExit(1 if transcript.broken_lines else 0)
 
 

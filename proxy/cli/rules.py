@@ -31,4 +31,6 @@ def _find(text: str) -> list[str]:
     quoted = [cure.rule for cure in ALL_CURES if len(text) >= 12 and text.lower() in cure.error.lower()]
     cures = next(filter(None, (recognise(text, api) for api in DIALECTS)), {})
     found = quoted or [rule for rule, switch in reversed(dict(cures).items()) if switch]
+    if not found and " " in text.strip():
+        fail("no rule is known for this error. The proxy guesses after such a refusal; if that fails, please report it")
     return list(dict.fromkeys(found)) or fail(unknown("rule", text, RULES))

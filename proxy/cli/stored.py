@@ -58,6 +58,8 @@ def read_and_repair(name: str, choice: Choice, wanted: Wanted) -> tuple[bytes, T
     """Raises Unreadable."""
     try:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except IsADirectoryError:
+        raise Unreadable("this is a folder; name the files in it") from None
     except OSError as error:
         raise Unreadable(error.strerror) from None
     transcript = Transcript.read(data, wanted, name)

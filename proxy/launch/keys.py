@@ -30,7 +30,7 @@ def key_for(upstream: Upstream, sdk: Sdk, environment: Mapping[str, str], client
     if upstream.holds_key:
         return Key(client_token or NO_KEY)
     if client_token:
-        raise ConfigError("client_token: a command can give it only in place of a key that chatmend holds; unset it")
+        raise ConfigError("client_token: with `run`, it needs api_key_env or api_key_file; set one, or unset the token")
     usual = next((name for name in sdk.key_variables if environment.get(name)), None)
     own = upstream.known.key_variable if upstream.known else None
     earlier_url = url_in(environment, sdk)

@@ -12,7 +12,7 @@ from .command import Command
 from .plan import Plan
 
 _MAX_RULES = 5
-_MAX_TROUBLES = 2
+_MAX_TROUBLES = 3
 
 
 def summary(services: Services, command: Command, plan: Plan, status: int) -> Iterator[str]:
@@ -33,6 +33,8 @@ def summary(services: Services, command: Command, plan: Plan, status: int) -> It
     for trouble in list(lasting.values())[:_MAX_TROUBLES]:
         yield trouble.what
         yield f"Next step: {trouble.advice} {plan.key_note if trouble.kind == 'key' else ''}".rstrip()
+    if len(lasting) > _MAX_TROUBLES:
+        yield f"The log has {len(lasting) - _MAX_TROUBLES} more."
     if services.reporter.reusing_ids:
         yield REUSED_IDS
 

@@ -1,6 +1,7 @@
 """Listening, and stopping without cutting anyone off."""
 
 import asyncio
+import errno
 import signal
 import socket
 from collections.abc import Mapping
@@ -131,7 +132,8 @@ def _listen(host: str, port: int, setting: str) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
     except (OSError, TypeError, ValueError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise ConfigError(f"{setting}: cannot listen on {host}:{port}: {reason}") from None
+        hint = "; choose another port" * (getattr(error, "errno", None) == errno.EADDRINUSE)
+        raise ConfigError(f"{setting}: cannot listen on {host}:{port}: {reason}{hint}") from None
 
 
 def _url_of(listener: socket.socket) -> str:

@@ -42,7 +42,11 @@ class Reporter:
         if (upstream, True) not in self._arrived and (upstream, bool(api)) not in self._arrived:
             self._arrived.add((upstream, bool(api)))
             if api:
-                log.info("first request arrived; from now on, only news is logged", upstream=upstream, api=api)
+                log.info(
+                    "first request arrived; from now on, only new damage and errors are logged",
+                    upstream=upstream,
+                    api=api,
+                )
             else:
                 log.info("first contact, on a path that is passed through unread", upstream=upstream)
 

@@ -50,7 +50,7 @@ _SUSPECTS = (
 )
 _CHECK_THE_SERVER = "Check that the server is running, and that --upstream is its address."
 _OWN_ADVICE = {
-    "upstream_unreachable": _CHECK_THE_SERVER,
+    "upstream_unreachable": f"{_CHECK_THE_SERVER} Check http or https too.",
     "upstream_timeout": f"{_CHECK_THE_SERVER} If it is only slow, raise the setting that is named.",
     "upstream_failed": "Look in the server's log, and check whether its URL should start with http or https.",
     "bad_token": "Give the client token to the agent.",
@@ -67,9 +67,9 @@ class Adviser:
             if previews
             else "To log the upstream's own words, set CHATMEND_LOG_PREVIEWS=true (log_previews)."
         )
-        request = "Run" if capture else "To save the request, add `--capture DIR`, and then run"
+        saving = "The request was saved." if capture else "To save the request, add `--capture DIR`."
         self._read_it = words
-        self._look_closer = f"{words} {request} `chatmend check` on the captured file."
+        self._look_closer = f"{words} {saving} `chatmend check FILE` lists the defects that were found in it."
 
     def trouble_with(self, outcome: Outcome) -> Trouble | None:
         findings, refusal, status = outcome.findings, outcome.refusal, outcome.status
@@ -99,7 +99,7 @@ class Adviser:
         if refusal.advice:
             return Trouble("history", "The upstream refuses the request, and no repair can help.", refusal.advice)
         kind, suspect = _suspect(refusal)
-        cause = f"The likely cause is {suspect}." if suspect else "Its error does not say why."
+        cause = f"The likely cause is {suspect}." if suspect else "chatmend does not recognise its error."
         if observing:
             advice = "chatmend is only observing. Start it without `--mode observe` to let it repair."
             return Trouble(kind, f"The upstream refused the request. {cause}", advice)
@@ -119,14 +119,17 @@ def _suspect(refusal: Refusal) -> tuple[str, str | None]:
 
 def _failed(status: int, api: str | None) -> Trouble:
     if status in (404, 405, 501):
-        advice = f"Check the path in --upstream, and that the server has the {api} API. chatmend does not translate."
+        ending = "has no /v1" if api == "messages" else "ends in one /v1"
+        advice = (
+            f"Check that the agent's base URL {ending}, the path in --upstream, and that the server has the {api} API."
+        )
         return Trouble("path", "The upstream does not serve this path.", advice)
     if status in (402, 429):
         return Trouble("quota", *_UNRELATED["quota"])
     if status < 400:
         advice = "Give --upstream the address that it points to. Often that is the same one with https."
         return Trouble("redirect", "The upstream answered with a redirect.", advice)
-    advice = "The agent's error has its words. Try again, or look in the server's log."
+    advice = "The agent shows the upstream's error text. Try again, or look in the server's log."
     return Trouble("failure", "The upstream failed to carry out the request.", advice)
 
 

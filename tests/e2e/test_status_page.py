@@ -112,7 +112,7 @@ TROUBLES = {
     "quota": (lambda r: r.refuse("Nope", 429), "rate limit or a quota", "status 429"),
     "failure": (lambda r: r.refuse("Nope", 500), "failed to carry out", "status 500"),
     "path": (lambda r: r.refuse("Nope", 404), "does not serve this path", "has the chat API"),
-    "unknown": (lambda r: r.refuse("Nope"), "does not say why", "--capture DIR"),
+    "unknown": (lambda r: r.refuse("Nope"), "does not recognise its error", "--capture DIR"),
     "cut": (cut_stream, "cut its reply short", "server's log"),
     "late": (lambda r: r.stream(b'data: {"error": {"message": "Nope"}}\n\n'), "error in place of a reply", "Try again"),
 }
