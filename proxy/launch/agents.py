@@ -1,7 +1,8 @@
 """How to send each known agent to the proxy without editing its files. This file is data.
 
-In flags and variables, $url is the proxy without /v1. $provider, $model, $package and $limit are filled in too, and a
-mapping is written as JSON. No key is ever put in a flag, where other users could read it.
+In flags and variables, $url is the proxy's address, and $base its base URL for OpenAI's APIs. $provider, $model,
+$package and $limit are filled in too, and a mapping is written as JSON.
+No key is ever put in a flag, where other users could read it.
 """
 
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ class Redirect:
     flags: tuple[Any, ...] = ()
     variables: Mapping[str, Any] = field(default_factory=dict)
     provider: str = ""  # the agent's name for a built-in one
+    flags_only_with: tuple[str, ...] = ()  # flags of the user's
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,11 @@ class Agent:
     own_provider: Redirect
     new_provider: Redirect  # if it has none
     model: Redirect
-    files: tuple[str, ...]  # later ones win
+    # Later ones win. ${ROOT} is the top of the repository, and **/ each folder from there down to this one.
+    files: tuple[str, ...]
     url_key: str  # in those files; * is a provider's name
     choice_key: str | None = None  # names the provider that it uses
+    profile_flags: tuple[str, ...] = ()  # their value is ${PROFILE} in `files`
     built_in: Mapping[str, Redirect] = field(default_factory=dict)  # by our name for the provider
     usual_url: str | None = None  # set if it has one provider, which the environment or its files can replace
     takes_key: bool = True  # false: it sends none to a local address, so the proxy adds it
@@ -47,7 +51,7 @@ class Sdk:
     url: str
 
 
-_OPENAI = Sdk(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",), "$url/v1")
+_OPENAI = Sdk(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",), "$base")
 SDKS = {
     "chat": _OPENAI,
     "responses": _OPENAI,
@@ -60,7 +64,7 @@ OPENCODE_PACKAGES = {
 }
 
 _CLAUDE_URL = {"ANTHROPIC_BASE_URL": "$url"}
-_CLAUDE_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_CLAUDE_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS")
 
 
 def _opencode(provider: str, settings: Mapping[str, Any]) -> Redirect:
@@ -68,7 +72,7 @@ def _opencode(provider: str, settings: Mapping[str, Any]) -> Redirect:
 
 
 def _hermes(provider: str, variable: str) -> Redirect:
-    return Redirect(variables={variable: "$url/v1", "HERMES_INFERENCE_PROVIDER": provider})
+    return Redirect(variables={variable: "$base", "HERMES_INFERENCE_PROVIDER": provider})
 
 
 # By the name of the program.
@@ -76,20 +80,19 @@ AGENTS = {
     "codex": Agent(
         "Codex",
         ("responses",),
-        own_provider=Redirect(
-            ("-c", 'model_provider="$provider"', "-c", 'model_providers.$provider.base_url="$url/v1"')
-        ),
+        own_provider=Redirect(("-c", 'model_provider="$provider"', "-c", 'model_providers.$provider.base_url="$base"')),
         new_provider=Redirect(
             (
                 *("-c", 'model_provider="$provider"', "-c"),
-                f'model_providers.$provider={{name="$provider",base_url="$url/v1",env_key="{KEY_VARIABLE}"}}',
+                f'model_providers.$provider={{name="$provider",base_url="$base",env_key="{KEY_VARIABLE}"}}',
             )
         ),
         model=Redirect(("-c", 'model="$model"')),
-        files=("${CODEX_HOME:-~/.codex}/config.toml",),
+        files=("${CODEX_HOME:-~/.codex}/config.toml", "${CODEX_HOME:-~/.codex}/${PROFILE:-}.config.toml"),
+        profile_flags=("-p", "--profile"),
         url_key="model_providers.*.base_url",
         choice_key="model_provider",
-        built_in={"openai": Redirect(("-c", 'model_provider="openai"', "-c", 'openai_base_url="$url/v1"'))},
+        built_in={"openai": Redirect(("-c", 'model_provider="openai"', "-c", 'openai_base_url="$base"'))},
         why_silent="A session can be resumed only under the provider that it began with.",
     ),
     "claude": Agent(
@@ -108,34 +111,48 @@ AGENTS = {
         model=Redirect(
             ("--model", "$model"), {f"ANTHROPIC_DEFAULT_{each}_MODEL": "$model" for each in ("HAIKU", "SONNET", "OPUS")}
         ),
-        files=("${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json", ".claude/settings.json", ".claude/settings.local.json"),
+        files=(
+            "${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json",
+            ".claude/settings.json",
+            "${ROOT}/.claude/settings.local.json",
+            ".claude/settings.local.json",
+        ),
         url_key="env.ANTHROPIC_BASE_URL",
         usual_url="https://api.anthropic.com",
         only_once=("--settings",),
-        why_silent="Managed settings, Bedrock, Vertex or Foundry can take its requests elsewhere.",
+        why_silent="Managed settings or a cloud provider can take them elsewhere, and --bg needs `chatmend serve`.",
     ),
     "opencode": Agent(
         "opencode",
         ("chat", "responses", "messages"),
-        own_provider=_opencode("$provider", {"options": {"baseURL": "$url/v1"}}),
+        own_provider=_opencode("$provider", {"options": {"baseURL": "$base"}}),
         new_provider=_opencode(
             "$provider",
             {
                 "npm": "$package",
-                "options": {"baseURL": "$url/v1", "apiKey": f"{{env:{KEY_VARIABLE}}}"},
+                "options": {"baseURL": "$base", "apiKey": f"{{env:{KEY_VARIABLE}}}"},
                 "models": {"$model": {"limit": "$limit"}},  # without a limit it never compacts
             },
         ),
-        # As a flag, because a resumed session's own model wins over a setting.
-        model=Redirect(("--model", "$provider/$model"), _opencode("$provider", {"models": {"$model": {}}}).variables),
+        model=Redirect(
+            ("--model", "$provider/$model"),
+            {
+                "OPENCODE_CONFIG_CONTENT": {
+                    "model": "$provider/$model",
+                    "provider": {"$provider": {"models": {"$model": {}}}},
+                }
+            },
+            # A resumed session's own model wins over the setting, and most subcommands refuse the flag.
+            flags_only_with=("-c", "--continue", "-s", "--session"),
+        ),
         files=(
             *(f"${{XDG_CONFIG_HOME:-~/.config}}/opencode/opencode.{each}" for each in ("json", "jsonc")),
-            *("${OPENCODE_CONFIG:-}", "opencode.json", "opencode.jsonc"),
+            *("${OPENCODE_CONFIG:-}", "**/opencode.json", "**/opencode.jsonc", "**/.opencode/opencode.json"),
         ),
         url_key="provider.*.options.baseURL",
         choice_key="model",
         built_in={
-            ours: _opencode(theirs, {"options": {"baseURL": "$url/v1"}})
+            ours: _opencode(theirs, {"options": {"baseURL": "$base"}})
             for ours, theirs in (
                 *((name, name) for name in ("cerebras", "deepseek", "groq", "mistral", "openai", "openrouter", "xai")),
                 *(("claude", "anthropic"), ("kimi", "moonshotai")),
@@ -147,11 +164,9 @@ AGENTS = {
     "hermes": Agent(
         "Hermes Agent",
         ("chat",),
-        own_provider=Redirect(variables={"CUSTOM_BASE_URL": "$url/v1"}),
+        own_provider=Redirect(variables={"CUSTOM_BASE_URL": "$base"}),
         # OPENAI_BASE_URL keeps it from starting its set-up.
-        new_provider=Redirect(
-            ("--provider", "custom"), dict.fromkeys(("CUSTOM_BASE_URL", "OPENAI_BASE_URL"), "$url/v1")
-        ),
+        new_provider=Redirect(("--provider", "custom"), dict.fromkeys(("CUSTOM_BASE_URL", "OPENAI_BASE_URL"), "$base")),
         model=Redirect(("--model", "$model")),
         files=("${HERMES_HOME:-~/.hermes}/config.yaml",),
         url_key="model.base_url",

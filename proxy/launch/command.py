@@ -44,7 +44,8 @@ class Command:
         flags: list[str] = []
         changed = dict(environment)
         for redirect in redirects:
-            flags += [_as_text(_filled(flag, values)) for flag in redirect.flags]
+            if not redirect.flags_only_with or self.value_of(*redirect.flags_only_with) is not None:
+                flags += [_as_text(_filled(flag, values)) for flag in redirect.flags]
             for name, template in redirect.variables.items():
                 value = _filled(template, values)
                 if isinstance(value, dict) and changed.get(name):

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import yaml
 from proxy.config.references import expand
 from proxy.repair.content import dig
 from proxy.upstream.address import is_loopback
+from proxy.upstream.providers import provider_at
 
 from .agents import Agent
 
@@ -34,30 +35,37 @@ class Configured:
 
     def provider_at(self, url: str) -> str | None:
         names = sorted(self.urls, key=lambda name: name != self.chosen)
-        return next((name for name in names if is_same_server(self.urls[name], url)), None)
+        return next((name for name in names if is_same_upstream(self.urls[name], url)), None)
 
 
-def configured_in(agent: Agent, environment: Mapping[str, str], url_in_environment: str | None) -> Configured:
+def configured_in(
+    agent: Agent, environment: Mapping[str, str], url_in_environment: str | None, model: str | None
+) -> Configured:
     settings: dict[str, Any] = {}
-    for name in agent.files:
-        settings = merged(settings, _read(Path(os.path.expanduser(expand("file", name, environment, name)))))
+    for path in _files(agent, environment):
+        settings = merged(settings, _read(path))
     before, has_names, after = agent.url_key.partition(".*.")
     found = dig(settings, *before.split("."))
     named = found.items() if has_names and isinstance(found, dict) else ()
     urls = {name: dig(each, *after.split(".")) for name, each in named} if has_names else {"": found}
     if agent.usual_url and not found:
         urls = {"": url_in_environment or agent.usual_url}
-    chosen = str(settings.get(agent.choice_key) or "").partition("/")[0] if agent.choice_key else ""
+    choice = model if model and agent.needs_model else settings.get(agent.choice_key or "")
+    chosen = choice.partition("/")[0] if isinstance(choice, str) else ""
     return Configured({name: url for name, url in urls.items() if isinstance(url, str) and "://" in url}, chosen)
 
 
-def is_same_server(one: str, other: str) -> bool:
+def is_same_upstream(one: str, other: str) -> bool:
     try:
         first, second = httpx.URL(one), httpx.URL(other)
     except httpx.InvalidURL:
         return False
     same_host = first.host == second.host or (is_loopback(first.host) and is_loopback(second.host))
-    return same_host and (first.scheme, first.port) == (second.scheme, second.port)
+    # A gateway's routes can each have a key of their own. A known provider has one for all its paths.
+    same_path = (
+        provider_at(first.host) or len({url.path.rstrip("/").removesuffix("/v1") for url in (first, second)}) == 1
+    )
+    return same_host and bool(same_path) and (first.scheme, first.port) == (second.scheme, second.port)
 
 
 def merged(old: Any, new: Any) -> Any:
@@ -68,6 +76,15 @@ def merged(old: Any, new: Any) -> Any:
 
 def json_with_comments(text: str) -> Any:
     return json.loads(_LAST_COMMA.sub(r"\1", _NOT_JSON.sub(r"\1", text)))
+
+
+def _files(agent: Agent, environment: Mapping[str, str]) -> Iterator[Path]:
+    here = Path.cwd()
+    root = next((each for each in (here, *here.parents) if os.path.exists(each / ".git")), here)
+    folders = [each for each in (*reversed(here.parents), here) if each.is_relative_to(root)]
+    for name in agent.files:
+        path = os.path.expanduser(expand("file", name, {**environment, "ROOT": str(root)}, name))
+        yield from (each / path[3:] for each in folders) if name.startswith("**/") else [Path(path)]
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +30,8 @@ log = structlog.get_logger()
 
 def launch(command: Command, wishes: Wishes, flags: Mapping[str, Any], log_file: str | None) -> int:
     """The command's status, as `Child.wait` gives it. Raises ConfigError before the command starts."""
+    if sys.stderr is None:  # it was closed, and a socket would take its number
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     program = command.words[0]
     if not (shutil.which(program) or (os.sep in program and os.path.exists(program))):
         complain(f"{program}: command not found")
@@ -37,7 +40,9 @@ def launch(command: Command, wishes: Wishes, flags: Mapping[str, Any], log_file:
     plan = make_plan(command, wishes, flags, os.environ)
     server = Server(plan.settings, os.environ)
     environment = {**os.environ, **without_proxy_for(os.environ, httpx.URL(server.url).host)}
-    words, environment = command.redirected(plan.redirects, {**plan.values, "url": server.url}, environment)
+    words, environment = command.redirected(
+        plan.redirects, {**plan.values, "url": server.url, "base": server.url + plan.base_path}, environment
+    )
     descriptor, path = open_log(log_file, os.environ)
     try:
         child = Child(words, environment)

@@ -10,6 +10,8 @@ from proxy.repair.codec import object_in
 from proxy.repair.content import dig, listed
 from proxy.upstream.upstream import Upstream
 
+from .keys import Key
+
 USUAL_CONTEXT = 128_000
 _MAX_OUTPUT = 32_000
 _MAX_SECONDS = 5
@@ -18,10 +20,10 @@ _MAX_NAMED = 8
 _CONTEXT_KEYS = (("meta", "n_ctx"), ("max_model_len",), ("context_length",), ("context_window",))
 
 
-def model_and_limit(
-    upstream: Upstream, key: str | None, model: str | None, context: int | None
-) -> tuple[str, dict[str, int]]:
-    offered = {} if model and context else asyncio.run(_offered(upstream, key))
+def model_and_limit(upstream: Upstream, key: Key, model: str | None, context: int | None) -> tuple[str, dict[str, int]]:
+    status, offered = (None, {}) if model and context else asyncio.run(_offered(upstream, key.value))
+    if model is None and status in (401, 403):
+        raise ConfigError(f"the upstream at {upstream.address} does not accept the key. {key.note}".strip())
     if model is None:
         if len(offered) != 1:
             names = ", ".join([*offered][:_MAX_NAMED]) + ", ..." * (len(offered) > _MAX_NAMED)
@@ -33,9 +35,9 @@ def model_and_limit(
     return model, {"context": context, "output": min(_MAX_OUTPUT, context // 4)}
 
 
-async def _offered(upstream: Upstream, key: str | None) -> dict[str, Any]:
-    headers = [(b"authorization", b"Bearer " + key.encode())] if key else []
-    models: list[Any] = []
+async def _offered(upstream: Upstream, key: str | None) -> tuple[int | None, dict[str, Any]]:
+    headers = [(b"authorization", b"Bearer " + key.strip().encode())] if key else []
+    status, models = None, []
     with suppress(ProxyError, TimeoutError):
         async with asyncio.timeout(_MAX_SECONDS):
             reply = await upstream.send("GET", b"/v1/models", b"", headers, b"")
@@ -43,6 +45,6 @@ async def _offered(upstream: Upstream, key: str | None) -> dict[str, Any]:
                 await reply.hold(_MAX_BYTES)
             finally:
                 await reply.close()
-            models = listed(object_in(bytes(reply.held)).get("data"))
+            status, models = reply.status, listed(object_in(bytes(reply.held)).get("data"))
     await upstream.client.close()
-    return {each["id"]: each for each in models if isinstance(dig(each, "id"), str)}
+    return status, {each["id"]: each for each in models if isinstance(dig(each, "id"), str)}

@@ -32,6 +32,7 @@ class Wishes:
 class Plan:
     settings: Settings
     api: str
+    base_path: str  # of the base URL that the command is given
     redirects: list[Redirect]
     values: dict[str, Any] = field(default_factory=dict)
     key_note: str = ""
@@ -40,22 +41,33 @@ class Plan:
 def make_plan(command: Command, wishes: Wishes, flags: Mapping[str, Any], environment: Mapping[str, str]) -> Plan:
     """Raises ConfigError."""
     agent, api = command.agent, _api(command, wishes)
-    earlier_url = url_in(environment, SDKS[api])
-    configured = configured_in(agent, environment, earlier_url) if agent else Configured({})
-    settings, upstream = _settings(flags, environment, api, earlier_url or configured.url)
-    key = key_for(upstream, SDKS[api], environment, settings.client_token)
+    sdk, own_model = SDKS[api], command.value_of("-m", "--model")
+    in_environment, configured = url_in(environment, sdk), Configured({})
+    if agent:
+        profile = {"PROFILE": command.value_of(*agent.profile_flags) or ""}
+        configured = configured_in(agent, {**environment, **profile}, in_environment, own_model)
+    settings, upstream, base_path = _settings(flags, environment, api, configured.url or in_environment)
+    in_its_files = configured.url if agent and configured.url != agent.usual_url else None
+    key = key_for(upstream, sdk, environment, settings.client_token, in_environment or in_its_files)
     if agent is None:
-        return Plan(settings, api, [_for_any_program(SDKS[api], key, environment)], {"key": key.value}, key.note)
+        return Plan(settings, api, base_path, [_for_any_program(sdk, key, environment)], {"key": key.value}, key.note)
 
-    own_model = command.value_of("-m", "--model")
-    new_model = (own_model or "").partition(f"{NEW_PROVIDER}/")[2] or None
     provider, redirects = _own_providers(agent, configured, upstream)
-    plan = Plan(settings, api, redirects, {"provider": provider, "model": wishes.model})
-    if not redirects or new_model or settings.client_token:
-        plan = _with_new_provider(plan, agent, upstream, key, replace(wishes, model=new_model or wishes.model))
+    plan = Plan(settings, api, base_path, redirects, {"provider": provider, "model": wishes.model})
+    if not redirects or settings.client_token or (configured.chosen == NEW_PROVIDER != provider):
+        plan = _with_new_provider(plan, agent, upstream, key, replace(wishes, model=_model(agent, own_model, wishes)))
     if plan.values["model"] and own_model is None:
         plan.redirects.append(agent.model)
     return plan
+
+
+def _model(agent: Agent, own_model: str | None, wishes: Wishes) -> str | None:
+    if own_model is None or not agent.needs_model:
+        return wishes.model
+    provider, _, model = own_model.partition("/")
+    if provider != NEW_PROVIDER or not model:
+        raise ConfigError(f"{agent.title} would not send {own_model} to this upstream; write {NEW_PROVIDER}/MODEL")
+    return model
 
 
 def _api(command: Command, wishes: Wishes) -> str:
@@ -76,10 +88,10 @@ def _api(command: Command, wishes: Wishes) -> str:
 
 def _settings(
     flags: Mapping[str, Any], environment: Mapping[str, str], api: str, earlier_url: str | None
-) -> tuple[Settings, Upstream]:
+) -> tuple[Settings, Upstream, str]:
     flags = {**flags, **{name: value for name, value in _OWN_ADDRESS.items() if flags.get(name) is None}}
     settings = load_settings(flags, environment)
-    if not (settings.upstream or settings.upstreams):
+    if is_taken_over := not (settings.upstream or settings.upstreams):
         if not earlier_url:
             other = next((name for name, sdk in SDKS.items() if url_in(environment, sdk)), None)
             hint = f", or give `--api {other}` to use {SDKS[other].url_variables[0]}" if other else ""
@@ -95,7 +107,8 @@ def _settings(
         base, mark, query = upstream.settings.url.partition("?")
         settings = only_default(settings, url=f"{base.rstrip('/')}/v1{mark}{query}")
         upstream = Upstreams(settings, environment).default
-    return settings, upstream
+    # A command that had no /v1 goes on without it.
+    return settings, upstream, "" if is_taken_over and not upstream.address.base and api != "messages" else "/v1"
 
 
 def _for_any_program(sdk: Sdk, key: Key, environment: Mapping[str, str]) -> Redirect:
@@ -127,11 +140,18 @@ def _with_new_provider(plan: Plan, agent: Agent, upstream: Upstream, key: Key, w
     if not (secret.isascii() and secret.strip().isprintable()):
         raise ConfigError(f"the key must be one line of ASCII. {key.note}")
     if agent.needs_model:
-        model, limit = model_and_limit(upstream, key.value and secret.strip(), wishes.model, wishes.context)
+        model, limit = model_and_limit(upstream, key, wishes.model, wishes.context)
         values = {**values, "model": model, "limit": limit}
     if not agent.takes_key and settings.client_token:
         raise ConfigError(f"client_token: {agent.title} cannot be given it; unset it")
     if not (agent.takes_key or upstream.holds_key):
         headers = {**upstream.settings.headers, "authorization": f"Bearer {secret.strip()}"}
         settings = only_default(settings, headers=headers)
-    return Plan(settings, plan.api, [agent.new_provider, Redirect(variables={KEY_VARIABLE: "$key"})], values, key.note)
+    return Plan(
+        settings,
+        plan.api,
+        plan.base_path,
+        [agent.new_provider, Redirect(variables={KEY_VARIABLE: "$key"})],
+        values,
+        key.note,
+    )

@@ -35,6 +35,8 @@ def summary(services: Services, command: Command, plan: Plan, status: int) -> It
         yield f"Next step: {trouble.advice} {plan.key_note if trouble.kind == 'key' else ''}".rstrip()
     if len(lasting) > _MAX_TROUBLES:
         yield f"The log has {len(lasting) - _MAX_TROUBLES} more."
+    if not lasting and (earlier := conversations.incidents()):
+        yield f"Earlier: {earlier[0].trouble.what}"
     if services.reporter.reusing_ids:
         yield REUSED_IDS
 
@@ -43,6 +45,8 @@ def _silence(command: Command, plan: Plan, status: int, others: int) -> Iterator
     yield "no request for a model came through" + (f", only {others} on other paths" if others else "")
     if status:
         yield "The command may have ended before it sent one."
+    if others:  # so it does know of the proxy
+        return
     if command.agent:
         yield f"If {command.agent.title} did get answers: {command.agent.why_silent}"
         return

@@ -145,6 +145,7 @@ class _Preparing:
             reasoning_hits=trail.hits if trail else 0,
             reasoning_misses=trail.misses if trail else 0,
             tally=tally,
+            has_tools=bool(text.request.get("tools")),
             resumed=bool(checkpoint) if self.shelf else None,
         )
         changed = bool(repairs) and policy.repairing

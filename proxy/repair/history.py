@@ -56,6 +56,7 @@ class Hints:
     before: Before = START  # of the parts that were repaired earlier
     open_end: bool = False  # this is a part, and more follows
     may_end_on_call: bool = False  # as a training example does
+    answered: frozenset[str] = frozenset()  # the ids of calls that share another call's result
 
 
 class History(ABC):

@@ -74,7 +74,8 @@ class Exchange:
             if failure or tries or self._api is None:
                 upstream, observing = self._upstream, self._upstream.settings.mode == "observe"
                 api = self._api.dialect.name if self._api else None
-                subject = Subject(upstream.name, self._request_id, upstream.profile, observing, plain, api)
+                counts = bool(self._api and self._api.only_counts(self._scope["raw_path"]))
+                subject = Subject(upstream.name, self._request_id, upstream.profile, observing, plain, api, counts)
                 self._receipt = services.reporter.record(Outcome.of(subject, tries, failure))
 
     def _admit(self) -> Incoming:

@@ -35,13 +35,21 @@ class Receipt(NamedTuple):
     api: str | None
     status: int | None
     result: Result
+    has_tools: bool
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Receipt":
         findings = outcome.findings
         conversation, model = (findings.conversation, findings.model) if findings else ("", "")
         return cls(
-            outcome.upstream, outcome.request_id, conversation, model, outcome.api, outcome.status, _result(outcome)
+            outcome.upstream,
+            outcome.request_id,
+            conversation,
+            model,
+            outcome.api,
+            outcome.status,
+            _result(outcome),
+            bool(findings and findings.has_tools),
         )
 
 
@@ -51,7 +59,16 @@ class Incident:
     request: Receipt
     time: float
     count: int  # of this trouble in a row
-    is_over: bool = False
+    ended_by: Receipt | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.ended_by is not None
+
+    def is_ended_by(self, accepted: Receipt) -> bool:
+        """Agents also ask for titles and summaries, without tools and often of another model."""
+        failed = self.request
+        return failed.model in (accepted.model, "") and accepted.has_tools >= failed.has_tools
 
 
 @dataclass(slots=True)
@@ -77,6 +94,8 @@ class Conversations:
 
     def add(self, request: Receipt, picture: Picture | None, trouble: Trouble | None, cures: tuple[str, ...]) -> None:
         self.results[request.result] += 1
+        if request.api and request.result == "passed":  # it only counted tokens
+            return
         if request.api and request.status and request.status < 300 and not trouble and self._cards:
             self._note_acceptance(request)
         if not (picture or trouble or (request.api and (request.upstream, request.conversation) in self._cards)):
@@ -115,15 +134,16 @@ class Conversations:
     def _note_acceptance(self, request: Receipt) -> None:
         for conversation in (request.conversation, ""):
             card = self._cards.get((request.upstream, conversation))
-            if card and card.incident and card.incident.request.model in (request.model, ""):
-                card.incident.is_over = True
+            if card and card.incident and not card.incident.is_over and card.incident.is_ended_by(request):
+                card.incident.ended_by = request
                 self._file(card)
 
     def _update(self, card: _Card, request: Receipt, trouble: Trouble | None) -> None:
         card.time = time.time()
         if trouble:
             before = card.incident
-            repeats = before.count if before and not before.is_over and before.trouble.kind == trouble.kind else 0
+            goes_on = before and before.trouble.kind == trouble.kind and before.ended_by in (None, request)
+            repeats = before.count if before and goes_on else 0
             card.incident = Incident(trouble, request, card.time, repeats + 1)
         self._file(card)
 
@@ -139,7 +159,7 @@ def _result(outcome: Outcome) -> Result:
     findings = outcome.findings
     if outcome.error:
         return "failed"
-    if findings is None:
+    if findings is None or outcome.only_counts:
         return "passed"
     if outcome.status is None:
         return "abandoned"

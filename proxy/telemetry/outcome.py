@@ -34,6 +34,7 @@ class Findings:
     failed_at: str | None = None
     tally: Tally = NO_REPAIRS
     resumed: bool | None = None  # from a checkpoint; None if none was looked for
+    has_tools: bool = False
 
     def counts(self) -> dict[str, int]:
         return self.tally.counts
@@ -74,6 +75,7 @@ class Subject:
     observing: bool = False
     body: bytes = field(default=b"", repr=False)  # the client's, inflated
     api: str | None = None  # None if it only passed through
+    only_counts: bool = False  # tokens, which many servers cannot
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +107,7 @@ class Outcome(Subject):
             subject.observing,
             subject.body,
             subject.api,
+            subject.only_counts,
             findings=last.findings,
             repair_seconds=sum(each.repair_seconds for each in tries),
             statuses=tuple(each.status for each in tries if each.status),

@@ -5,6 +5,7 @@ from collections import Counter
 import structlog
 
 from proxy.errors import where_raised
+from proxy.repair import Repair
 
 from . import logs
 from .capture import Capture
@@ -17,7 +18,6 @@ from .seen import SeenDefects
 from .trouble import CUT, REUSED_IDS, Adviser
 
 _REPLIES_WATCHED = 100  # a server that reuses ids shows it soon, and the others should not pay for the watching
-_ABOUT_IDS = ("duplicate-call-id", "missing-call-id")
 
 log = structlog.get_logger()
 
@@ -97,9 +97,14 @@ class Reporter:
         if findings and (findings.repairs or outcome.refusal):
             self.recent.add(outcome, findings, picture := Picture(findings, outcome.observing))
         self.conversations.add(receipt, picture if findings and findings.repairs else None, trouble, (*outcome.cures,))
-        if any(repair.rule in _ABOUT_IDS for repair in new):
+        if findings and any(_shows_bad_id(repair, findings.roles) for repair in new):
             self.suggest_unique_ids(outcome.upstream)
         refused = outcome.refusal and outcome.refusal.kind not in ("key", "quota")  # those say nothing of the body
         worth_keeping = refused or any(repair.corruption for repair in new)
         if self.capture and worth_keeping and findings and not findings.unparsed:
             self.capture.save(outcome)
+
+
+def _shows_bad_id(repair: Repair, roles: str) -> bool:
+    """A result without its id is the agent's doing, and not the server's."""
+    return repair.rule in ("duplicate-call-id", "missing-call-id") and roles[repair.index or 0] == "a"

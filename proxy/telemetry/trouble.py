@@ -76,14 +76,14 @@ class Adviser:
         if outcome.error:
             return _own(outcome.error)
         if findings is None:  # agents look for paths that the server may well lack
-            return None
-        if refusal and refusal.result != "cured" and status in (None, refusal.status):
-            return self._refused(refusal, outcome.observing)
-        if status and status >= 300:
-            return _failed(status, outcome.api)
-        if findings.unparsed:
+            return Trouble("key", *_UNRELATED["key"]) if status == 401 else None
+        if findings.unparsed and not (refusal and refusal.kind):
             what = f"The request went up unrepaired: {findings.unparsed}."
             return Trouble("unparsed", what, "The log has the details, under this request id.")
+        if refusal and refusal.result != "cured" and status in (None, refusal.status):
+            return self._refused(refusal, outcome.observing)
+        if status and status >= 300 and not outcome.only_counts:
+            return _failed(status, outcome.api)
         if findings.loop_action:
             what = f"The history ends in {findings.trailing_empties} empty turns, so the agent may be in a loop."
             return Trouble("loop", what, _LOOP_ADVICE)
@@ -98,6 +98,9 @@ class Adviser:
             return Trouble(refusal.kind, *_UNRELATED[refusal.kind])
         if refusal.advice:
             return Trouble("history", "The upstream refuses the request, and no repair can help.", refusal.advice)
+        if refusal.status == 413:
+            advice = "Compact the conversation, or raise the limit of the server or of what is in front of it."
+            return Trouble("size", "The request is too large for the upstream.", advice)
         kind, suspect = _suspect(refusal)
         cause = f"The likely cause is {suspect}." if suspect else "chatmend does not recognise its error."
         if observing:

@@ -13,7 +13,7 @@ from proxy.repair.plan import Switches, make_plan
 from proxy.repair.profiles import profile_layers
 
 from .forms import is_turn, role_in
-from .listed_ids import as_rules_read_it, as_stored
+from .listed_ids import as_rules_read_it, as_stored, ids_of
 
 Path = tuple[str | int, ...]
 
@@ -67,7 +67,9 @@ class Conversation:
             plan.pop("trailing-assistant", None)
         read = stored if self.captured else list(map(as_rules_read_it, stored))
         request = {**self.request, self.key: [read[place] for place in places]} if stored else self.request
-        result = run(request, plan, DIALECTS[self.api], Hints(may_end_on_call=self.is_example))
+        further = () if self.captured else (str(each) for entry in stored for each in ids_of(entry)[1:])
+        hints = Hints(may_end_on_call=self.is_example, answered=frozenset(further))
+        result = run(request, plan, DIALECTS[self.api], hints)
         if not (result.repairs and stored):
             self.repairs, self.repaired = result.repairs, result.request
             return
@@ -88,11 +90,11 @@ class Conversation:
 
 def _with_listed_id(entry: Entry, read: list[Any], stored: list[Any]) -> Entry:
     if not entry.sources:
-        return Entry(as_stored(entry.value), ())
+        return Entry(as_stored(entry.value, []), ())
     as_read, original = read[entry.sources[0]], stored[entry.sources[0]]
     if as_read is original:
         return entry
-    return Entry(original if entry.value is as_read else as_stored(entry.value), entry.sources)
+    return Entry(original if entry.value is as_read else as_stored(entry.value, ids_of(original)[1:]), entry.sources)
 
 
 def _interleave(messages: list[Entry], others: list[Entry]) -> Iterator[Entry]:

@@ -1,10 +1,12 @@
 """Finding the conversations in one JSON value, under whatever key its writer chose."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from proxy.repair.chat import is_chat_request
+from proxy.repair.content import dig, listed, type_of
 from proxy.repair.history import Hints
 from proxy.repair.order import DIALECTS
 from proxy.repair.plan import check_switches
@@ -16,6 +18,7 @@ from .forms import Unreadable, api_of, is_message, refuse_other_formats
 
 _MAX_DEPTH = 8
 _MAX_NAMED = 8
+_Found = tuple[Path, Any, Any]  # a path, the list of messages there, and what holds that
 
 
 @dataclass(frozen=True)
@@ -26,20 +29,22 @@ class Wanted:
     keys: Collection[str] = ()  # such as request.body.messages; a list on the way needs no step
     examples: bool | None = None
 
+    @property
+    def plain_keys(self) -> list[str]:
+        """`check` prints places such as runs[2].history."""
+        return [re.sub(r"\[\d*\]", "", key).lstrip(".") for key in self.keys]
 
-def conversations_in(value: Any, wanted: Wanted, searches: bool) -> tuple[list[Conversation], list[str]]:
-    """And the keys of other lists of messages, which were passed over. Without `searches`, only the usual places."""
-    usual = None if wanted.keys else _in_usual_place(value, wanted.api)
-    if not searches or (usual and (usual.captured or isinstance(value, list))):
-        return [usual] if usual else [], []
-    found = list(_lists_of_messages(value, (), None))
-    keys = list(dict.fromkeys(key_of(path) for path, _, _ in found))
-    if usual and (usual.stored or not keys):
-        return [usual], [key for key in keys if key != usual.key]
-    if len(keys) > 1 and not wanted.keys:
+
+def searched(value: Any, wanted: Wanted) -> list[Conversation]:
+    """Wherever they are. Raises Unreadable if several keys could be meant."""
+    found = _lists_of_messages(value, (), None)
+    if not wanted.keys and len(keys := keys_in(value)) > 1:
         raise Unreadable(f"there are messages under {listing(keys)}; choose with --key")
-    chosen = [each for each in found if not wanted.keys or key_of(each[0]) in wanted.keys]
-    return [_at(*each, wanted.api) for each in chosen], [] if chosen else keys
+    return [_at(*each, wanted.api) for each in found if not wanted.keys or key_of(each[0]) in wanted.plain_keys]
+
+
+def keys_in(value: Any) -> list[str]:
+    return list(dict.fromkeys(key_of(path) for path, _, _ in _lists_of_messages(value, (), None)))
 
 
 def of_entries(entries: list[Any], api: str | None) -> Conversation | None:
@@ -56,7 +61,7 @@ def listing(keys: list[str]) -> str:
     return ", ".join(keys[:_MAX_NAMED]) + ", ..." * (len(keys) > _MAX_NAMED)
 
 
-def _in_usual_place(value: Any, api: str | None) -> Conversation | None:
+def in_usual_place(value: Any, api: str | None) -> Conversation | None:
     if isinstance(value, dict) and CAPTURE_KEY in value:
         return _captured(value, ())
     if isinstance(value, list):
@@ -77,20 +82,32 @@ def _in_usual_place(value: Any, api: str | None) -> Conversation | None:
 def _is_responses_request(value: Any) -> bool:
     given = value.get("input") if isinstance(value, dict) and "role" not in value and "type" not in value else None
     if isinstance(given, list):
-        return "model" in value or any(is_message(entry, "responses") for entry in given)
+        return not _has_chat_calls(given) and ("model" in value or any(is_message(e, "responses") for e in given))
     return isinstance(given, str) and "model" in value
 
 
-def _lists_of_messages(value: Any, path: Path, holder: Any) -> Iterator[tuple[Path, Any, Any]]:
-    """Each with its path and what holds it. A capture counts as one."""
-    if (isinstance(value, dict) and CAPTURE_KEY in value) or (
-        isinstance(value, list) and any(is_message(each) and each.keys() & {"content", "tool_calls"} for each in value)
-    ):
+def _lists_of_messages(value: Any, path: Path, holder: Any) -> Iterator[_Found]:
+    """A capture counts as one."""
+    if isinstance(value, dict) and CAPTURE_KEY in value:
         yield path, value, holder
+    elif isinstance(value, list) and any(map(is_message, value)):
+        yield from [(path, value, holder)] if _is_conversation(value) else ()
     elif isinstance(value, dict | list) and len(path) < _MAX_DEPTH:
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(inner, dict | list):
                 yield from _lists_of_messages(inner, (*path, step), value)
+
+
+def _is_conversation(entries: list[Any]) -> bool:
+    """Not alternative answers, one step of a run, or a list of accounts with roles. A repair would ruin those."""
+    messages = list(filter(is_message, entries))
+    opening = {messages[0]["role"], *map(type_of, listed(messages[0].get("content")))}
+    has_question = any(each["role"] == "user" and "content" in each for each in messages)
+    return has_question and opening.isdisjoint(("tool", "function", "tool_result"))
+
+
+def _has_chat_calls(entries: list[Any]) -> bool:
+    return any(dig(each, "tool_calls") or dig(each, "role") == "tool" for each in entries)
 
 
 def _at(path: Path, entries: Any, holder: Any, api: str | None) -> Conversation:
@@ -98,7 +115,8 @@ def _at(path: Path, entries: Any, holder: Any, api: str | None) -> Conversation:
         return _captured(entries, path)
     refuse_other_formats(entries)
     around = {key: each for key, each in holder.items() if key != path[-1]} if isinstance(holder, dict) else {}
-    api = api or ("responses" if path[-1:] == ("input",) else api_of({**around, "messages": entries}))
+    is_input = path[-1:] == ("input",) and not _has_chat_calls(entries)
+    api = api or ("responses" if is_input else api_of({**around, "messages": entries}))
     return Conversation({**around, DIALECTS[api].key: entries}, path, api=api)
 
 

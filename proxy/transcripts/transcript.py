@@ -6,8 +6,8 @@ from typing import Any
 from proxy.repair import codec
 
 from .conversation import Conversation
-from .finding import Wanted, conversations_in, listing, of_entries
-from .forms import BROKEN, Encoding, Unreadable, is_message, no_messages, refuse_other_formats, to_utf8
+from .finding import Wanted, in_usual_place, keys_in, listing, of_entries, searched
+from .forms import BROKEN, Encoding, Unreadable, no_messages, refuse_other_formats, to_utf8
 from .splice import Splicer
 
 
@@ -42,28 +42,18 @@ class Transcript:
             raise Unreadable("the file is empty")
         pieces, broken = _split(text)
         refuse_other_formats([piece.value for piece in pieces])
-        # Between lines of messages, what is not one is metadata, whatever it holds.
-        searches = not any(is_message(piece.value, "responses") or is_message(piece.value) for piece in pieces)
-        passed_over: dict[str, None] = {}
+        by_line, passed_over = _find_conversations(pieces, wanted)
         for number, piece in enumerate(pieces, 1):
-            piece.conversations, others = conversations_in(piece.value, wanted, searches)
-            passed_over |= dict.fromkeys(others)
             for each in piece.conversations:
                 each.line = number if len(pieces) > 1 else None
         conversations = [each for piece in pieces for each in piece.conversations]
-        is_json_lines = len(pieces) > 1 or name.lower().endswith((".jsonl", ".ndjson"))
-        _mark_examples(conversations, wanted, is_json_lines)
-        by_line = None
-        entries = [None if piece.conversations else piece.value for piece in pieces]
-        if any(entries) and not wanted.keys and (by_line := of_entries(entries, wanted.api)):
+        _mark_examples(conversations, wanted, len(pieces) > 1 or name.lower().endswith((".jsonl", ".ndjson")))
+        if by_line:
             by_line.lines, by_line.is_example = list(range(1, len(pieces) + 1)), bool(wanted.examples)
             conversations.append(by_line)
-        if wanted.keys and not conversations:
-            there = f", but there are under {listing([*passed_over])}" if passed_over else ""
-            raise Unreadable(f"there are no messages under {listing([*wanted.keys])}{there}")
         if not conversations:
             raise no_messages()
-        return cls(conversations, broken, [] if wanted.keys else [*passed_over], encoding, pieces, by_line)
+        return cls(conversations, broken, passed_over, encoding, pieces, by_line)
 
     def written(self) -> bytes:
         """The file with whatever repairs its conversations have had."""
@@ -116,9 +106,32 @@ def _parses(piece: _Piece) -> bool:
     return True
 
 
+def _find_conversations(pieces: list[_Piece], wanted: Wanted) -> tuple[Conversation | None, list[str]]:
+    """Gives each piece its own. Returns the one whose entries are the pieces, and the keys that were passed over.
+
+    Other keys are searched only if the usual places hold no message. Beside those, they are likely metadata.
+    """
+    by_line = None
+    if not wanted.keys:
+        for piece in pieces:
+            piece.conversations = list(filter(None, [in_usual_place(piece.value, wanted.api)]))
+        entries = [None if piece.conversations else piece.value for piece in pieces]
+        by_line = of_entries(entries, wanted.api) if any(entries) else None
+    usual = [each for piece in pieces for each in piece.conversations]
+    keys = list(dict.fromkeys(key for piece in pieces for key in keys_in(piece.value)))
+    if by_line or any(each.stored for each in usual) or not (keys or wanted.keys):
+        return by_line, [key for key in keys if key not in ("", "messages", "input")]
+    if absent := [key for key in wanted.plain_keys if key not in keys]:
+        there = f", but there are under {listing(keys)}" if keys else ""
+        raise Unreadable(f"there are no messages under {listing(absent)}{there}")
+    for piece in pieces:
+        piece.conversations = searched(piece.value, wanted)
+    return None, []
+
+
 def _mark_examples(conversations: list[Conversation], wanted: Wanted, is_json_lines: bool) -> None:
     """A set of conversations is training data, unless they are requests: those name a model and await its turn."""
-    mostly_answered = 2 * sum(each.ends_on_assistant for each in conversations) > max(2, len(conversations))
+    mostly_answered = 2 * sum(each.ends_on_assistant for each in conversations) >= len(conversations)
     for each in conversations:
         is_listed = is_json_lines or any(isinstance(step, int) for step in each.path)
         seems_one = is_listed and not each.captured and (mostly_answered or "model" not in each.request)

@@ -51,7 +51,16 @@ def give_provider(agent, home, url):
     elif agent == "hermes":
         set_up_hermes(home, provider="custom", default="m", base_url=f"{url}/v1", api_key="own-key")
     elif agent == "claude":
-        write(home / FILES[agent], {"env": {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": "own-key"}})
+        write(
+            home / FILES[agent],
+            {
+                "env": {
+                    "ANTHROPIC_BASE_URL": url,
+                    "ANTHROPIC_AUTH_TOKEN": "own-key",
+                    "ANTHROPIC_CUSTOM_HEADERS": "X-Key: own-key",
+                }
+            },
+        )
     else:
         provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1", "apiKey": "own-key"}}
         schema = {"$schema": "https://opencode.ai/config.json"}  # which it would add itself
@@ -77,13 +86,14 @@ def judge(tool):
 @pytest.mark.parametrize("agent", DONE)
 def test_with_no_provider_of_its_own_it_gets_through_a_tool_turn_on_llama_server(judge, mock, home, agent):
     mock.handler = script(judge, CALLS[agent], DONE[agent])
-    options = place(home, http_proxy="http://127.0.0.1:9")
+    options = place(home, http_proxy="http://127.0.0.1:9", OPENAI_API_KEY="for-chat", ANTHROPIC_API_KEY="for-messages")
     (options["cwd"] / "answer.txt").write_text("42\n")
     flags = {"opencode": ["--context", "100000"], "hermes": ["--model", "m"]}.get(agent, [])
     output = run_isolated(
         [*RUN, "--upstream", mock.url, *flags, "--", *one_turn(agent, "Say it")], mock.port, **options
     )
     assert "All done." in output
+    assert keys_sent(mock) == {"for-messages" if agent == "claude" else "for-chat"}
     last = posts(mock)[-1].json
     results = [each for each in last.get("input") or last["messages"] if "c1" in json.dumps(each)][-1]
     assert "42" in json.dumps(results) and "echo" not in json.dumps(results)
@@ -112,7 +122,8 @@ def test_another_providers_key_or_login_never_reaches_the_upstream(mock, home, a
     mock.handler = all_done
     command = [*RUN, "--upstream", mock.url, "--model", "chosen", "--", *one_turn(agent, "Say it")]
     assert "All done." in run_isolated(command, mock.port, **place(home, **keys))
-    assert keys_sent(mock) == {"anthropic-key" if agent == "claude" else "openai-key"}
+    assert keys_sent(mock) == {"no-key"}
+    assert "own-key" not in str([request.headers for request in mock.requests])
     assert {request.json["model"] for request in posts(mock)} == {"chosen"}
 
 

@@ -137,6 +137,26 @@ def test_each_kind_of_trouble_has_a_card_with_its_reason_id_and_next_step(serve,
     expect(shown.last).to_contain_text("Earlier: The upstream does not accept the API key.")
 
 
+def test_side_requests_neither_end_trouble_nor_make_any(serve, mock, page):
+    proxy, counting = serve(), "/v1/messages/count_tokens"
+    mock.handler = lambda request: request.refuse("Nope") if b"tools" in request.body else request.reply()
+    for request in (chat(user()), {"model": "m", "messages": [user("Give it a title")]}):
+        ask(proxy, request, "stuck")
+    mock.reset()
+    proxy.chat(chat(user()), counting, headers={"x-session-id": "stuck"})
+    mock.handler = lambda request: request.refuse("Nope", 404)
+    proxy.chat(chat(user()), counting, headers={"x-session-id": "fine"})
+    expect(cards(page, proxy).locator("h3")).to_have_text(["Needs attention"])
+    expect(page.locator("#totals")).to_have_text("4 requests: 1 failed · 1 healthy · 2 on other paths")
+
+
+def test_replies_that_are_cut_again_and_again_are_counted(serve, mock, page):
+    proxy, mock.handler = serve(), cut_stream
+    for _ in range(3):
+        ask(proxy, chat(user()), "s")
+    expect(cards(page, proxy)).to_contain_text("3 times in a row")
+
+
 def test_an_unreachable_upstream(serve, page):
     proxy = serve(f"http://127.0.0.1:{free_port()}")
     for _ in range(3):
@@ -180,7 +200,7 @@ def test_an_update_keeps_the_selection_and_the_readers_place(serve, mock, page, 
     for number in range(12):
         ask(proxy, looping(2), f"s{number}.")
     read = cards(page, proxy).filter(has_text="conversation s5.")
-    read.evaluate("card => card.scrollIntoView()")
+    read.evaluate("card => { card.scrollIntoView(); scrollBy(0, -60) }")  # the card above it is in view too
     if selecting:
         read.locator("li").evaluate("line => getSelection().selectAllChildren(line)")
 
@@ -189,7 +209,7 @@ def test_an_update_keeps_the_selection_and_the_readers_place(serve, mock, page, 
 
     before = seen()
     mock.handler = lambda request: request.refuse("Nope", 401)
-    for name in ("s5." if selecting else "s9.", "new", "s1."):
+    for name in ("s5." if selecting else "s6.", "new", "s1."):
         ask(proxy, looping(2), name)
     expect(page.locator("#totals")).to_contain_text("15 requests")
     assert (seen(), bool(before[0])) == (before, selecting)

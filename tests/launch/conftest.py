@@ -12,7 +12,7 @@ class Run:
     """Runs chatmend with a scratch home, where `show` and each agent's name are a stand-in that prints what it got."""
 
     def __init__(self, home, kept):
-        self.home = home
+        self.home = self.cwd = home
         for name in ("show", "codex", "claude", "opencode", "hermes"):
             (home / name).write_text(SHOW)
             (home / name).chmod(0o755)
@@ -22,7 +22,7 @@ class Run:
         return [sys.executable, "-m", "proxy", "run", *map(str, arguments)]
 
     def __call__(self, *arguments, stdin="", **variables):
-        options = {"env": {**self.env, **variables}, "cwd": self.home, "timeout": 60}
+        options = {"env": {**self.env, **variables}, "cwd": self.cwd, "timeout": 60}
         return subprocess.run(self.command(*arguments), input=stdin, capture_output=True, text=True, **options)
 
     def shown(self, *arguments, **variables):

@@ -58,6 +58,7 @@ def test_the_command_keeps_its_open_files_and_limits(run, mock):
     inner = shlex.join(run.command("--upstream", mock.url, "--", "sh", "-c", "ulimit -Sn; cat <&5"))
     done = subprocess.run(["bash", "-c", f"ulimit -Sn 333; {inner} 5<<<five"], env=run.env, capture_output=True)
     assert done.stdout == b"333\nfive\n"
+    assert subprocess.run(["bash", "-c", f"{inner} 5<<<five 2>&-"], env=run.env, capture_output=True).returncode == 0
 
 
 @pytest.mark.parametrize(("name", "status"), [("absent", 127), ("./plain.txt", 126)])

@@ -57,7 +57,7 @@ def test_only_the_api_that_is_meant_is_redirected(run, mock):
     both = {"OPENAI_API_KEY": "a", "ANTHROPIC_API_KEY": "b"}
     assert run.shown("--upstream", mock.url, "show", "--api", **both) == (["--api"], {"OPENAI_BASE_URL": "URL/v1"})
     assert run.shown("--upstream", mock.url, "--api", "messages", "show", **both)[1] == {"ANTHROPIC_BASE_URL": "URL"}
-    assert run.shown("show", OPENAI_API_BASE=mock.url)[1] == dict.fromkeys(
+    assert run.shown("show", OPENAI_API_BASE=f"{mock.url}/v1")[1] == dict.fromkeys(
         ["OPENAI_BASE_URL", "OPENAI_API_BASE"], "URL/v1"
     )
 
@@ -65,6 +65,8 @@ def test_only_the_api_that_is_meant_is_redirected(run, mock):
 def test_without_upstream_it_takes_the_base_url_in_the_environment(run, mock):
     run(*sending(cut_off()), OPENAI_BASE_URL=f"{mock.url}/api/v4")
     assert mock.last.target == "/api/v4/chat/completions"
+    run(*sending(cut_off()), OPENAI_BASE_URL=mock.url)
+    assert mock.last.target == "/chat/completions"
     run("--api", "messages", *sending(chat(user()), path="/v1/messages"), ANTHROPIC_BASE_URL=f"{mock.url}/anthropic/")
     assert mock.last.target == "/anthropic/v1/messages"
 
@@ -123,13 +125,45 @@ def opencode_provider(run, *arguments, **variables):
 def test_opencode_is_told_the_upstreams_model_and_its_size(run, mock):
     mock.handler = lambda request: request.reply({"data": [{"id": "a/b", "max_model_len": 8000}]})
     words, config = opencode_provider(run, "--upstream", mock.url, "opencode", OPENCODE_CONFIG_CONTENT='{"theme":"x"}')
-    assert (words, config["theme"]) == (["--model", "chatmend/a/b"], "x")
+    assert (words, config["model"], config["theme"]) == ([], "chatmend/a/b", "x")
+    assert run.shown("--upstream", mock.url, "opencode", "-c")[0] == ["--model", "chatmend/a/b", "-c"]
     assert config["provider"]["chatmend"]["models"] == {"a/b": {"limit": {"context": 8000, "output": 2000}}}
 
     mock.handler = lambda request: request.reply({"data": [{"id": "a"}, {"id": "b\x1b"}, 7]})
     assert run("--upstream", mock.url, "opencode").stderr.endswith("offers a, b\\x1b\n")
     words, config = opencode_provider(run, "--upstream", mock.url, "opencode", "--model=chatmend/c")
     assert (words, list(config["provider"]["chatmend"]["models"])) == (["--model=chatmend/c"], ["c"])
+
+
+def test_a_key_that_the_upstream_refuses_on_another_path_is_named(run, mock):
+    mock.handler = lambda request: request.refuse("Nope", 401)
+    for command in (["opencode"], sending({}, path="/embeddings")):
+        said = run("--upstream", mock.url, *command).stderr
+        assert ("does not accept the" in said, "No key was found" in said, "may not read" in said) == (
+            True,
+            True,
+            False,
+        )
+
+
+def test_an_agent_goes_where_it_would_have_gone(run, mock):
+    providers = "".join(f'model_providers.{name}.base_url = "{mock.url}/{name}/v1"\n' for name in "pq")
+    write(run.home / ".codex/config.toml", f'model_provider = "p"\n{providers}')
+    write(run.home / ".codex/other.config.toml", 'model_provider = "q"')
+    stray = {"OPENAI_BASE_URL": f"{mock.url}/stray"}
+    assert run.shown("codex", **stray)[0][1] == 'model_provider="p"'
+    assert run.shown("codex", "-p", "other", **stray)[0][1] == 'model_provider="q"'
+    assert run.shown("--upstream", f"{mock.url}/r", "codex")[0][1] == 'model_provider="chatmend"'
+
+
+@pytest.mark.parametrize("agent", ["claude", "opencode"])
+def test_settings_at_the_top_of_the_repository_are_found(run, mock, agent):
+    write(run.home / "repo/.git", "")
+    write(run.home / "repo/.claude/settings.local.json", {"env": {"ANTHROPIC_BASE_URL": mock.url}})
+    write(run.home / "repo/opencode.json", {"provider": {"p": {"options": {"baseURL": mock.url}}}})
+    (run.home / "repo/sub").mkdir()
+    run.cwd = run.home / "repo/sub"
+    assert "VIA_CHATMEND_KEY" not in run.shown("--upstream", mock.url, agent)[1]
 
 
 def test_an_agents_file_is_read_as_people_write_it(run, mock):
@@ -157,6 +191,7 @@ def test_an_agents_file_is_read_as_people_write_it(run, mock):
         (["show"], {"CHATMEND_CLIENT_TOKEN": "t"}, "client_token"),
         (["hermes"], {"CHATMEND_CLIENT_TOKEN": "t", "CHATMEND_API_KEY_ENV": "HOME"}, "cannot be given it"),
         (["hermes"], {"OPENAI_API_KEY": "a\nb"}, "one line of ASCII"),
+        (["opencode", "-m", "other/m"], {}, "write chatmend/MODEL"),
         (["opencode"], {}, "did not list its models"),
         (["--model", "m", "opencode"], {"OPENCODE_CONFIG_CONTENT": "{"}, "it is not JSON"),
     ],

@@ -44,6 +44,7 @@ def test_start_up_warns_of_an_upstream_that_takes_no_connection(serve, mock):
         ("hunter2: bad schema", 400, "tools", "chatmend check"),
         ("hunter2: no images here", 422, "media", "log_previews"),
         ("The prompt is too long", 400, "overflow", "Compact"),
+        ("hunter2", 413, "size", "Compact"),
         ("hunter2", 401, "key", "still valid"),
         ("hunter2", 404, "path", "--upstream"),
         ("hunter2", 503, "failure", "server's log"),
@@ -107,7 +108,7 @@ def test_unique_call_ids_is_suggested_once_and_the_reply_is_left_alone(serve, mo
 @pytest.mark.parametrize(("call_id", "is_on"), [("fresh", False), ("c1", True)])
 def test_it_is_not_suggested_for_good_ids_or_when_it_is_on(serve, mock, call_id, is_on):
     mock.handler, proxy = chat_reply(call_id), serve(unique_call_ids=is_on)
-    assert proxy.chat(LOOP).status_code == 200
+    assert proxy.chat(LOOP).status_code == proxy.chat(chat(user(), calls(), result(None))).status_code == 200
     assert proxy.logs("call ids") == []
 
 

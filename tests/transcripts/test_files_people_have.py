@@ -44,11 +44,11 @@ def test_damage_in_an_example_is_mended_and_its_target_gets_no_result():
 
 def test_what_is_no_set_of_examples_still_lacks_its_result(tmp_path):
     one = {"messages": [user(), calls()]}
-    for data in (lines(one), lines(user(), calls()), lines(chat(user()), chat(user(), calls()))):
+    for data in (lines(one), lines(user(), calls()), lines(chat(user()), chat(user()), chat(user(), calls()))):
         assert [rule for *_, rule in found(data=data)] == ["missing-result"]
         assert found("--examples", data=data) == []
     assert found(data=lines(one) + "{\n") == [(2, None, "not-json")]
-    (tmp_path / "train.jsonl").write_text(lines(one))
+    (tmp_path / "train.jsonl").write_text(lines(chat(user(), calls())))
     assert run("check", tmp_path / "train.jsonl").exit_code == 0
 
 
@@ -61,11 +61,12 @@ def test_where_several_could_be_meant_they_are_named_and_one_is_chosen():
     assert (refused.exit_code, refused.stdout) == (2, "")
     assert "under history, steps.query; choose with --key" in refused.stderr
     assert json.loads(run("repair", "--key", "history", "-", data=data).stdout) == {**RUN, "history": [user()]}
-    both = run("check", "--key", "steps.query", "--key", "history", "-", data=data).stdout.splitlines()
+    both = run("check", "--key", "steps[0].query", "--key", "history", "-", data=data).stdout.splitlines()
     assert [line.split(": ")[1] for line in both] == ["history[1]", "steps[0].query[1]"]
     assert "@@ steps[0].query[1] dropped" in run("repair", "--diff", "--key", "steps.query", "-", data=data).stdout
     assert (
-        "no messages under histry, but there are under history" in run("check", "--key=histry", "-", data=data).stderr
+        "no messages under histry, but there are under history"
+        in run("check", "--key=history", "--key=histry", "-", data=data).stderr
     )
 
 
@@ -78,8 +79,26 @@ def test_messages_is_read_as_ever_and_the_others_are_named():
     assert found(data=json.dumps({"messages": [], "history": RUN["history"]})) == [(None, 1, "empty-assistant")]
 
 
-def test_a_line_of_metadata_between_messages_is_not_searched():
-    assert found(data=lines(user(), {"type": "snapshot", "history": [user(), empty()]}, assistant())) == []
+@pytest.mark.parametrize("others", [[user(), assistant()], [chat(user())]], ids=["messages", "requests"])
+def test_a_line_of_metadata_is_named_and_read_only_if_it_is_chosen(others):
+    data = lines(*others, {"type": "snapshot", "history": [user(), empty()]})
+    done = run("repair", "-", data=data)
+    assert (done.stdout, "under history were not read" in done.stderr) == (data, True)
+    assert found("--key", "history", data=data) == [(len(others) + 1, 1, "empty-assistant")]
+
+
+@pytest.mark.parametrize("part", [[assistant("a"), assistant("b")], [result(), assistant(), user()]])
+def test_alternative_answers_and_parts_of_a_conversation_are_left_alone(part):
+    data = lines(*[{"prompt": [user(), calls()], "completion": part}] * 2)
+    assert (run("repair", "-", data=data).stdout, run("repair", "--key", "completion", "-", data=data).exit_code) == (
+        data,
+        2,
+    )
+
+
+def test_chat_messages_under_input_are_read_as_chat():
+    for holder in ({"input": [user(), calls(), user()]}, {"span": {"input": [user(), calls(), user()]}}):
+        assert found(data=json.dumps(holder)) == [(None, 1, "missing-result")]
 
 
 def test_the_rest_of_a_nested_request_is_repaired_too():
@@ -94,6 +113,8 @@ def listed(call_id, content="a.txt"):
 def test_tool_call_ids_is_read_as_the_id_and_keeps_its_form():
     healthy = [user(), calls(call("a"), call("b")), listed("b", "B"), listed("a", "A")]
     assert found(data=json.dumps({"history": healthy})) == []
+    shared = [*healthy[:2], say("tool", "both", tool_call_ids=["a", "b"]), user()]
+    assert found(data=json.dumps({"history": shared})) == []
     data = json.dumps({"history": [*healthy, calls(call("a"), call("c")), listed("a")]})
     mended = json.loads(run("repair", "-", data=data).stdout)["history"]
     assert mended[:4] == healthy

@@ -101,8 +101,9 @@ def missing_result(history: History, settings: Settings) -> None:
     """A result is supplied. It claims neither failure nor a cause, because the call may well have run. In Responses,
     the answer to a shell or patch call has to state an outcome, so it gives a timeout or `failed` beside these words. A
     computer call, whose answer would be a screenshot, is dropped. An `async` call is left to be answered later."""
-    awaited = _final_calls(history) if history.hints.may_end_on_call else ()
-    if unanswered := [each for each in history.calls if not each.results and each not in awaited]:
+    unanswered, hints = [each for each in history.calls if not each.results], history.hints
+    awaited = _final_calls(history) if hints.may_end_on_call else ()
+    if unanswered := [each for each in unanswered if each not in awaited and each.client_id not in hints.answered]:
         history.supply_results(unanswered, settings["text"])
 
 

@@ -36,16 +36,20 @@ function patch(parent, wanted) {
   }
 }
 
-// At the very top of the page, with nothing selected, the reader wants to see what is new.
+// The page follows the selection, or else most of what is in view: one card may leave for another place.
+// At the very top, with nothing selected, the reader wants to see what is new.
 function keepingPlace(update) {
   const parts = () => [...document.querySelectorAll("h2, [data-key]")];
+  const nameOf = (part) => part.dataset.key ?? part;
   const inView = parts().filter((part) => {
     const box = part.getBoundingClientRect();
     return box.bottom > 0 && box.top < innerHeight;
   });
-  const anchor = inView.find(isSelected) ?? (scrollY > 0 ? inView[0] : null);
-  const top = anchor?.getBoundingClientRect().top;
+  const selected = inView.filter(isSelected);
+  const anchors = selected.length ? selected : scrollY > 0 ? inView : [];
+  const tops = new Map(anchors.map((part) => [nameOf(part), part.getBoundingClientRect().top]));
   update();
-  const same = anchor && parts().find((part) => part === anchor || (part.dataset.key ?? 0) === anchor.dataset.key);
-  if (same) scrollBy(0, same.getBoundingClientRect().top - top);
+  const shifts = parts().filter((part) => tops.has(nameOf(part)))
+    .map((part) => part.getBoundingClientRect().top - tops.get(nameOf(part)));
+  if (shifts.length) scrollBy(0, shifts.sort((a, b) => a - b)[shifts.length >> 1]);
 }
