@@ -5,6 +5,7 @@ import time
 
 from benchmarks.report import duration, table
 from proxy.repair import repair
+from proxy.transcripts.finding import Wanted
 from proxy.transcripts.transcript import Transcript
 from tests.support.messages import call, calls, chat, empty, result
 from tests.support.shapes import SHAPES
@@ -20,7 +21,7 @@ def seconds(work, given):
 
 
 def mend_file(data):
-    transcript = Transcript.read(data)
+    transcript = Transcript.read(data, Wanted())
     transcript.conversations[0].repair(None, [])
     return transcript.written()
 
