@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.support.terminal import with_usual_signals
+
 SHOW = f"#!{sys.executable}\nimport json, os, sys\nprint(json.dumps([sys.argv[1:], dict(os.environ)]))\n"
 
 
@@ -22,7 +24,7 @@ class Run:
         return [sys.executable, "-m", "proxy", "run", *map(str, arguments)]
 
     def __call__(self, *arguments, stdin="", **variables):
-        options = {"env": {**self.env, **variables}, "cwd": self.cwd, "timeout": 60}
+        options = {"env": {**self.env, **variables}, "cwd": self.cwd, "timeout": 60, "preexec_fn": with_usual_signals}
         return subprocess.run(self.command(*arguments), input=stdin, capture_output=True, text=True, **options)
 
     def shown(self, *arguments, **variables):

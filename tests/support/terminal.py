@@ -3,12 +3,24 @@
 import contextlib
 import fcntl
 import os
+import signal
 import termios
 import threading
 
 from tests.support.running import eventually
 
 CTRL_C, CTRL_Z = "\x03", "\x1a"
+
+
+def with_usual_signals():
+    """Tests that were started in the background ignore these, and their children would too."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _take_the_terminal():
+    with_usual_signals()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 class Terminal:
@@ -20,7 +32,7 @@ class Terminal:
         self.options = {
             **dict.fromkeys(("stdin", "stdout", "stderr"), self._theirs),
             "start_new_session": True,
-            "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            "preexec_fn": _take_the_terminal,
         }
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
