@@ -65,6 +65,9 @@ def read_and_repair(name: str, choice: Choice, wanted: Wanted) -> tuple[bytes, T
     transcript = Transcript.read(data, wanted, name)
     if transcript.passed_over:
         complain(f"{name}: the messages under {listing(transcript.passed_over)} were not read; --key chooses them")
+    if transcript.partly_read:
+        keys = listing(transcript.partly_read)
+        complain(f"{name}: some lists under {keys} were not read, as they lack a user message or open with a result")
     for conversation in transcript.conversations:
         conversation.repair(*choice)
     return data, transcript

@@ -37,14 +37,16 @@ class Wanted:
 
 def searched(value: Any, wanted: Wanted) -> list[Conversation]:
     """Wherever they are. Raises Unreadable if several keys could be meant."""
-    found = _lists_of_messages(value, (), None)
+    found = filter(_is_whole, _lists_of_messages(value, (), None))
     if not wanted.keys and len(keys := keys_in(value)) > 1:
         raise Unreadable(f"there are messages under {listing(keys)}; choose with --key")
     return [_at(*each, wanted.api) for each in found if not wanted.keys or key_of(each[0]) in wanted.plain_keys]
 
 
-def keys_in(value: Any) -> list[str]:
-    return list(dict.fromkeys(key_of(path) for path, _, _ in _lists_of_messages(value, (), None)))
+def keys_in(value: Any, whole: bool = True) -> list[str]:
+    """Those that hold a whole conversation, or else those that hold other lists of messages."""
+    found = _lists_of_messages(value, (), None)
+    return list(dict.fromkeys(key_of(each[0]) for each in found if _is_whole(each) == whole))
 
 
 def of_entries(entries: list[Any], api: str | None) -> Conversation | None:
@@ -88,19 +90,18 @@ def _is_responses_request(value: Any) -> bool:
 
 def _lists_of_messages(value: Any, path: Path, holder: Any) -> Iterator[_Found]:
     """A capture counts as one."""
-    if isinstance(value, dict) and CAPTURE_KEY in value:
+    if CAPTURE_KEY in value if isinstance(value, dict) else any(map(is_message, listed(value))):
         yield path, value, holder
-    elif isinstance(value, list) and any(map(is_message, value)):
-        yield from [(path, value, holder)] if _is_conversation(value) else ()
     elif isinstance(value, dict | list) and len(path) < _MAX_DEPTH:
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(inner, dict | list):
                 yield from _lists_of_messages(inner, (*path, step), value)
 
 
-def _is_conversation(entries: list[Any]) -> bool:
+def _is_whole(found: _Found) -> bool:
     """Not alternative answers, one step of a run, or a list of accounts with roles. A repair would ruin those."""
-    messages = list(filter(is_message, entries))
+    if not (messages := list(filter(is_message, listed(found[1])))):
+        return True  # a capture
     opening = {messages[0]["role"], *map(type_of, listed(messages[0].get("content")))}
     has_question = any(each["role"] == "user" and "content" in each for each in messages)
     return has_question and opening.isdisjoint(("tool", "function", "tool_result"))

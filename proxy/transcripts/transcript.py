@@ -6,9 +6,11 @@ from typing import Any
 from proxy.repair import codec
 
 from .conversation import Conversation
-from .finding import Wanted, in_usual_place, keys_in, listing, of_entries, searched
+from .finding import Wanted, in_usual_place, key_of, keys_in, listing, of_entries, searched
 from .forms import BROKEN, Encoding, Unreadable, no_messages, refuse_other_formats, to_utf8
 from .splice import Splicer
+
+_USUAL_PATHS = ((), ("messages",), ("input",))
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Transcript:
     conversations: list[Conversation]
     broken_lines: list[int]
     passed_over: list[str]  # keys beside the usual one that hold messages too
+    partly_read: list[str]  # keys under which some lists are no whole conversation
     _encoding: Encoding
     _pieces: list[_Piece] = field(repr=False)
     _by_line: Conversation | None  # the conversation whose entries are the pieces
@@ -53,7 +56,9 @@ class Transcript:
             conversations.append(by_line)
         if not conversations:
             raise no_messages()
-        return cls(conversations, broken, passed_over, encoding, pieces, by_line)
+        read = {key_of(each.path) for each in conversations if each.path not in _USUAL_PATHS}
+        partial = (key for piece in pieces if read for key in keys_in(piece.value, whole=False) if key in read)
+        return cls(conversations, broken, passed_over, list(dict.fromkeys(partial)), encoding, pieces, by_line)
 
     def written(self) -> bytes:
         """The file with whatever repairs its conversations have had."""

@@ -96,6 +96,12 @@ def test_alternative_answers_and_parts_of_a_conversation_are_left_alone(part):
     )
 
 
+def test_a_run_that_is_left_out_among_others_is_named():
+    done = run("check", "-", data=json.dumps([{"traj": [user()]}, {"traj": [result(), empty()]}]))
+    assert "some lists under traj were not read" in done.stderr
+    assert run("check", "-", data=json.dumps([{"traj": [user()]}] * 2)).stderr == ""
+
+
 def test_chat_messages_under_input_are_read_as_chat():
     for holder in ({"input": [user(), calls(), user()]}, {"span": {"input": [user(), calls(), user()]}}):
         assert found(data=json.dumps(holder)) == [(None, 1, "missing-result")]
