@@ -1,15 +1,16 @@
 """chatmend serve"""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from proxy.display.terminal import fail
 
+from .options import Decorator, together
 
-def server_options(usual_port: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+
+def server_options(usual_port: str) -> Decorator:
     """Those that `run` has too."""
     options = (
         ("--upstream", "URL|NAME", "The base_url that the agent used before, or a provider's name."),
@@ -23,13 +24,7 @@ def server_options(usual_port: str) -> Callable[[Callable[..., Any]], Callable[.
         ("--log-level", "LEVEL", "debug also shows repeated and harmless repairs.  [default: info]"),
         ("--config", "FILE", "YAML settings. Each is also a CHATMEND_* variable."),
     )
-
-    def add(command: Callable[..., Any]) -> Callable[..., Any]:
-        for flag, metavar, words in reversed(options):
-            command = click.option(flag, metavar=metavar, help=words)(command)
-        return command
-
-    return add
+    return together(*(click.option(flag, metavar=metavar, help=words) for flag, metavar, words in options))
 
 
 @click.command()

@@ -2,24 +2,24 @@
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
 from proxy.display.terminal import complain, fail
 from proxy.repair.order import DIALECTS
-from proxy.repair.plan import Switches, unknown
+from proxy.repair.plan import Switches, listing, unknown
 from proxy.repair.profiles import PROFILES
-from proxy.transcripts.finding import Wanted, listing
+from proxy.transcripts.finding import Wanted
 from proxy.transcripts.forms import Unreadable
 from proxy.transcripts.transcript import Transcript
+
+from .options import together
 
 Choice = tuple[str | None, list[Switches]]  # a built-in profile, and the user's rules over it
 
 
-_OPTIONS = (
+reading_options = together(
     click.option("--profile", metavar="NAME", help="Whose rules apply.  [default: generic, or a capture's own]"),
     click.option("--config", metavar="FILE", help="Take `profile`, `profiles` and `rules` from these settings."),
     click.option("--api", type=click.Choice(list(DIALECTS)), help="Which API it is in.  [default: by its content]"),
@@ -30,12 +30,6 @@ _OPTIONS = (
         help="Whether a conversation may end on a call, as in a fine-tuning set.  [default: by the file's form]",
     ),
 )
-
-
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def choose_rules(profile: str | None, config: str | None) -> Choice:

@@ -8,6 +8,7 @@ from proxy.config import ConfigError
 from proxy.errors import ProxyError
 from proxy.repair.codec import object_in
 from proxy.repair.content import dig, listed
+from proxy.repair.plan import listing
 from proxy.upstream.upstream import Upstream
 
 from .keys import Key
@@ -16,7 +17,6 @@ USUAL_CONTEXT = 128_000
 _MAX_OUTPUT = 32_000
 _MAX_SECONDS = 5
 _MAX_BYTES = 16 * 1024 * 1024
-_MAX_NAMED = 8
 _CONTEXT_KEYS = (("meta", "n_ctx"), ("max_model_len",), ("context_length",), ("context_window",))
 
 
@@ -26,8 +26,7 @@ def model_and_limit(upstream: Upstream, key: Key, model: str | None, context: in
         raise ConfigError(f"the upstream at {upstream.address} does not accept the key. {key.note}".strip())
     if model is None:
         if len(offered) != 1:
-            names = ", ".join([*offered][:_MAX_NAMED]) + ", ..." * (len(offered) > _MAX_NAMED)
-            seen = f"offers {names}" if offered else "did not list its models"
+            seen = f"offers {listing([*offered])}" if offered else "did not list its models"
             raise ConfigError(f"choose a model with --model: the upstream at {upstream.address} {seen}")
         (model,) = offered
     sizes = (dig(offered.get(model), *path) for path in _CONTEXT_KEYS)

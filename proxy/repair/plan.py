@@ -11,6 +11,7 @@ from .rule import Plan, Setting, Settings
 
 # By rule name: off, on, or on with these settings.
 Switches = Mapping[str, bool | Settings]
+_MAX_NAMED = 8
 
 
 def make_plan(*layers: Switches) -> Plan:
@@ -47,6 +48,11 @@ def unknown(what: str, given: object, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(given), names, n=1, cutoff=0.5):
         return f"unknown {what} {given!r}; did you mean {close[0]!r}?"
     return f"unknown {what} {given!r}; " + (f"choose from {', '.join(names)}" if names else "there are none")
+
+
+def listing(names: list[str]) -> str:
+    """For an error message, which should stay one line."""
+    return ", ".join(names[:_MAX_NAMED]) + ", ..." * (len(names) > _MAX_NAMED)
 
 
 def _problem(key: str, setting: Setting, value: Any) -> str | None:

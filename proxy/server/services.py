@@ -41,7 +41,7 @@ class Services:
         metrics.checkpoints.set_function(lambda: self.checkpoints.filed.used if self.checkpoints else 0)
         capture = Capture(settings.capture, settings.capture_max_bytes, metrics.captures) if settings.capture else None
         renews_ids = {name for name, each in self.upstreams.by_name.items() if each.settings.unique_call_ids}
-        self.reporter = Reporter(metrics, capture, settings.log_previews, renews_ids)
+        self.reporter = Reporter(metrics, capture, settings.log_previews, settings.status_page, renews_ids)
         self.worker = Worker()
         self.keeper: Keeper | None = None
         if settings.store:

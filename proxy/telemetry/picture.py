@@ -1,6 +1,5 @@
 """One request's history and its repairs, as the status page draws them. No message text is kept."""
 
-import time
 from array import array
 from collections import defaultdict
 from functools import cached_property
@@ -20,7 +19,6 @@ class Picture:
     """It is made for every repaired request and seldom looked at, so the drawing waits until it is."""
 
     def __init__(self, findings: Findings, observing: bool) -> None:
-        self._time = time.time()
         self._observing = observing
         self._roles = findings.roles
         self._counts, self._harmless = findings.tally.counts, findings.tally.harmless
@@ -64,7 +62,7 @@ class Picture:
     @cached_property
     def as_json(self) -> dict[str, Any]:
         repairs = sorted(map(self._repairs_by, self._counts), key=lambda each: each["harmless"])
-        return {"time": self._time, "messages": len(self._roles), "repairs": repairs, "turns": self.turns}
+        return {"repairs": repairs, "turns": self.turns}
 
     def _repairs_by(self, rule: str) -> dict[str, Any]:
         count, marks = self._counts[rule], [mark for mark in self._marks if mark.rule == rule]

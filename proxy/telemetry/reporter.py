@@ -23,7 +23,9 @@ log = structlog.get_logger()
 
 
 class Reporter:
-    def __init__(self, metrics: Metrics, capture: Capture | None, previews: bool, renews_ids: set[str]) -> None:
+    def __init__(
+        self, metrics: Metrics, capture: Capture | None, previews: bool, has_page: bool, renews_ids: set[str]
+    ) -> None:
         """`renews_ids` are the upstreams that have `unique_call_ids`."""
         self.metrics = metrics
         self.capture = capture
@@ -31,6 +33,7 @@ class Reporter:
         self.recent = Recent()
         self.reusing_ids: set[str] = set()  # upstreams for which `unique_call_ids` was suggested
         self._previews = previews
+        self._has_page = has_page
         self._renews_ids = renews_ids
         self._adviser = Adviser(previews, capture is not None)
         self._seen = SeenDefects()
@@ -94,7 +97,7 @@ class Reporter:
         trouble = self._adviser.trouble_with(outcome)
         self.metrics.record(outcome, new)
         logs.write(outcome, new, trouble, self._previews)
-        if findings and (findings.repairs or outcome.refusal):
+        if self._has_page and findings and (findings.repairs or outcome.refusal):
             self.recent.add(outcome, findings, picture := Picture(findings, outcome.observing))
         self.conversations.add(receipt, picture if findings and findings.repairs else None, trouble, (*outcome.cures,))
         if findings and any(_shows_bad_id(repair, findings.roles) for repair in new):

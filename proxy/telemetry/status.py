@@ -55,7 +55,6 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str,
             name: {"defect": rule.defect, "lossy": rule.lossy, "repairs": repairs[name], "new": new[name]}
             for name, rule in RULES.items()
         },
-        "results": +reporter.conversations.results,
         "totals": reporter.conversations.totals(),
         "conversations": reporter.conversations.as_json(),
         "recent": reporter.recent.as_json(),

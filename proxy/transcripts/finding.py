@@ -9,7 +9,7 @@ from proxy.repair.chat import is_chat_request
 from proxy.repair.content import dig, listed, type_of
 from proxy.repair.history import Hints
 from proxy.repair.order import DIALECTS
-from proxy.repair.plan import check_switches
+from proxy.repair.plan import check_switches, listing
 from proxy.repair.profiles import PROFILES
 
 from . import CAPTURE_KEY, CAPTURE_VERSION, CHAT_CAPTURE_VERSION
@@ -17,7 +17,6 @@ from .conversation import Conversation, Path
 from .forms import Unreadable, api_of, is_message, refuse_other_formats
 
 _MAX_DEPTH = 8
-_MAX_NAMED = 8
 _Found = tuple[Path, Any, Any]  # a path, the list of messages there, and what holds that
 
 
@@ -57,10 +56,6 @@ def of_entries(entries: list[Any], api: str | None) -> Conversation | None:
 
 def key_of(path: Path) -> str:
     return ".".join(step for step in path if isinstance(step, str))
-
-
-def listing(keys: list[str]) -> str:
-    return ", ".join(keys[:_MAX_NAMED]) + ", ..." * (len(keys) > _MAX_NAMED)
 
 
 def in_usual_place(value: Any, api: str | None) -> Conversation | None:

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.repair import codec
+from proxy.repair.plan import listing
 
 from .conversation import Conversation
-from .finding import Wanted, in_usual_place, key_of, keys_in, listing, of_entries, searched
+from .finding import Wanted, in_usual_place, key_of, keys_in, of_entries, searched
 from .forms import BROKEN, Encoding, Unreadable, no_messages, refuse_other_formats, to_utf8
 from .splice import Splicer
 
