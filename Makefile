@@ -1,8 +1,8 @@
 PYTHON ?= python3
-COVERAGE_FLOOR ?= 0
 BIN := .venv/bin
 READY := .venv/.runtime
 DEV := .venv/.dev
+PYTEST = pytest -n auto --dist worksteal $(ARGS)
 
 .PHONY: install demo test check format docs judges benchmark soak study pins newest
 
@@ -11,11 +11,15 @@ install: $(READY)  ## Put chatmend in .venv/bin
 demo: $(READY)  ## Damaged conversations, sent directly and through the proxy
 	$(BIN)/chatmend demo
 
-test: $(DEV)  ## With coverage, which must reach COVERAGE_FLOOR percent
+test: $(DEV)  ## On all cores. COVERAGE_FLOOR=95 also measures coverage, which must reach that percentage.
+ifdef COVERAGE_FLOOR
 	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest $(ARGS)
+	$(BIN)/coverage run -m $(PYTEST)
 	$(BIN)/coverage combine -q
 	$(BIN)/coverage report --fail-under=$(COVERAGE_FLOOR)
+else
+	$(BIN)/python -m $(PYTEST)
+endif
 
 check: $(DEV)  ## Lint, format and types
 	$(BIN)/ruff check .

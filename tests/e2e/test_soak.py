@@ -5,6 +5,7 @@ import pytest
 from benchmarks.soak import soak
 
 
+@pytest.mark.soak
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_short_soak():
     found = soak(total=6000, seconds=120)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.terminal import with_usual_signals
+from tests.support import program
 
 SHOW = f"#!{sys.executable}\nimport json, os, sys\nprint(json.dumps([sys.argv[1:], dict(os.environ)]))\n"
 
@@ -24,8 +24,8 @@ class Run:
         return [sys.executable, "-m", "proxy", "run", *map(str, arguments)]
 
     def __call__(self, *arguments, stdin="", **variables):
-        options = {"env": {**self.env, **variables}, "cwd": self.cwd, "timeout": 60, "preexec_fn": with_usual_signals}
-        return subprocess.run(self.command(*arguments), input=stdin, capture_output=True, text=True, **options)
+        done = program.run(["run", *arguments], {**self.env, **variables}, stdin.encode(), self.cwd)
+        return subprocess.CompletedProcess(arguments, done.returncode, done.stdout.decode(), done.stderr.decode())
 
     def shown(self, *arguments, **variables):
         """The stand-in's arguments, and the variables that chatmend set, with the proxy's address as URL."""

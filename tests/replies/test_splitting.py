@@ -67,7 +67,7 @@ def read(chunks, streamed=True, encoding=b""):
     return kept
 
 
-@settings(max_examples=max(12, settings.default.max_examples // 20))  # each example is thousands of splits
+@settings(max_examples=max(4, settings.default.max_examples // 10))  # each example is thousands of splits
 @given(replies())
 def test_ids_and_reasoning_do_not_depend_on_the_split(reply):
     body, streamed, choices = reply

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.support.valkey import Valkey
+from tests.support.valkey import IN_VALKEY, Valkey
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def file(tmp_path):
     return str(tmp_path / "state" / "store.db")
 
 
-@pytest.fixture(params=["file", "valkey"])
+@pytest.fixture(params=["file", IN_VALKEY])
 def store(request):
     """The value of the setting."""
     place = request.param and request.getfixturevalue(request.param)

@@ -104,7 +104,12 @@ def full_memory(_, valkey):
 
 
 @pytest.mark.parametrize(
-    ("place", "trouble"), [("file", locked), pytest.param("file", full_disk, marks=on_linux), ("valkey", full_memory)]
+    ("place", "trouble"),
+    [
+        ("file", locked),
+        pytest.param("file", full_disk, marks=on_linux),
+        pytest.param("valkey", full_memory, marks=pytest.mark.real),
+    ],
 )
 def test_writes_wait_until_the_store_takes_them(serve, mock, request, place, trouble):
     place = request.getfixturevalue(place)

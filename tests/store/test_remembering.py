@@ -15,9 +15,9 @@ from tests.support import wire
 from tests.support.forgetful import KEY, ask, history, reasonings, thinker, thought
 from tests.support.messages import IMAGE, assistant, chat, say, user
 from tests.support.running import ROOT, chatmend, eventually
-from tests.support.valkey import PASSWORD
+from tests.support.valkey import IN_VALKEY, PASSWORD
 
-with_or_without = pytest.mark.parametrize("store", ["", "file", "valkey"], indirect=True)
+with_or_without = pytest.mark.parametrize("store", ["", "file", IN_VALKEY], indirect=True)
 
 
 @pytest.fixture(autouse=True)

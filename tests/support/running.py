@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -16,8 +17,11 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import program
+
 ROOT = Path(__file__).parents[2]
 CHAT = "/v1/chat/completions"
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, but each client would load all certificates
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -27,13 +31,14 @@ def clean_environment(**extra):
 
 
 def chatmend(*arguments, stdin=None, env=None):
-    command = [sys.executable, "-m", "proxy", *map(str, arguments)]
-    return subprocess.run(command, input=stdin, capture_output=True, env=clean_environment(**env or {}), timeout=120)
+    return program.run(arguments, clean_environment(**env or {}), stdin or b"")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
+    """A closed connection keeps it in TIME_WAIT, so for a minute the system picks it for nobody else."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return listener.getsockname()[1]
 
 
 def eventually(condition, seconds=15):
@@ -46,7 +51,7 @@ def eventually(condition, seconds=15):
 
 def answers(url):
     try:
-        return httpx.get(url, trust_env=False).status_code == 200
+        return httpx.get(url, trust_env=False, verify=_TLS).status_code == 200
     except httpx.TransportError:
         return False
 
@@ -69,17 +74,15 @@ class Proxy:
             f"CHATMEND_{k.upper()}": json.dumps(v) if isinstance(v, dict) else str(v) for k, v in settings.items()
         }
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "proxy", "serve", *flags],
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=clean_environment(**{**variables, **(env or {})}),
-        )
-        self.banner = self.process.stdout.read1().decode()
+        with tempfile.NamedTemporaryFile("r") as out:
+            environment = clean_environment(**{**variables, **(env or {})})
+            self.process = program.start(["serve", *flags], environment, os.devnull, out.name, self._log.name)
+            eventually(lambda: os.path.getsize(out.name) or self.process.poll() is not None, 60)
+            self.banner = out.read()
         assert self.banner, self.log_text
         self.url, port = re.search(r"http://[\d.]+:(\d+)", self.banner).group(0, 1)
         self.port = int(port)
-        self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        self.client = httpx.Client(base_url=self.url, trust_env=False, verify=_TLS, timeout=60)
 
     def __enter__(self):
         return self
@@ -91,7 +94,8 @@ class Proxy:
             self.process.send_signal(number)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(1.5)
-        stop(self.process)
+        self.process.kill()
+        self.process.wait()
         self._log.close()
 
     def chat(self, request, path=CHAT, **options):

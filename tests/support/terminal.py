@@ -3,19 +3,13 @@
 import contextlib
 import fcntl
 import os
-import signal
 import termios
 import threading
 
+from tests.support.program import with_usual_signals
 from tests.support.running import eventually
 
 CTRL_C, CTRL_Z = "\x03", "\x1a"
-
-
-def with_usual_signals():
-    """Tests that were started in the background ignore these, and their children would too."""
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
 
 
 def _take_the_terminal():

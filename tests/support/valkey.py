@@ -3,11 +3,13 @@
 import signal
 import subprocess
 
+import pytest
 import redis
 
 from tests.support.running import eventually, free_port, stop
 
 PASSWORD = "made-up-valkey-password"
+IN_VALKEY = pytest.param("valkey", marks=pytest.mark.real)  # for the `store` fixture
 
 
 class Valkey:
