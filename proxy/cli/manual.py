@@ -27,7 +27,7 @@ Each example is in the first API that its section names. The errors are quoted f
 llama-server's, which were seen on a real server.
 """
 _TITLES = {"chat": "chat", "responses": "Responses", "messages": "Messages"}
-_LOSSY = ("**Lossy:** the model sees less than the agent sent. Set the rule to `false` to forbid it.", "")
+_LOSSY = ("**Lossy:** it can leave out something that the model or the provider would use.", "")
 
 
 def marked(rule: Rule) -> str:

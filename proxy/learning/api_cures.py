@@ -65,7 +65,6 @@ RESPONSES_CURES = (
     Cure("image-in-result", _LLAMA, "«Output of tool call should be 'Input text'»", also={"unsupported-media": True}),
     Cure("unsupported-media", _LLAMA, "«'input_file' is not supported» by llamacpp at this moment"),
     Cure("unsupported-media", _LLAMA, "«'type' must be one of '»input_text', 'input_image', or 'input_file'"),
-    Cure("unsupported-media", "OpenAI", "«Expected a base64-encoded data URL» with an image MIME type", also={"media-type": True}),
     Cure("unsupported-media", "OpenAI", "The image data you provided «does not represent a valid image»."),
 )
 

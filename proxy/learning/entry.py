@@ -1,5 +1,6 @@
 """What is known to hold for a model or a conversation, in a form that two processes can change at once."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from time import time
 
@@ -14,6 +15,7 @@ class Entry:
     cures: ByOptions = field(default_factory=dict)
     set_aside: ByOptions = field(default_factory=dict)
     served: tuple[bytes, ...] = ()  # the names in its replies, the latest last
+    settled: frozenset[str] = frozenset()  # the rules that need never show again that they are needed
     changed: float = field(default=0, compare=False)  # when, by the clock on the wall
     rules_changed: dict[str, float] = field(default_factory=dict, compare=False)  # also those that were removed
 
@@ -21,22 +23,26 @@ class Entry:
     def rules(self) -> Switches:
         return {rule: switch for switches in self.cures.values() for rule, switch in switches.items()}
 
-    def succeeding(self, old: "Entry") -> "Entry":
-        """With the time on whatever differs."""
+    def succeeding(self, old: "Entry", renewed: Iterable[str] = ()) -> "Entry":
+        """With the time on whatever differs, or was found to be still needed."""
         now = max(time(), old.changed + 0.001)  # later, whatever another host's clock says
         differing = [rule for rule in {**old.rules, **self.rules} if old._uses(rule) != self._uses(rule)]
-        return replace(self, changed=now, rules_changed={**old.rules_changed, **dict.fromkeys(differing, now)})
+        return replace(
+            self, changed=now, rules_changed={**old.rules_changed, **dict.fromkeys([*differing, *renewed], now)}
+        )
 
     def merged(self, other: "Entry") -> "Entry":
         """Each rule as it stands in the one that changed it last."""
         cures: dict[str, dict[str, bool | Settings]] = {}
-        times = {}
+        times, settled = {}, set[str]()
         for rule in {**self.rules_changed, **other.rules_changed}:
             later = max(self, other, key=lambda entry: entry.rules_changed.get(rule, 0))
             times[rule] = later.rules_changed[rule]
+            settled |= later.settled & {rule}
             for options in later._uses(rule):
                 cures.setdefault(options, {})[rule] = later.cures[options][rule]
-        return replace(max(self, other, key=lambda entry: entry.changed), cures={**cures}, rules_changed=times)
+        latest = max(self, other, key=lambda entry: entry.changed)
+        return replace(latest, cures={**cures}, settled=frozenset(settled), rules_changed=times)
 
     def _uses(self, rule: str) -> dict[str, object]:
         return {options: switches[rule] for options, switches in self.cures.items() if rule in switches}

@@ -1,23 +1,29 @@
-"""The cures that have worked on one upstream, each kept only as widely as it is known to hold."""
+"""What refusals have shown about one upstream, each thing kept only as widely as it is known to hold."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from time import monotonic
-from typing import NamedTuple
+from time import monotonic, time
 
 from proxy.lru import Lru
 from proxy.repair.chat.turns import REASONING
+from proxy.repair.content import dig
+from proxy.repair.order import RULES
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Settings
 
 from .entry import ByOptions, Entry
-from .recognise import combine
-from .trials import Trials
+from .knowledge import NO_NOTES, Knowledge, LateError, Lesson, Notes, Scope
+from .recognise import BEFORE_SIGNED, combine
+from .steps import Version
+from .texts import gist, words_of
 
+RECHECK_SECONDS = 600
+FAILURE_SECONDS = 300
 MAX_MODELS = 256
 MAX_CONVERSATIONS = 4096
 MAX_IDLE_SECONDS = 24 * 3600
+_MAX_ERROR_LENGTH = 4096
 _MAX_VARIANTS = 32  # of one model's options, and of its served names
 _SHORTEST_NAME = 4  # a shorter one can be in another by chance
 _SERVED_MODEL = re.compile(rb'"model":\s*"([^"]{1,300})"')
@@ -46,56 +52,82 @@ _DEPEND_ON_OPTIONS = {
 }
 
 
-class Scope(NamedTuple):
-    model: str
-    options: str = ""
-    conversation: str = ""
-
-
 _NOTHING = Entry()
 
 
 class CureMemory:
-    """A model's name alone will do as a scope. A conversation of None stands for all of that model's."""
+    """A conversation of None stands for all of that model's."""
 
     def __init__(self) -> None:
         self._models: Lru[tuple[str, str | None], Entry] = Lru(MAX_MODELS, max_idle=MAX_IDLE_SECONDS, clock=monotonic)
         self._conversations: Lru[tuple[str, str | None], Entry] = Lru(
             MAX_CONVERSATIONS, max_idle=MAX_IDLE_SECONDS, clock=monotonic
         )
-        self.trials = Trials()
+        self._notes: Lru[int, Notes] = Lru(4 * MAX_CONVERSATIONS, max_idle=MAX_IDLE_SECONDS, clock=monotonic)
+        self._liked: Lru[str, frozenset[str]] = Lru(MAX_MODELS)
         self.on_change: Callable[[str, str | None, Entry], None] | None = None
 
     @property
     def is_empty(self) -> bool:
         return not (len(self._models) or len(self._conversations))
 
-    def recall(self, scope: Scope | str) -> Switches:
+    def recall(self, scope: Scope) -> Switches:
         """Use renews an entry, so a live conversation keeps its repairs and its cached prefix."""
-        model, options, conversation = _fields(scope)
         found: Switches = {}
-        for entry in filter(None, (self.entry(model, None), self.entry(model, conversation))):
-            found = combine(combine(found, entry.cures.get("", {})), entry.cures.get(options, {}))
+        for entry in self._entries_for(scope):
+            found = combine(combine(found, entry.cures.get("", {})), entry.cures.get(scope.options, {}))
         return found
 
-    def remember(self, scope: Scope | str, switches: Switches, private: bool = False) -> None:
-        """Adds to what is there. With `private`, nothing is shared with other conversations."""
-        model, options, conversation = _fields(scope)
-        shared = {} if private else _shareable(switches)
-        self._change(model, None, lambda cures: _united(cures, _by_options(shared, options)))
-        # What a conversation holds of its own would hide the newer setting.
-        hidden, own = shared.keys() - {"unsupported-field"}, _only(switches, switches.keys() - shared.keys())
-        self._change(
-            model, conversation, lambda cures: _united(_without(cures, options, hidden), _by_options(own, options))
+    def load(self, scope: Scope, cures: Switches) -> Knowledge:
+        """`cures` are those that `recall` gave."""
+        latest = (self._notes.get(hash((scope.model, each))) for each in reversed(scope.turns))
+        notes = next(filter(None, latest), NO_NOTES)
+        due = [
+            rule
+            for is_own, entry in enumerate(self._entries_for(scope) if cures else ())
+            for rule in cures
+            if rule in entry.rules and rule not in entry.settled and (is_own or RULES[rule].lossy)
+            if rule in notes.doubted or time() - entry.rules_changed.get(rule, 0) >= RECHECK_SECONDS
+        ]
+        has_failed = notes.failed_at is not None and monotonic() - notes.failed_at < FAILURE_SECONDS
+        return Knowledge(
+            cures, notes, () if has_failed else due, self._liked.get(scope.model) or frozenset(), has_failed
         )
 
-    def forget(self, scope: Scope, rules: set[str]) -> None:
-        for conversation in (None, scope.conversation):
-            self._change(scope.model, conversation, lambda cures: _without(cures, scope.options, rules))
+    def save(self, scope: Scope, lesson: Lesson, sent: Version) -> None:
+        """Only the difference is written, because another request may have learned something meanwhile."""
+        if lesson.notes:
+            self._keep_notes(scope, lesson.notes)
+        if lesson.basis == "guess":
+            self._liked.put(scope.model, frozenset(lesson.found))
+        # A signed reply needs its "Continue." in every later request, whatever options those have.
+        trailing = dig(sent.learned, "trailing-assistant")
+        is_continued = trailing and any(each.rule == "trailing-assistant" for each in sent.repairs)
+        if not (lesson.changes_cures or is_continued):
+            return
+        shared = _shareable(lesson.shared)
+        own = combine(_only(lesson.shared, lesson.shared.keys() - shared.keys()), lesson.own)
+        general, particular = self._entries_for(scope)
+        self._change(scope, None, general, lesson, lesson.dropped, _by_options(shared, scope.options))
+        # What a conversation holds of its own would hide the newer setting.
+        gone, added = {*lesson.dropped, *shared.keys() - {"unsupported-field"}}, _by_options(own, scope.options)
+        if is_continued and (dig(trailing, "refuses_prefill") or dig(trailing, "before_signed")):
+            added = _united(added, {"": BEFORE_SIGNED})
+        self._change(scope, scope.conversation[-1], particular, lesson, gone, added)
+
+    def note_late_error(self, scope: Scope, late: LateError, known: Knowledge, lesson: Lesson, sent: Version) -> None:
+        earlier = known.notes.late
+        if earlier and lesson.own and gist(words_of(earlier.body)) == gist(words_of(late.body)):
+            before = _only(known.cures, set(lesson.own))  # what this request took for a cure was none
+            self.save(scope, Lesson(dropped=set(lesson.own), own=before, settled=set(before)), sent)
+            late = late._replace(tries=earlier.tries + 1)
+        self._keep_notes(
+            scope, replace(known.notes, late=late._replace(body=late.body[:_MAX_ERROR_LENGTH]), doubted=(*known.cures,))
+        )
 
     def check_served(self, scope: Scope, just_learned: Switches, reply_start: bytes) -> None:
         """When a new model answers to the name, the old one's cures are set aside until it answers again."""
-        model, options, _ = scope
+        model, options = scope.model, scope.options
         match, entry = _SERVED_MODEL.search(reply_start), self.entry(model, None)
         if not (match and entry):
             return
@@ -107,7 +139,7 @@ class CureMemory:
         elif entry.served and served != entry.served[-1]:  # they take turns, so each request must suit them all
             cures, set_aside = _united(set_aside, cures), {}
         names = (*(name for name in entry.served[-_MAX_VARIANTS:] if name != served), served)
-        self._replace(model, None, entry, Entry(cures, set_aside, names))
+        self._replace(model, None, entry, replace(entry, cures=cures, set_aside=set_aside, served=names))
 
     def everything(self) -> dict[str, Switches]:
         """What is shared among conversations, by model."""
@@ -132,18 +164,37 @@ class CureMemory:
         for model, conversation, _ in self.entries():
             if only_model in (None, model):
                 self._kept_for(conversation).remove((model, conversation))
-        self.trials.clear()
+        self._notes.clear()
+        self._liked.clear()
 
     def _kept_for(self, conversation: str | None) -> Lru[tuple[str, str | None], Entry]:
         return self._models if conversation is None else self._conversations
 
-    def _change(self, model: str, conversation: str | None, edit: Callable[[ByOptions], ByOptions]) -> None:
-        old = self.entry(model, conversation) or _NOTHING
-        self._replace(model, conversation, old, replace(old, cures=edit(old.cures)))
+    def _entries_for(self, scope: Scope) -> tuple[Entry, ...]:
+        """The model's, and the one under the conversation's latest name that has any."""
+        if self.is_empty:
+            return _NOTHING, _NOTHING
+        latest = (self.entry(scope.model, each) for each in reversed(scope.conversation))
+        return self.entry(scope.model, None) or _NOTHING, next(filter(None, latest), _NOTHING)
 
-    def _replace(self, model: str, conversation: str | None, old: Entry, new: Entry) -> None:
-        if new != old:
-            new = new.succeeding(old)
+    def _keep_notes(self, scope: Scope, notes: Notes) -> None:
+        is_refused = notes.failed_at or notes.refused
+        for each in (scope.answered, scope.turns[-1]) if is_refused else scope.turns[-1:]:
+            self._notes.put(hash((scope.model, each)), notes)
+
+    def _change(
+        self, scope: Scope, conversation: str | None, old: Entry, lesson: Lesson, gone: Collection[str], new: ByOptions
+    ) -> None:
+        changed = replace(old, cures=_united(_without(old.cures, scope.options, gone), new))
+        settled = (old.settled - {*lesson.own}).union(lesson.settled) & changed.rules.keys()
+        renewed = [rule for rule in lesson.renewed if rule in changed.rules]
+        self._replace(scope.model, conversation, old, replace(changed, settled=frozenset(settled)), renewed)
+
+    def _replace(
+        self, model: str, conversation: str | None, old: Entry, new: Entry, renewed: Collection[str] = ()
+    ) -> None:
+        if new != old or renewed:
+            new = new.succeeding(old, renewed)
             self._kept_for(conversation).put((model, conversation), new)
             if self.on_change:
                 self.on_change(model, conversation, new)
@@ -157,10 +208,6 @@ def is_shareable(rule: str, switch: bool | Settings) -> bool:
 
 def _shareable(switches: Switches) -> Switches:
     return {rule: switch for rule, switch in switches.items() if is_shareable(rule, switch)}
-
-
-def _fields(scope: Scope | str) -> Scope:
-    return Scope(scope) if isinstance(scope, str) else scope
 
 
 def _only(switches: Switches, rules: set[str]) -> Switches:
@@ -179,8 +226,8 @@ def _united(old: ByOptions, new: ByOptions) -> ByOptions:
     return {key: combine(old.get(key, {}), new.get(key, {})) for key in keys}
 
 
-def _without(cures: ByOptions, options: str, rules: set[str]) -> ByOptions:
-    kept = {key: _only(each, each.keys() - rules) if key in ("", options) else each for key, each in cures.items()}
+def _without(cures: ByOptions, options: str, rules: Collection[str]) -> ByOptions:
+    kept = {key: _only(each, each.keys() - {*rules}) if key in ("", options) else each for key, each in cures.items()}
     return {key: switches for key, switches in kept.items() if switches}
 
 

@@ -29,28 +29,50 @@ class Reading:
     def gist(self) -> str:
         return gist(self.words)
 
+    @property
+    def is_about_media(self) -> bool:
+        return self.is_specific and "unsupported-media" in self.cures
+
+    @property
+    def came_before_generation(self) -> bool:
+        """After any other error the model may have begun to run, and sending the request again could cost money."""
+        return self.status in (400, 413, 422) or self.is_specific or self.is_hopeless
+
 
 def read(
-    status: int, body: str, request: bytes, parameters: Iterable[str], api: str = "chat", features: Collection[str] = ()
+    status: int,
+    body: str,
+    request: bytes,
+    parameters: Iterable[str],
+    api: str = "chat",
+    features: Collection[str] = (),
+    meaning: Unrelated | None = None,
 ) -> Reading:
-    """`parameters` are the request's top-level keys, and `features` those of `dead_ends` that it has."""
+    """`parameters` are the request's top-level keys, and `features` those of `dead_ends` that it has.
+
+    `meaning` is what this provider means by such a reply, unless its words are those of a known cure.
+    """
     words = words_of(body)
     end = dead_end(words, features) if api != "chat" else None
     if end and end.is_certain:
         return Reading(status, words, advice=end.advice, is_hopeless=True)
-    reading = _read(status, words, Sent(request), parameters, api)
+    reading = _read(status, words, Sent(request), parameters, api, meaning)
     return replace(reading, advice=end.advice) if end else reading
 
 
-def _read(status: int, words: str, sent: Sent, parameters: Iterable[str], api: str) -> Reading:
+def _read(
+    status: int, words: str, sent: Sent, parameters: Iterable[str], api: str, meaning: Unrelated | None
+) -> Reading:
     found = cures_in(words, api)
     own, quoted = [each for each in found if each.words not in sent], [each for each in found if each.words in sent]
-    kind = unrelated_kind(status, words, sent, parameters)
+    kind = meaning or unrelated_kind(status, words, sent, parameters)
     if kind == "parameter":  # "property 'store' is unsupported" reads the same for one as for a message's key
         own = [each for each in own if not each.names_a_key]
-    elif status in (402, 403, 429):
+    elif status in (402, 403, 429) or kind == "generation":  # the latter quotes the model, which may say anything
         own = []
     if kind and not own:
         return Reading(status, words, unrelated=kind)
+    if status == 413 and not own:
+        return Reading(status, words, {"unsupported-media": True}, is_specific=True)
     doubtful = switches_of(quoted) if len({each.words for each in quoted}) <= _MAX_PASTED_ERRORS else {}
     return Reading(status, words, switches_of(own), doubtful, any(not each.is_vague for each in own))

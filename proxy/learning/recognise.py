@@ -2,9 +2,11 @@
 
 import functools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 
+from proxy.repair.content import dig
 from proxy.repair.order import DIALECTS
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Settings
@@ -17,7 +19,10 @@ from .texts import words_of
 OWN_CURES = {"chat": (), "responses": RESPONSES_CURES, "messages": MESSAGES_CURES}
 ALL_CURES = (*CURES, *RESPONSES_CURES, *MESSAGES_CURES)
 
+BEFORE_SIGNED: Switches = {"trailing-assistant": {"before_signed": True}}
+
 _MAX_KEYS = 32
+_MOST_LISTED = {"remove": _MAX_KEYS, "only": 100_000, "seen": _MAX_KEYS}
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _QUOTES = "'\"`"
 
@@ -49,18 +54,37 @@ def switches_of(found: list[Found]) -> Switches:
 
 
 def combine(old: Switches, new: Switches) -> Switches:
-    """The newer setting wins, except that refused keys add up."""
+    """The newer setting wins, except that refused keys and pieces add up."""
     merged = dict(old)
     for name, switch in new.items():
         before = merged.get(name)
         if isinstance(before, bool | None) or switch is False:
             merged[name] = switch
         elif not isinstance(switch, bool):
-            merged[name] = {**before, **switch}
-            if "remove" in before and "remove" in switch:
-                keys = list(dict.fromkeys([*before["remove"], *switch["remove"]]))
-                merged[name] = {**before, **switch, "remove": keys[-_MAX_KEYS:]}
+            lists = (key for key in _MOST_LISTED if key in before and key in switch)
+            united = {key: list(dict.fromkeys([*before[key], *switch[key]]))[-_MOST_LISTED[key] :] for key in lists}
+            merged[name] = {**before, **switch, **united}
     return merged
+
+
+def common(one: Switches, other: Switches) -> Switches:
+    """What both do."""
+    both: dict[str, bool | Settings] = {}
+    for name, switch in other.items():
+        own = one.get(name)
+        if own == switch:
+            both[name] = switch
+        elif not (isinstance(own, bool | None) or isinstance(switch, bool)):
+            lists = {key: [e for e in switch[key] if e in own.get(key, ())] for key in _MOST_LISTED if key in switch}
+            if lists and all(names or key == "seen" for key, names in lists.items()):
+                both[name] = {**switch, **lists}
+    return both
+
+
+def without(learned: Switches, rules: Collection[str]) -> Switches:
+    """A "Continue." that a signed reply depends on has to stay."""
+    kept = {name: switch for name, switch in learned.items() if name not in rules}
+    return {**BEFORE_SIGNED, **kept} if dig(learned, "trailing-assistant", "before_signed") else kept
 
 
 @functools.cache

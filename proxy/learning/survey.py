@@ -7,8 +7,10 @@ from typing import Self
 
 import imagesize
 
-from proxy.repair import codec
+from proxy.repair import codec, schemas
+from proxy.repair.content import text_of
 from proxy.repair.engine import Dialect
+from proxy.repair.handles import Json
 from proxy.repair.history import History
 from proxy.repair.media import image_type, inline_data, url_of
 from proxy.repair.pieces import Piece
@@ -16,31 +18,63 @@ from proxy.repair.rule import Plan
 
 # Claude's limits, which are the tightest of the usual ones.
 MANY_IMAGES, _MAX_PIXELS_IF_MANY, _MAX_PIXELS, _MAX_URL_LENGTH = 20, 2000, 8000, 5 * 1024 * 1024
+UNFIT = "image that looks broken or too large"
 _HEADER_BYTES = 256 * 1024  # a JPEG's size stands behind its thumbnail
+_TEMPLATE_OPTIONS = ("model", "chat_template_kwargs", "reasoning_effort")
 
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    pieces: Sequence[Piece]
-    unfit: frozenset[str]  # the names of images that look broken or too large
+    pieces: Sequence[Piece]  # an image's kind is its media type
     sizes: Mapping[str, int]  # of media, by name
-    extra_keys: Sequence[str]
     sources: Sequence[tuple[int, ...]]  # for each message that went up, the client's indexes; none if unchanged
     plan: Plan
     dialect: Dialect
+    template_options: Json
 
     @classmethod
     def of(cls, history: History, sources: Sequence[tuple[int, ...]], plan: Plan, dialect: Dialect) -> Self:
-        pieces = history.pieces()
-        images = [each for each in pieces if each.kind == "image"]
-        unfit = frozenset(each.name for each in images if _looks_unfit(url_of(each.value), len(images)))
-        sizes = {each.name: len(codec.encode(each.value)) for each in pieces if each.kind}
-        bare = [replace(each, value=None) for each in pieces]
-        return cls(bare, unfit, sizes, history.extra_keys(), sources, plan, dialect)
+        pieces = [*history.pieces(), *_in_schemas(history)]
+        images = sum(each.kind == "image" for each in pieces)
+        sizes = {each.name: len(codec.encode(each.value)) for each in pieces if each.value}
+        kinds = (_image_kind(url_of(each.value), images) if each.kind == "image" else each.kind for each in pieces)
+        bare = [replace(each, kind=kind, value=None) for each, kind in zip(pieces, kinds, strict=True)]
+        options = {key: history.request[key] for key in _TEMPLATE_OPTIONS if key in history.request}
+        return cls(bare, sizes, sources, plan, dialect, options)
+
+    @property
+    def images(self) -> int:
+        return sum(each.name in self.sizes and each.kind.startswith("image") for each in self.pieces)
+
+    @property
+    def keys(self) -> set[str]:
+        return {each.name for each in self.pieces if each.rule == "unsupported-field"}
+
+    @property
+    def attached(self) -> dict[str, int]:
+        """What the user has just attached, with the length of their text."""
+        return {each.name: each.new_text for each in self.pieces if each.new_text is not None}
 
 
-def _looks_unfit(url: str, among: int) -> bool:
-    if (inline := inline_data(url, _HEADER_BYTES)) is None:
+def _in_schemas(history: History) -> list[Piece]:
+    """One for each tool and each keyword that it could do without."""
+    tools: list[tuple[str, list[str]]] = []
+
+    def look(tool: Json, key: str) -> Json:
+        tools.append((text_of(tool.get("name")), codec.recursing(schemas.removable, tool.get(key))))
+        return tool
+
+    history.edit_tools(look)
+    return [Piece("unsupported-schema", name, 0, n, kind) for n, (name, kinds) in enumerate(tools) for kind in kinds]
+
+
+def _image_kind(url: str, among: int) -> str:
+    inline = inline_data(url, _HEADER_BYTES)
+    return UNFIT if _looks_unfit(url, inline, among) else image_type(inline[1] if inline else b"") or "image"
+
+
+def _looks_unfit(url: str, inline: tuple[str, bytes] | None, among: int) -> bool:
+    if inline is None:
         return bool(url) and not url.startswith(("http://", "https://"))
     if image_type(inline[1]) is None or len(url) > _MAX_URL_LENGTH:
         return True

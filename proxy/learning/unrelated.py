@@ -7,25 +7,43 @@ from typing import Literal
 
 from .texts import Sent
 
-Unrelated = Literal["key", "quota", "model", "parameter", "overflow", "moderation"]
+Unrelated = Literal["key", "quota", "model", "parameter", "overflow", "moderation", "generation", "busy", "feature"]
 
 _BY_STATUS: dict[int, Unrelated] = {401: "key", 403: "key", 402: "quota", 429: "quota"}
 _WORDS: dict[Unrelated, str] = {
+    "generation": r"tool_use_failed|json_validate_failed|output_parse_failed|failed.generation"
+    r"|failed to call a function"
+    r"|tool call validation failed|model did not call a tool|output limit was reached|could not finish the message"
+    r"|model (produced|generated) (an? )?(invalid|malformed)|failed to generate (valid )?json",
+    "parameter": r"budget_tokens\W{1,2}must be less|must be greater than \W?thinking\.budget"
+    r"|reasoning_effort .{0,40}not supp"
+    r"|logprobs is not supported|cannot use custom grammar|support effort level|schema_? is required"
+    r"|invalid (schema for response_format|json_schema format)|structured outputs? not support",
     "quota": r"quota|rate.?limit|billing|credit balance|insufficient.(balance|funds|credit)|tokens per (min|day)"
     r"|too many requests|usage limit|budget (has been |is )?exceeded|extra usage|余额不足",
     "overflow": r"context.?(length|window|size|limit)|(prompt|input|conversation|request) (is |was )?too long"
     r"|too many (\w+ )?tokens|tokens?\b.{0,60}\bexceed|exceed.{0,60}\btokens?\b|token.limit|reduce the length"
-    r"|input length|max(imum)?.?(prompt|model|seq\w{0,6}).len|prompt exceeds|\d\W?tokens\b|tokens\W.{0,40}must be|超长",
+    r"|input length|max(imum)?.?(prompt|model|seq\w{0,6}).len|prompt exceeds|\d\W?tokens\b|tokens\W.{0,40}must be|超长"
+    r"|more than max tokens|current length is \d+ while limit|max input token|超过最大长度|上下文长度"
+    r"|content\W{1,3}string too long",
+    "busy": r"overloaded|(server|service|system|model|engine) (is )?(too |currently )?busy|at capacity"
+    r"|no available \w+|temporarily unavailable|service (is )?unavailable|(download|fetch)\w*( \w+){0,4} timed? ?out"
+    r"|time(d )?out (while )?(download|fetch)|负载已饱和|服务繁忙|系统繁忙",
+    "feature": r"not support (tools|thinking|tool (use|call)|function call)"
+    r"|(tool|function).calling\W{0,2}(is )?not support"
+    r"|enable-auto-tool-choice|requires --jinja|tool type \S{1,80} is not supported|default chat template is no longer"
+    r"|no endpoints found that support tool|tools\S{0,40}type must be one of|should be 'function', field: 'body\.tools",
     "moderation": r"content.?(filter|polic|exists risk|management)|moderation|safety|\bflagged|inappropriate"
-    r"|(?<!case.)sensitive|data.?inspection|usage (polic|guidelines)|prohibited|high risk|repetitive tool calls|敏感",
+    r"|(?<!case.)sensitive|data.?inspection|usage (polic|guidelines)|prohibited|high risk"
+    r"|repetitive tool calls|off_topic|敏感",
     "key": r"api.?key|unauthori[sz]ed|authenticat|authorization|(access|bearer|auth) token|token (has )?expired"
     r"|permission.denied|(organi[sz]ation|account) (has been|is) (disabled|deactivated|suspended)"
     r"|this credential|consumer terms",
     "model": r"(unknown|invalid|unsupported|no such|valid) model|model.?not.?(found|exist|supported)|no models? loaded"
     r"|model\W{1,4}(\S{1,200}\s)?(is |was |has been )?"
     r"(not found|does not exist|not (supported|available)\W{0,4}$|decommissioned"
-    r"|not accessible|not available for|identifier is invalid|not supported when using|does not support \w+ API)"
-    r"|unsupported.api.for.model",
+    r"|not accessible|not available for|identifier is invalid|not supported when using|does not support (\w+ ){1,2}API)"
+    r"|unsupported.api.for.model|not supported model|supported API model names|deployment.?not.?found",
 }
 _PATTERNS: dict[Unrelated, re.Pattern[str]] = {
     kind: re.compile(words, re.IGNORECASE | re.MULTILINE) for kind, words in _WORDS.items()
@@ -50,7 +68,9 @@ _CONTEXT = 20
 def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str]) -> Unrelated | None:
     """`parameters` are the request's top-level keys."""
     words = _QUOTED_NAME.sub("function", words)
-    for kind in ("overflow", "moderation") if _POINTS_INTO_IT.search(words[:300]) else _PATTERNS:
+    for kind in (
+        ("generation", "overflow", "moderation", "feature") if _POINTS_INTO_IT.search(words[:300]) else _PATTERNS
+    ):
         if any(not _is_quoted(match, sent) for match in islice(_PATTERNS[kind].finditer(words), 8)):
             return kind
     if status in _BY_STATUS:

@@ -11,6 +11,7 @@ from xxhash import xxh3_128
 
 from proxy.lru import Lru
 from proxy.repair.rule import Plan
+from proxy.telemetry.identity import Thread
 
 from .progress import Progress
 
@@ -35,7 +36,7 @@ class Checkpoint:
     plan: Plan
     progress: Progress
     roles: str
-    opening_id: str
+    thread: Thread
     features: frozenset[str]
     items: int  # as the limit on messages counts them, or more
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from proxy.headers import Headers
-from proxy.learning.memory import Scope
+from proxy.learning.knowledge import Scope
 from proxy.repair.codec import MAX_DEPTH
 from proxy.repair.crowding import MAX_VALUES
 from proxy.repair.history import Nudge
@@ -57,6 +57,10 @@ class Policy:
     collects_ids: bool = False  # to compare the reply's with
     flags_images: bool = False
     shelf: "Shelf | None" = None
+    caller: bytes = b""
+    learns: bool = False
+    guesses: bool = False
+    only_counts: bool = False  # tokens
 
     @property
     def nudge(self) -> Nudge | None:

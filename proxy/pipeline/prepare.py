@@ -1,24 +1,26 @@
 """From a client's body to the body that goes upstream. Nothing here waits for the network."""
 
+import functools
 import random
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from time import perf_counter
 
 from proxy.errors import ProxyError, where_raised
-from proxy.learning.memory import Scope
+from proxy.learning.knowledge import Scope
 from proxy.learning.survey import Survey
-from proxy.repair import RuleError, codec
+from proxy.repair import Repair, RuleError, codec
 from proxy.repair.before import ReachesAcross
 from proxy.repair.chat.rules.reasoning import needs_reasoning
+from proxy.repair.content import listed, text_of
 from proxy.repair.crowding import has_more_values
 from proxy.repair.engine import run
 from proxy.repair.history import Hints, in_order
 from proxy.repair.plan import Switches
 from proxy.repair.rule import Plan
 from proxy.replies.reasoning_store import Recall
-from proxy.telemetry.identity import conversation_name, fingerprints, kinds_of, opening_id
+from proxy.telemetry.identity import Thread, conversation_name, fingerprints, kinds_of
 from proxy.telemetry.outcome import Findings
 
 from .api import Api
@@ -30,6 +32,7 @@ from .text import RequestText
 from .writing import MayBeRounded, written
 
 _MAX_PARAMETERS = 200
+_MAX_TOOLS = 512
 _MAX_CHECKPOINTS_TRIED = 3
 _PRIMES = [number for number in range(400, 800) if all(number % each for each in range(2, 29))]
 
@@ -56,6 +59,12 @@ class Prepared:
     seconds: float = 0
     parameters: tuple[str, ...] = ()  # the request's top-level keys
     features: frozenset[str] = frozenset()
+    scope: Scope | None = None  # set if it was understood
+    tools: frozenset[int] = frozenset()  # a hash of each name
+
+    @property
+    def repairs(self) -> tuple[Repair, ...]:
+        return self.findings.repairs
 
 
 def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = None) -> Prepared:
@@ -73,6 +82,11 @@ def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = Non
         rule = error.rule if isinstance(error, RuleError) else None
         findings = Findings(unparsed="a bug", failed_rule=rule, failed_at=where_raised(error.__cause__ or error))
     return Prepared(findings, body.plain, seconds=perf_counter() - started)
+
+
+def unrepaired(policy: Policy) -> Policy:
+    """One under which the client's own bytes go up, with all that is known about them."""
+    return replace(policy, plan=lambda *_: {}, loops=replace(policy.loops, nudge=0))
 
 
 def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> Prepared:
@@ -111,8 +125,9 @@ class _Preparing:
         if (summary := api.summarise(text.request)) is None:
             return Prepared(Findings(unparsed=f"the body has no list of {text.key}"), self.body)
         model, empties, roles, features = summary.model, summary.trailing_empties, summary.roles, summary.features
-        conversation = conversation_name(policy.headers, summary.conversation, api.session_headers)
-        conversation = conversation or (checkpoint.opening_id if checkpoint else opening_id(summary.opening))
+        name = conversation_name(policy.headers, summary.conversation, api.session_headers)
+        thread = Thread.of(summary.opening, text.entries, roles, checkpoint.thread if checkpoint else None)
+        conversation = name or thread.marks[0]
         if checkpoint:
             roles, features = checkpoint.roles + roles, checkpoint.features | features
         action = policy.loops.action(empties, policy.repairing)
@@ -120,15 +135,14 @@ class _Preparing:
             return Prepared(
                 Findings(model, conversation, roles, trailing_empties=empties, loop_action=action), self.body
             )
-        learned = policy.known(Scope(model, summary.options, conversation)) if self.learned is None else self.learned
+        scope = _scope(model, summary.options, policy.caller.hex(), name, thread)
+        learned = policy.known(scope) if self.learned is None else self.learned
         plan = policy.plan(model, learned)
         work = Work(text, api, policy, plan, self._recall(text, plan, conversation, "t" in roles))
         if checkpoint and not _suits(checkpoint, work):
             raise ReachesAcross
 
-        # The plans of a search are each tried once, so only a request's first attempt leaves a checkpoint.
-        shelf = self.shelf if self.learned is None else None
-        progress, repaired = repair_rest(work, checkpoint, summary.roles, shelf, conversation)
+        progress, repaired = repair_rest(work, checkpoint, summary.roles, self.shelf, conversation)
         repairs, tally, kinds, trail = progress.placed, progress.tally, progress.kinds, progress.trail
         if progress.unplaced:
             unplaced = in_order(progress.unplaced)
@@ -147,6 +161,7 @@ class _Preparing:
             tally=tally,
             has_tools=bool(text.request.get("tools")),
             resumed=bool(checkpoint) if self.shelf else None,
+            marks=() if name else thread.marks[: thread.answered + 1],
         )
         changed = bool(repairs) and policy.repairing
         return Prepared(
@@ -161,6 +176,8 @@ class _Preparing:
             seconds=perf_counter() - self.started,
             parameters=tuple(islice(text.request, _MAX_PARAMETERS)),
             features=features,
+            scope=scope,
+            tools=_tool_names(text.request.get("tools")),
         )
 
     def _check_count(self, text: RequestText, checkpoint: Checkpoint | None) -> None:
@@ -183,6 +200,24 @@ class _Preparing:
             if needs_reasoning(text.request, uses_tools, plan["missing-reasoning"])
             else None
         )
+
+
+def _scope(model: str, options: str, caller: str, name: str, thread: Thread) -> Scope:
+    """Cures go by the client's own name for the conversation. Notes do not, as agents make side requests in it."""
+    turns = tuple([f"{caller}{name} {each}" for each in (thread.start, *thread.marks)])
+    conversation = (caller + name,) if name else tuple([caller + each for each in thread.marks])
+    return Scope(model, options, conversation, turns, turns[thread.answered and thread.answered + 1])
+
+
+def _tool_names(tools: object) -> frozenset[int]:
+    functions = [each.get("function", each) for each in listed(tools)[:_MAX_TOOLS] if type(each) is dict]
+    return _kept_once(frozenset([hash(text_of(each.get("name"))) for each in functions if type(each) is dict]))
+
+
+@functools.lru_cache(256)
+def _kept_once(names: frozenset[int]) -> frozenset[int]:
+    """Each conversation's notes hold these, and most have the same."""
+    return names
 
 
 def _suits(checkpoint: Checkpoint, work: Work) -> bool:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from proxy.repair.before import ReachesAcross
 from proxy.repair.handles import Json
-from proxy.telemetry.identity import opening_id
+from proxy.telemetry.identity import Thread
 
 from .checkpoints import MIN_LENGTH, Checkpoint, Shelf
 from .progress import NOTHING, Progress, Work
@@ -65,9 +65,8 @@ def _checkpoint_at(work: Work, last: Checkpoint | None, cut: int, progress: Prog
     entries = {work.text.key: work.text.entries[:cut]}
     summary, items, length = work.api.summarise(entries), work.api.count_items(entries), work.text.bounds[1][cut]
     assert summary
+    thread = Thread.of(summary.opening, entries[work.text.key], summary.roles, last.thread if last else None)
     if last is None:
-        return Checkpoint(
-            length, work.plan, progress, summary.roles, opening_id(summary.opening), summary.features, items
-        )
+        return Checkpoint(length, work.plan, progress, summary.roles, thread, summary.features, items)
     roles, features = last.roles + summary.roles, last.features | summary.features
-    return Checkpoint(length, work.plan, progress, roles, last.opening_id, features, last.items + items)
+    return Checkpoint(length, work.plan, progress, roles, thread, features, last.items + items)

@@ -140,10 +140,6 @@ class History(ABC):
         """What the lossy rules could remove, oldest first."""
         return []
 
-    def extra_keys(self) -> list[str]:
-        """Optional keys that a strict provider might refuse."""
-        return []
-
     def check_part_as_read(self, steps: Sequence[Step]) -> None:
         """Called once results are paired. Raises ReachesAcross unless this part is independent of its neighbours."""
         if self.open_start or (self.is_resumed and self.doubts.has_loose_results):

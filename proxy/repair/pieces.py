@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from .content import without_keys
 from .rule import Setting, Settings
 
 ONLY = Setting((), "The names of those to remove, as chatmend learns them from a refusal. Empty means all.")
+_MAX_NAMES = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,9 +20,10 @@ class Piece:
     name: str
     index: int  # of the client's message
     position: int = 0  # in that message's content
-    kind: str = ""
+    kind: str = ""  # a provider that refuses one piece may refuse all of its kind
     value: Any = field(default=None, repr=False)
-    protected: bool = False  # never removed
+    # Set for what the user has just attached: how many characters they have written since the model's last turn.
+    new_text: int | None = None
     ids: tuple[str, ...] = ()  # by which an error may name it
 
 
@@ -43,5 +46,15 @@ class Namer:
 
 
 def chosen(pieces: list[Piece], settings: Settings) -> list[Piece]:
-    only = set(settings["only"])
-    return [each for each in pieces if not each.protected and (each.name in only or not only)]
+    """If a new attachment is refused, the error is the user's to see, so it stays until they have seen that."""
+    only, seen = set(settings["only"]), settings.get("seen", ())
+    return [each for each in pieces if (each.new_text is None or each.name in seen) and (each.name in only or not only)]
+
+
+def first_of_each(rule: str, names: Iterable[tuple[int, str]]) -> list[Piece]:
+    """For keys and tokens, which are removed wherever they stand. Each name comes with a message's index."""
+    places: dict[str, int] = {}
+    for index, name in names:
+        if len(places) < _MAX_NAMES:
+            places.setdefault(name, index)
+    return [Piece(rule, name, index, kind=name) for name, index in places.items()]

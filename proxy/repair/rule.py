@@ -33,7 +33,7 @@ class Rule:
     settings: Mapping[str, Setting]
     everywhere: bool  # on in every profile
     corruption: bool  # a sign that something broke, not a difference between providers
-    lossy: bool  # the model sees less than the client sent
+    lossy: bool  # it can leave out something that the model or the provider would use
 
     def told(self, count: int, done: bool = True) -> str:
         verb = "would be" if not done else "was" if count == 1 else "were"
@@ -48,7 +48,7 @@ def rule(
     settings: Mapping[str, Setting] | None = None,
     example_settings: Settings | None = None,
     everywhere: bool = True,
-    harmless: bool = False,
+    damage: bool | None = None,
     lossy: bool = False,
 ) -> Callable[[Apply], Rule]:
     """The function's name becomes the rule's, and its docstring the description of the repair."""
@@ -64,7 +64,7 @@ def rule(
             example_settings=example_settings or {},
             settings=settings or {},
             everywhere=everywhere,
-            corruption=lossy or (everywhere and not harmless),
+            corruption=everywhere if damage is None else damage,
             lossy=lossy,
         )
 

@@ -8,6 +8,7 @@ from .content import without_keys
 from .handles import Json
 
 UNANCHORED, REF_SIBLINGS, UNKNOWN = "unanchored pattern", "$ref siblings", "unknown keywords"
+OFTEN_REFUSED = (UNANCHORED, REF_SIBLINGS, UNKNOWN, "pattern", "format")
 CONSTRAINTS = (
     *("pattern", "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength"),
     *("maxLength", "minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties", "default", "const"),
@@ -31,6 +32,13 @@ def completed(schema: Any) -> Any:
 def loosened(schema: Any, remove: Collection[str]) -> Any:
     looser = _walk(schema, lambda node: _loosen(node, remove, schema))
     return schema if looser is schema else _walk(looser, _allow_several)
+
+
+def removable(schema: Any) -> list[str]:
+    """The keywords, and kinds of keyword, that `loosened` could take from it."""
+    text = to_text(schema)
+    present = (UNANCHORED, REF_SIBLINGS, UNKNOWN, *(key for key in CONSTRAINTS if f'"{key}"' in text))
+    return [each for each in present if loosened(schema, [each]) is not schema]
 
 
 def without_null_description(holder: Json) -> Json:

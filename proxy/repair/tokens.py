@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+from .codec import encode
 from .content import join, with_parts_edited
 from .handles import Result
-from .pieces import Piece
+from .pieces import Piece, first_of_each
 
 # Only the opening bracket is matched, also as some JSON writers escape it inside arguments.
 OPENS_A_TOKEN = re.compile(
@@ -14,7 +15,6 @@ OPENS_A_TOKEN = re.compile(
     r"|(image|video|audio|(?:start|end)_of_\w{1,20}|\w{1,20}_soft_token|bos|eos)(?:>|\\u003[eE]))"
     r"|\[(?=(/?(?:INST|IMG|IMG_BREAK|IMG_END|AUDIO|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS|SYSTEM_PROMPT))\])"
 )
-_MAX_TOKENS = 1000
 _CHANNEL = "<|channel|>"
 _ENDS_A_MESSAGE = re.compile(r"<\|(?:end|return|call|start)\|>")
 
@@ -23,12 +23,10 @@ def token_name(opening: re.Match[str]) -> str:
     return opening[1] or opening[2] or opening[3]
 
 
-def tokens_in(text: str) -> list[Piece]:
-    names: dict[str, None] = {}
-    for opening in OPENS_A_TOKEN.finditer(text):
-        if len(names) < _MAX_TOKENS:
-            names[token_name(opening)] = None
-    return [Piece("special-token", name, 0) for name in names]
+def tokens_in(entries: list[Any]) -> list[Piece]:
+    texts = enumerate(encode(entry).decode("utf-8", "replace") for entry in entries)
+    found = ((index, token_name(each)) for index, text in texts for each in OPENS_A_TOKEN.finditer(text))
+    return first_of_each("special-token", found)
 
 
 def broken_up(text: str, only: Collection[str]) -> str:

@@ -20,7 +20,7 @@ from .body import open_upload, read_body
 from .client import Client
 from .incoming import Incoming
 from .limits import Allowance
-from .mending import mend
+from .link import handle
 from .relay import relay
 from .services import Services
 
@@ -60,7 +60,7 @@ class Exchange:
                 return await self._pass_through(incoming, tries), []
             body = await read_body(self._client, incoming.headers, services.body_limits, allowance)
             plain = body.plain
-            return await mend(services, incoming, self._api, body, allowance, tries.append, self._note_late_error)
+            return await handle(services, incoming, self._api, body, allowance, tries, self._note_late_error)
         except ProxyError as error:
             failure = ProxyError(error.code, error.message)  # a copy: its traceback holds the body
             raise

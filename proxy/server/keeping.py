@@ -6,7 +6,8 @@ from functools import partial
 from time import monotonic
 
 from proxy.learning.entry import Entry
-from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory, Scope
+from proxy.learning.knowledge import Scope
+from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory
 from proxy.lru import Lru
 from proxy.pipeline.prepare import Prepared
 from proxy.replies.reasoning_store import ReasoningStore, Recall
@@ -146,7 +147,7 @@ class Keeper:
 
 def _subjects(upstream: Upstream, api: str, scope: Scope) -> list[Subject]:
     """The model, and this conversation with it."""
-    return [Subject(str(upstream.address), api, scope.model, each) for each in (None, scope.conversation)]
+    return [Subject(str(upstream.address), api, scope.model, each) for each in (None, *scope.conversation)]
 
 
 def _adopt_cures(upstream: Upstream, subjects: list[Subject], found: dict[Key, bytes]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from proxy.config import Settings
 from proxy.pipeline.checkpoints import Checkpoints
 from proxy.pipeline.policy import LoopLimits, ShapeLimits
+from proxy.pipeline.worker import Worker
 from proxy.replies.reasoning_store import ReasoningStore
 from proxy.store.opening import open_backend
 from proxy.telemetry.capture import Capture
@@ -17,7 +18,6 @@ from .body import BodyLimits
 from .guard import Guard
 from .keeping import Keeper
 from .limits import Load
-from .worker import Worker
 
 
 class Services:

@@ -37,6 +37,11 @@ class Receipt(NamedTuple):
     result: Result
     has_tools: bool
 
+    @property
+    def key(self) -> tuple[str, str | None, str]:
+        """Of its card. Those whose conversation was not read share one."""
+        return self.upstream, self.api if self.conversation else None, self.conversation
+
     @classmethod
     def of(cls, outcome: Outcome) -> "Receipt":
         findings = outcome.findings
@@ -90,7 +95,7 @@ class _Card:
 class Conversations:
     def __init__(self) -> None:
         self.results: Counter[Result] = Counter()
-        self._cards: dict[tuple[str, str], _Card] = {}
+        self._cards: dict[tuple[str, str | None, str], _Card] = {}
 
     def add(self, request: Receipt, picture: Picture | None, trouble: Trouble | None, cures: tuple[str, ...]) -> None:
         self.results[request.result] += 1
@@ -98,7 +103,7 @@ class Conversations:
             return
         if request.api and request.status and request.status < 300 and not trouble and self._cards:
             self._note_acceptance(request)
-        if not (picture or trouble or (request.api and (request.upstream, request.conversation) in self._cards)):
+        if not (picture or trouble or (request.api and request.key in self._cards)):
             return
         card = self._card_for(request)
         card.latest, card.cures = request, tuple(dict.fromkeys((*card.cures, *cures)))
@@ -128,12 +133,10 @@ class Conversations:
         return [_card_as_json(card) for card in cards]
 
     def _card_for(self, request: Receipt) -> _Card:
-        key = request.upstream, request.conversation
-        return self._cards.get(key) or self._cards.setdefault(key, _Card(request))
+        return self._cards.get(request.key) or self._cards.setdefault(request.key, _Card(request))
 
     def _note_acceptance(self, request: Receipt) -> None:
-        for conversation in (request.conversation, ""):
-            card = self._cards.get((request.upstream, conversation))
+        for card in map(self._cards.get, (request.key, (request.upstream, None, ""))):
             if card and card.incident and not card.incident.is_over and card.incident.is_ended_by(request):
                 card.incident.ended_by = request
                 self._file(card)

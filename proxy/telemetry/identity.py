@@ -3,14 +3,20 @@
 import functools
 import hashlib
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
+from itertools import islice
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_hexdigest
 
 from proxy.headers import Headers, first, names_a_secret
+from proxy.lru import Lru
 from proxy.repair import Repair, codec
-from proxy.repair.content import plain_text
+from proxy.repair.content import dig, listed, plain_text, text_of, type_of
+from proxy.repair.media import url_of
 
 MAX_LABEL = 128  # clients choose ids and names, and can make them any length
+_MAX_MARKS, _MAX_ENTRIES, _MAX_NAMES = 6, 24, 32768
 _CREDENTIAL = re.compile(
     rb"(\A|(api|access|auth|subscription|virtual|user)[-_]?)(key|token)\Z|authorization|secret|password|credential"
 )
@@ -48,9 +54,58 @@ def conversation_name(headers: Headers, named: str, api_headers: tuple[bytes, ..
     return label(b"%s/%s" % (given, agent) if agent else given or named)
 
 
-def opening_id(opening: str) -> str:
-    """Stands for the name of a conversation that has none."""
-    return hashlib.sha256(opening.encode("utf-8", "surrogatepass")).hexdigest()[:12]
+class Thread(NamedTuple):
+    """Tells a conversation from those that only open alike, by how it goes on."""
+
+    start: str  # a digest of so little that it holds even if the agent adds to its first message
+    marks: tuple[str, ...]  # digests of the first user message, of that and the next message, and so on
+    answered: int = 0  # the last of `marks` that ends on the model's turn
+    unread: int = _MAX_ENTRIES
+
+    @classmethod
+    def of(cls, opening: str, entries: list[Any], roles: str, earlier: "Thread | None") -> "Thread":
+        """`roles` has a letter for each entry. With `earlier`, these entries follow on its own."""
+        asked = -1 if earlier else roles.find("u")
+        if earlier is None:
+            content = dig(entries[asked], "content") if entries and asked >= 0 else None
+            part = content[0] if isinstance(content, list) and content else {"text": opening}
+            said = text_of(dig(part, "text")).partition("\n\n")[0] or str(len(url_of(part) if type_of(part) else ""))
+            digest = hashlib.sha256(opening.encode("utf-8", "surrogatepass")).hexdigest()[:12]
+            earlier = cls(_digest(said), (digest,), unread=_MAX_ENTRIES - asked - 1)
+        start, marks, answered, unread = earlier
+        for entry, role in islice(zip(entries, roles, strict=False), asked + 1, asked + 1 + max(unread, 0)):
+            if role in "ua" and len(marks) < _MAX_MARKS and (said := _said_in(entry)):
+                marks = (*marks, _digest(marks[-1] + said))
+                answered = len(marks) - 1 if role == "a" else answered
+        return cls(start, marks, answered, max(0, unread - len(entries) + asked + 1))
+
+
+def _said_in(entry: Any) -> str:
+    """The start of its text and its first call's id, which agents leave alone when they shorten a history."""
+    content = entry.get("content") if entry.get("type") != "reasoning" else None
+    calls = listed(entry.get("tool_calls")) or [each for each in listed(content) if type_of(each) == "tool_use"]
+    return plain_text(content)[:200] + text_of(dig(calls[0], "id") if calls else entry.get("call_id"))
+
+
+def _digest(text: str) -> str:
+    return xxh3_64_hexdigest(text.encode("utf-8", "surrogatepass"))[:12]
+
+
+class Names:
+    """A lasting name for each conversation that has none of its own, for the log and the status page."""
+
+    def __init__(self) -> None:
+        self._known: Lru[int, tuple[str, bool]] = Lru(_MAX_NAMES)  # by mark: the name, and whether it has gone on
+
+    def of(self, place: Hashable, marks: tuple[str, ...]) -> str:
+        keys = [hash((place, each)) for each in marks]
+        if latest := self._known.get(keys[-1]):
+            return latest[0]
+        name, has_gone_on = marks[0], False
+        for key, mark in zip(keys, marks, strict=True):
+            name, has_gone_on = self._known.get(key) or (mark if has_gone_on else name, False)
+            self._known.put(key, (name, has_gone_on or key != keys[-1]))
+        return name
 
 
 def anchor_of(entry: Any) -> int:

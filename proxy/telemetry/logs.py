@@ -123,6 +123,9 @@ def _write_refusal(
         cured = {"learned": _without_names(outcome.cures), "guessed": outcome.cured_by_guess, **_lossy(outcome.cures)}
         log.info("refusal cured", **fields, **cured)
         return
+    if refusal.result == "passed":
+        log.info("refusal passed: the same request was accepted", **fields)
+        return
     fields |= _explained(trouble) if trouble else {}
     if refusal.kind:
         log.warning("refusal not about the history", **fields, kind=refusal.kind)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from proxy.errors import ProxyError
+from proxy.learning.steps import Basis
 from proxy.learning.unrelated import Unrelated
 from proxy.repair import Repair
 from proxy.repair.plan import Switches
@@ -12,7 +13,7 @@ from proxy.repair.plan import Switches
 from .tally import NO_REPAIRS, Tally
 
 Kind = Literal["clean", "repaired", "observed", "unparsed", "passthrough", "error"]
-RefusalResult = Literal["cured", "uncured", "unrecognised", "unrelated"]
+RefusalResult = Literal["cured", "passed", "uncured", "unrecognised", "unrelated"]
 LoopAction = Literal["warn", "nudge", "reject"]
 
 
@@ -35,6 +36,7 @@ class Findings:
     tally: Tally = NO_REPAIRS
     resumed: bool | None = None  # from a checkpoint; None if none was looked for
     has_tools: bool = False
+    marks: tuple[str, ...] = ()  # of a conversation without a name, up to the model's last turn
 
     def counts(self) -> dict[str, int]:
         return self.tally.counts
@@ -61,7 +63,7 @@ class Try:
     first_byte_seconds: float | None = None
     refusal: Refusal | None = None
     cures: Switches | None = None  # set if it got past a refusal: the rules that this took
-    guessed: bool = False
+    basis: Basis = "known"
     discarded: bool = False  # a trial whose reply the client does not get
 
 
@@ -99,7 +101,8 @@ class Outcome(Subject):
         answered = [each for each in kept if each.status]
         refusal = next((each.refusal for each in reversed(kept) if each.refusal), None)
         if refusal and not last.refusal:
-            refusal = replace(refusal, result="uncured" if last.cures is None else "cured")
+            has_passed = last.basis == "again" and not last.cures
+            refusal = replace(refusal, result="passed" if has_passed else "uncured" if last.cures is None else "cured")
         return cls(
             subject.upstream,
             subject.request_id,
@@ -117,8 +120,8 @@ class Outcome(Subject):
             cures=last.cures or {},
             error=error,
             status=error.status if error else answered[-1].status if answered else None,
-            guesses=sum(each.guessed for each in tries),
-            cured_by_guess=last.guessed and last.cures is not None,
+            guesses=sum(each.basis == "guess" for each in tries),
+            cured_by_guess=last.basis == "guess" and last.cures is not None,
         )
 
     @property

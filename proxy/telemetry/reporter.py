@@ -1,6 +1,7 @@
 """Hands each Outcome to every view."""
 
 from collections import Counter
+from dataclasses import replace
 
 import structlog
 
@@ -10,6 +11,7 @@ from proxy.repair import Repair
 from . import logs
 from .capture import Capture
 from .conversations import Conversations, Receipt
+from .identity import Names
 from .metrics import Metrics
 from .outcome import Outcome
 from .picture import Picture
@@ -37,6 +39,7 @@ class Reporter:
         self._renews_ids = renews_ids
         self._adviser = Adviser(previews, capture is not None)
         self._seen = SeenDefects()
+        self._names = Names()
         self._arrived: set[tuple[str, bool]] = set()
         self._watched: Counter[str] = Counter()
 
@@ -55,6 +58,10 @@ class Reporter:
 
     def record(self, outcome: Outcome) -> Receipt:
         """Never raises: a bug in a view must not fail the request."""
+        if (found := outcome.findings) and found.marks:
+            name = self._names.of((outcome.upstream, outcome.api), found.marks)
+            if name != found.conversation:
+                outcome = replace(outcome, findings=replace(found, conversation=name))
         receipt = Receipt.of(outcome)
         try:
             self._record(outcome, receipt)
@@ -93,7 +100,7 @@ class Reporter:
 
     def _record(self, outcome: Outcome, receipt: Receipt) -> None:
         findings, picture = outcome.findings, None
-        new = self._seen.new_in(outcome.upstream, findings) if findings and findings.repairs else []
+        new = self._seen.new_in((outcome.upstream, outcome.api), findings) if findings and findings.repairs else []
         trouble = self._adviser.trouble_with(outcome)
         self.metrics.record(outcome, new)
         logs.write(outcome, new, trouble, self._previews)

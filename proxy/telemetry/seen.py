@@ -1,5 +1,6 @@
 """Telling new defects from those that an agent has sent before."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -23,8 +24,8 @@ class SeenDefects:
     def __init__(self) -> None:
         self._seen: Lru[int, _Seen] = Lru(MAX_DEFECTS, cost=lambda seen: len(seen.corruption) + _CONVERSATION_COST)
 
-    def new_in(self, upstream: str, findings: Findings) -> list[Repair]:
-        key = hash((upstream, findings.conversation))
+    def new_in(self, place: Hashable, findings: Findings) -> list[Repair]:
+        key = hash((place, findings.conversation))
         before = self._seen.get(key)
         known = set(before.corruption if before else ())
         corrupt = list(zip(findings.tally.corrupt, findings.fingerprints, strict=True))

@@ -41,6 +41,15 @@ _UNRELATED: dict[Unrelated, tuple[str, str]] = {
         "Compact it in the agent, or give the server a larger context.",
     ),
     "moderation": ("The provider's content filter refused the request.", "Reword or remove what set it off."),
+    "generation": (
+        "The model ran, and the provider refused its answer.",
+        "Try again. If the agent's error names a limit on the output, raise that.",
+    ),
+    "busy": ("The upstream is busy, or a download of its own took too long.", "Try again in a moment."),
+    "feature": (
+        "The model or the server lacks tools, thinking or something else that the agent asks for.",
+        "The agent's error names it. Choose another model, or switch it on in the server.",
+    ),
 }
 _IN_THE_HISTORY = "a message in the history"
 _SUSPECTS = (
@@ -80,7 +89,7 @@ class Adviser:
         if findings.unparsed and not (refusal and refusal.kind):
             what = f"The request went up unrepaired: {findings.unparsed}."
             return Trouble("unparsed", what, "The log has the details, under this request id.")
-        if refusal and refusal.result != "cured" and status in (None, refusal.status):
+        if refusal and refusal.result not in ("cured", "passed") and status in (None, refusal.status):
             return self._refused(refusal, outcome.observing)
         if status and status >= 300 and not outcome.only_counts:
             return _failed(status, outcome.api)

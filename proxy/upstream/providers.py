@@ -17,6 +17,8 @@ class Provider:
     default_headers: tuple[tuple[bytes, bytes], ...] = ()  # sent unless the client sent them
     image_headers: tuple[tuple[bytes, bytes], ...] = ()  # the same, for a request with an image
     refusal_statuses: tuple[int, ...] = (400, 413, 422)  # mean that the request was not carried out
+    filter_status: int | None = None  # stands for its content filter
+    overflows_silently: bool = False  # a 400 without a body means that the conversation is too long
     render_paths: Mapping[str, bytes] = field(default_factory=dict)  # by API; these do not run the model
     messages_base: bytes | None = None  # stands for /v1 on the Messages API's paths, if `url` does not
     closes_after_stream: bool = False  # without saying so, and the next request would race that
@@ -47,6 +49,7 @@ PROVIDERS = {
         "copilot",
         ("githubcopilot.com", "copilot-api.*.ghe.com"),
         strips_v1=True,
+        filter_status=422,
         # Agents send these only to Copilot's own host.
         default_headers=((b"editor-version", b"chatmend/" + __version__.encode()),),
         image_headers=((b"copilot-vision-request", b"true"),),
@@ -74,7 +77,13 @@ PROVIDERS = {
         key_variable="GEMINI_API_KEY",
     ),
     "groq": Provider("https://api.groq.com/openai/v1", "groq", ("groq.com",), key_variable="GROQ_API_KEY"),
-    "cerebras": Provider("https://api.cerebras.ai/v1", "cerebras", ("cerebras.ai",), key_variable="CEREBRAS_API_KEY"),
+    "cerebras": Provider(
+        "https://api.cerebras.ai/v1",
+        "cerebras",
+        ("cerebras.ai",),
+        overflows_silently=True,
+        key_variable="CEREBRAS_API_KEY",
+    ),
     "openrouter": Provider(
         "https://openrouter.ai/api/v1", "openrouter", ("openrouter.ai",), key_variable="OPENROUTER_API_KEY"
     ),

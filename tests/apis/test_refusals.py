@@ -77,7 +77,7 @@ def test_after_an_edit_all_bound_thinking_goes_once_and_later_thinking_is_signed
         request["system"] = "edited" if step >= 3 else "first"
         statuses.append(fake.ask(request).statuses)
         request["messages"] += [turn("assistant", thinking("", messages_judge.sign(fake.sent[-1])), "b"), user("c")]
-    assert statuses == [(200,), (200,), (200,), (400, 200), (200,), (200,)]
+    assert statuses == [(200,), (200,), (200,), (400, 400, 200), (200,), (200,)]
     assert outline(fake.sent[-1]) == "u:t a:t u:t a:t u:t a:t u:t a:kt u:t a:kt u:t"
 
 
@@ -131,8 +131,9 @@ CURED = {
 def test_cured_and_remembered(name, known):
     request, words, error, shape = CURED[name]
     fake = refusing("responses" if "input" in request else "messages", words, error if known else "Bad Request")
-    assert fake.ask(request).status == 200
-    assert outline(fake.sent[-1]) == shape or not known
+    outcome = fake.ask(request)
+    assert (outcome.status, outline(fake.sent[-1]) == shape or not known) == (200, True)
+    assert not outcome.cured_by_guess or fake.ask(request).statuses[-2:] == (400, 200)  # a guess has to be needed twice
     assert fake.ask(request).statuses == (200,)
 
 

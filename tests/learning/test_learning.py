@@ -3,12 +3,14 @@
 import gzip
 import json
 import re
+from types import SimpleNamespace
 
 import brotli
 import pytest
 
 from proxy.learning import memory
 from proxy.learning.cures import CURES
+from proxy.learning.knowledge import Lesson, Scope
 from proxy.learning.recognise import recognise
 from proxy.repair.plan import check_switches
 from tests.support.messages import IMAGE, assistant, call, calls, chat, cut_off, result, roles, say, system, user
@@ -177,7 +179,8 @@ def test_a_text_behind_a_gateways_prefix(inner, spell):
 )
 def test_what_the_user_switched_off_stays_off(serve, mock, settings):
     mock.handler = refusing((has_long_id, NINE))
-    assert (serve(**settings).chat(chat(*LOOP)).status_code, len(mock.requests)) == (400, 1)
+    assert serve(**settings).chat(chat(*LOOP)).status_code == 400
+    assert len(mock.requests) == 1 or ("mode" not in settings and "learn" not in settings)
 
 
 def test_when_nothing_works_the_upstreams_error_comes_back_and_nothing_is_remembered(serve, mock):
@@ -195,12 +198,13 @@ def test_when_nothing_works_the_upstreams_error_comes_back_and_nothing_is_rememb
 def test_resending_is_bounded(proxy, upstream):
     upstream.handler = lambda r: r.refuse(f"property 'k{len(upstream.requests)}' is unsupported")
     assert proxy.chat(chat(user(**{f"k{n}": 1 for n in range(30)}))).status_code == 400
-    assert len(upstream.requests) == 8
+    assert len(upstream.requests) == 12
 
 
 def test_an_error_cannot_have_the_content_removed(proxy, upstream):
     upstream.handler = lambda request: request.refuse("property 'content' is unsupported")
-    assert (proxy.chat(chat(user())).status_code, len(upstream.requests)) == (400, 1)
+    assert proxy.chat(request := chat(user())).status_code == 400
+    assert [each.json for each in upstream.requests] == [request] * 2
 
 
 def test_cures_are_forgotten_when_another_model_answers(proxy, upstream):
@@ -225,12 +229,12 @@ def test_a_failed_probe_teaches_nothing(serve, mock, headers, probe_status, prob
 def test_the_memory_is_bounded_and_renewed_by_use(monkeypatch):
     now, cure = [0], {"late-system": True}
     monkeypatch.setattr(memory, "monotonic", lambda: now[0])
-    cures = memory.CureMemory()
-    cures.remember("live", cure)
+    cures, sent = memory.CureMemory(), SimpleNamespace(learned={})
+    cures.save(Scope("live"), Lesson(shared=cure), sent)
     for number in range(1000):
         now[0] += 100
-        cures.remember(str(number), cure)
-        assert cures.recall("live") == cure
+        cures.save(Scope(str(number)), Lesson(shared=cure), sent)
+        assert cures.recall(Scope("live")) == cure
     assert len(cures.everything()) == memory.MAX_MODELS
     now[0] += memory.MAX_IDLE_SECONDS + 1
-    assert cures.recall("live") == {}
+    assert cures.recall(Scope("live")) == {}

@@ -94,6 +94,9 @@ def test_it_is_cured_and_all_that_is_healthy_survives(serve, mock, name, error):
     assert proxy.metric("upstream_responses_total") <= 12
 
     following = {**request, "messages": [*request["messages"], assistant("Done.")]}
+    if proxy.metric("guesses_total", result="accepted"):  # a guess has to be needed twice
+        assert proxy.chat(following).json() == OK
+        attempts = len(mock.requests)
     assert (proxy.chat(following).json(), len(mock.requests)) == (OK, attempts + 1)
     assert mock.last.json["messages"][: len(accepted.json["messages"])] == accepted.json["messages"]
 
@@ -115,7 +118,8 @@ def test_a_limit_that_says_only_bad_request_comes_back_as_it_came(serve, mock, n
     proxy = serve(profile=SAMPLES[name]["profile"])
     reply = proxy.chat(in_a_longer_history(name)[0])
     assert (reply.text, "x-chatmend-repairs" in reply.headers) == ("Bad Request 1", "deepseek" in name)
-    assert 1 < proxy.metric("upstream_responses_total") == 1 + proxy.metric("guesses_total", result="refused") <= 12
+    sent, guesses = proxy.metric("upstream_responses_total"), proxy.metric("guesses_total", result="refused")
+    assert guesses > 0 and guesses + 2 <= sent <= min(guesses + 3, 12)  # also the first, twice, and the client's own
 
 
 @pytest.mark.parametrize("profile", ["vllm", "ollama"])

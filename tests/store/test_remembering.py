@@ -60,7 +60,7 @@ def test_after_a_kill_the_next_turn_has_its_real_reasoning_and_draws_no_refusal(
 def test_a_removed_piece_stays_out_of_its_own_conversation_after_a_restart(serve, mock, store):
     mock.handler = lambda r: r.refuse("Bad Request") if b"image_url" in r.body else r.reply()
     history, first = [user([IMAGE]), assistant(), user("go on")], serve(store=store)
-    assert first.chat(chat(*history)).status_code == 200
+    assert [first.chat(chat(*history)).status_code for _ in range(2)] == [200, 200]
     first.process.terminate()
     first.process.wait(10)
     sent, second = mock.last.json["messages"], serve(store=store)
@@ -268,6 +268,8 @@ def test_a_file_in_format_1_still_opens(serve, mock, tmp_path):
     ask(proxy, 4)
     assert [reasonings(each.json)[1:] for each in mock.requests] == [[thought("a task", n) for n in (1, 2, 3)]]
     mock.reset()
-    proxy.chat(chat(user([IMAGE]), assistant(), user("go on"), model="sees"))
-    assert b"image_url" not in mock.last.body
+    mock.handler = lambda r: r.refuse("Bad Request") if b"image_url" in r.body else r.reply()
+    for _ in range(2):  # it is over ten minutes old, so it has to show once that it is needed
+        proxy.chat(chat(user([IMAGE]), assistant(), user("go on"), model="sees"))
+    assert [b"image_url" in each.body for each in mock.requests] == [True, False, False]
     assert [each["model"] for each in learned(proxy)["models"]] == ["m", "sees"]

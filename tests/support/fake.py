@@ -1,22 +1,29 @@
 """The pipeline with a function in place of its upstream."""
 
 import asyncio
+import functools
 import json
 
 from proxy.errors import ProxyError
-from proxy.learning.learner import Learner
 from proxy.learning.memory import CureMemory
 from proxy.pipeline.apis import APIS
-from proxy.pipeline.filters import filters_for
-from proxy.pipeline.negotiate import negotiate
+from proxy.pipeline.handler import Handler
 from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
-from proxy.pipeline.prepare import Body, prepare, survey
+from proxy.pipeline.prepare import Body
+from proxy.pipeline.worker import Worker
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
 from proxy.replies.filters import feed_all
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Outcome, Subject
 from proxy.upstream.providers import ANY_PROVIDER, PROVIDERS
+
+_WORKER = Worker()
+
+
+@functools.lru_cache(4096)
+def _plan(profile, model, api, learned):
+    return make_plan(*profile_layers(profile, model, api=api), json.loads(learned))
 
 
 class Fake:
@@ -26,7 +33,11 @@ class Fake:
         self.api = api
         self.judge, self.profile, self.served, self.guess = judge, profile, served, guess
         provider = PROVIDERS.get(provider, ANY_PROVIDER)
-        self.refusal_statuses, self.can_render, self.caller = provider.refusal_statuses, provider.render_paths, b"me"
+        self.refusal_statuses, self.can_render, self.caller = (
+            provider.refusal_statuses,
+            bool(provider.render_paths),
+            b"me",
+        )
         self.memory = CureMemory()
         self.sent, self.probes, self.open_replies = [], [], 0
 
@@ -37,24 +48,15 @@ class Fake:
 
     async def asking(self, request, **headers):
         data, tries, error = json.dumps(request).encode(), [], None
-        learner = Learner(self.memory, self, True, self.guess, self.api)
         pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
-        policy = Policy(pairs, learner.known, self._plan, ShapeLimits(), LoopLimits(reject=25))
-
-        body, api = Body(data, data), APIS[self.api]
-
-        class Preparer:
-            async def prepare(self, learned):
-                return prepare(body, api, policy, learned)
-
-            async def survey(self, attempt):
-                return survey(body, api, attempt)
-
+        options = {"caller": self.caller, "learns": True, "guesses": self.guess}
+        policy = Policy(pairs, self.memory.recall, self._plan, ShapeLimits(), LoopLimits(reject=25), **options)
         try:
-            reply, attempt = await negotiate(Preparer(), self._send, learner, tries.append)
-            filters = (
-                filters_for(reply, attempt, api, learner, False, None, lambda _: None) if reply.status == 200 else []
-            )
+            handled = await Handler(
+                Body(data, data), APIS[self.api], policy, self, self.memory, _WORKER, tries
+            ).handle()
+            reply = handled.reply
+            filters = handled.filters(False, None, lambda _: None) if reply.status == 200 else []
             self.text = b"".join([feed_all(filters, chunk) async for chunk in reply.chunks()]).decode()
             await reply.close()
         except ProxyError as raised:
@@ -64,14 +66,14 @@ class Fake:
         return Outcome.of(Subject("fake"), tries, error)
 
     def _plan(self, model, learned):
-        return make_plan(*profile_layers(self.profile, model, api=self.api), learned)
+        return _plan(self.profile, model, self.api, json.dumps(learned))
 
     def _verdict(self, request):
         verdict = self.judge(request)
         status, text = verdict if isinstance(verdict, tuple) else (400, verdict) if verdict else (200, None)
         return status, json.dumps({"error": {"message": text}} if text else {"model": self.served}).encode()
 
-    async def _send(self, attempt):
+    async def send(self, attempt):
         self.sent.append(request := json.loads(attempt.body))
         await asyncio.sleep(0)  # lets requests that were asked together overlap
         status, body = self._verdict(request)
@@ -87,6 +89,15 @@ class Fake:
         self.open_replies += 1
         return Reply(status, [], chunks(), close)
 
-    async def render(self, body, api):
+    async def renders(self, body, api):
         self.probes.append(json.loads(body))
-        return self._verdict(self.probes[-1])[0]
+        return {200: True, 400: False, 500: False}.get(self._verdict(self.probes[-1])[0])
+
+    def meaning(self, status, body):
+        return None
+
+    async def catch_up(self, attempt, with_reasoning):
+        return False
+
+    async def before_learning(self, scope):
+        pass

@@ -79,7 +79,9 @@ class Proxy:
             self.process = program.start(["serve", *flags], environment, os.devnull, out.name, self._log.name)
             eventually(lambda: os.path.getsize(out.name) or self.process.poll() is not None, 60)
             self.banner = out.read()
-        assert self.banner, self.log_text
+        if not self.banner:
+            with self._log:
+                raise AssertionError(self.log_text)
         self.url, port = re.search(r"http://[\d.]+:(\d+)", self.banner).group(0, 1)
         self.port = int(port)
         self.client = httpx.Client(base_url=self.url, trust_env=False, verify=_TLS, timeout=60)

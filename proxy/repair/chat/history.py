@@ -6,11 +6,10 @@ from typing import Any, cast
 
 from ..before import ReachesAcross
 from ..builders import result, tool, user
-from ..codec import encode
 from ..content import is_blank
 from ..handles import SYSTEM_ROLES, Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
-from ..pieces import Namer, Piece
+from ..pieces import Namer, Piece, first_of_each
 from ..tokens import tokens_in
 from . import removable
 from .markers import pass_marker_back
@@ -105,12 +104,14 @@ class ChatHistory(History):
         return [Turn(entry, index) for index, entry in enumerate(self.request["messages"])]
 
     def pieces(self) -> list[Piece]:
-        turns, text = self.turns, encode(self.request["messages"]).decode("utf-8", "replace")
-        reasoning = [*removable.signatures(turns, Namer()), *removable.reasoning(turns, Namer())]
-        return [*removable.media(turns, Namer(), is_end=True), *reasoning, *tokens_in(text)]
-
-    def extra_keys(self) -> list[str]:
-        return removable.extra_keys(self.turns)
+        turns = self.turns
+        return [
+            *removable.media(turns, Namer(), is_end=True),
+            *removable.signatures(turns, Namer()),
+            *removable.reasoning(turns, Namer()),
+            *first_of_each("unsupported-field", removable.extra_keys(turns)),
+            *tokens_in(self.request["messages"]),
+        ]
 
     def mend_all_text(self, mend: Callable[[Any], Any]) -> None:
         for position, turn in enumerate(self.turns):

@@ -1,29 +1,31 @@
 """What the lossy rules could remove from a chat history."""
 
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
-from ..content import THINKING_PARTS, dig, is_blank, listed
+from ..content import THINKING_PARTS, dig, is_blank, listed, plain_text
 from ..handles import Json
 from ..ids import SIGNATURE_MARK
+from ..markers import marker_of
 from ..media import kind_of
 from ..pieces import Namer, Piece
-from .turns import PREFILL_MARKS, REASONING, ChatCall, Turn, is_signed_block
+from .turns import PREFILL_MARKS, REASONING, REASONING_TEXT, ChatCall, Turn, is_signed_block
 
 SKIP_SIGNATURE = "skip_thought_signature_validator"
 _USUAL_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call", "audio", "tools", *PREFILL_MARKS}
+_SIGNED_KEYS = {*REASONING, "extra_content"} - {*REASONING_TEXT}
 _USUAL_CALL_KEYS = {"id", "type", "function", "custom", "extra_content"}
 
 
 def media(turns: list[Turn], namer: Namer, is_end: bool) -> list[Piece]:
-    """What the user has just attached is protected: if that is refused, the error is theirs to see."""
-    said = (turn for turn in reversed(turns) if turn.role in ("user", "assistant", "tool") and not turn.is_empty())
-    newest = next(said, None) if is_end else None
-    if newest and newest is turns[-1] and newest.role == "assistant" and not newest.calls:  # a prefill
-        newest = next(said, None)
+    """Whatever the user has sent since the model's last turn is new."""
+    ends_on_prefill = turns and turns[-1].role == "assistant" and not turns[-1].calls
+    since = reversed((turns[:-1] if ends_on_prefill else turns) if is_end else [])
+    new = {each for each in takewhile(lambda t: t.role != "assistant" or t.is_empty(), since) if each.role == "user"}
+    written = sum(len(plain_text(each.content)) for each in new)
     return [
-        Piece(
-            "unsupported-media", namer.name(part), index, position, kind, part, turn is newest and turn.role == "user"
-        )
+        Piece("unsupported-media", namer.name(part), index, position, kind, part, written if turn in new else None)
         for index, turn in enumerate(turns)
         if isinstance(turn.content, list)
         for position, part in enumerate(turn.content)
@@ -42,15 +44,14 @@ def reasoning(turns: list[Turn], namer: Namer) -> list[Piece]:
     return [Piece("refused-reasoning", namer.name(values), index) for index, values in found if values]
 
 
-def extra_keys(turns: list[Turn]) -> list[str]:
-    """As `unsupported-field` names them. Reasoning has rules of its own."""
-    keys: list[str] = []
-    for turn in turns:
-        keys += [key for key in turn.message if key not in _USUAL_KEYS and key not in (*REASONING, "extra_content")]
+def extra_keys(turns: list[Turn]) -> Iterator[tuple[int, str]]:
+    """As `unsupported-field` names them. Signed reasoning has a rule of its own."""
+    for index, turn in enumerate(turns):
+        keys = [key for key in turn.message if key not in _USUAL_KEYS and key not in _SIGNED_KEYS]
         keys += [f"call.{key}" for each in turn.calls for key in each.raw if key not in _USUAL_CALL_KEYS]
-        if isinstance(turn.content, list) and any(isinstance(p, dict) and "cache_control" in p for p in turn.content):
+        if any(map(marker_of, listed(turn.content))):
             keys.append("part.cache_control")
-    return list(dict.fromkeys(keys))
+        yield from ((index, key) for key in keys)
 
 
 def is_thinking_part(part: Any) -> bool:

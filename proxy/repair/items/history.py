@@ -6,11 +6,10 @@ from itertools import dropwhile, pairwise, takewhile
 from typing import Any, ClassVar, cast
 
 from ..before import ReachesAcross
-from ..codec import encode
 from ..content import is_blank, join
 from ..handles import SYSTEM_ROLES, Call, Json, Result, Step
 from ..history import Hints, History, Nudge, Repair
-from ..pieces import Namer, Piece
+from ..pieces import Namer, Piece, first_of_each
 from ..tokens import tokens_in
 from . import removable
 from .item import Batch, Item, ItemCall
@@ -64,6 +63,10 @@ class ItemHistory(History):
     @abstractmethod
     def has_own_system(self) -> bool:
         """Whether the request has a system prompt outside its list."""
+
+    @abstractmethod
+    def extra_keys(self) -> Iterator[tuple[int, str]]:
+        """Optional keys that a strict provider might refuse, each with its message's index."""
 
     def seat_results(self, turn: Turn) -> None:
         """Called when a turn has gained results."""
@@ -196,8 +199,8 @@ class ItemHistory(History):
         )
 
     def pieces(self) -> list[Piece]:
-        text = encode(self.entries(self.request)).decode("utf-8", "replace")
-        return [*(piece for piece, _ in self.find_removable()), *tokens_in(text)]
+        keys = first_of_each("unsupported-field", self.extra_keys())
+        return [*(piece for piece, _ in self.find_removable()), *keys, *tokens_in(self.entries(self.request))]
 
     def mend_all_text(self, mend: Callable[[Any], Any]) -> None:
         entries, before = self.entries(self.request), self.request

@@ -1,12 +1,11 @@
 """A Messages request under repair."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby, takewhile
 from typing import Any, cast
 
 from ..before import ReachesAcross
-from ..content import dig, is_text, text_part, type_of, with_parts_edited, without_keys
+from ..content import dig, is_text, listed, text_part, type_of, with_parts_edited, without_keys
 from ..handles import Json, Result, Step, read_id
 from ..items.history import ItemHistory
 from ..items.item import Item, ItemCall
@@ -193,28 +192,22 @@ class MessagesHistory(ItemHistory):
         return pairs
 
     def find_removable(self) -> Found:
-        for piece, items in super().find_removable():
-            is_summary = type_of(piece.value) == "compaction"  # the only copy of earlier turns
-            yield replace(piece, protected=True) if is_summary else piece, items
+        yield from super().find_removable()
         namer = self.carried("items", Namer)
         for pair in self.server_pairs():
             yield piece_of("unsupported-item", namer, {"id": server_id(pair[0])}, list(pair))
 
-    def extra_keys(self) -> list[str]:
-        keys: list[str] = []
+    def extra_keys(self) -> Iterator[tuple[int, str]]:
+        for each in (*self.tools(), *listed(self.request.get("system"))):
+            if isinstance(each, dict) and type_of(each) in ("", "custom", "text"):
+                yield from ((0, f"part.{key}") for key in each if key not in essential_keys(each))
         for item in self.items:
-            keys += [f"{item.home.raw['role']}.{key}" for key in item.message_keys if key not in ("role", "content")]
+            keys = [f"{item.home.raw['role']}.{key}" for key in item.message_keys if key not in ("role", "content")]
             for block in item.written() if item.kind != "other" else ():
                 for each in (block, *inner_blocks(block)):
-                    if (kind := type_of(each)) in _ESSENTIAL_KEYS:
-                        keys += [
-                            f"part.{key}" for key in each if key not in (*_ESSENTIAL_KEYS[kind], "type", *_OUTCOME)
-                        ]
-        system = self.request.get("system")
-        for each in (*self.tools(), *(system if isinstance(system, list) else ())):
-            if isinstance(each, dict) and type_of(each) in ("", "custom", "text"):
-                keys += [f"part.{key}" for key in each if key not in essential_keys(each)]
-        return list(dict.fromkeys(keys))
+                    if type_of(each) in _ESSENTIAL_KEYS:
+                        keys += [f"part.{key}" for key in each if key not in (*essential_keys(each), *_OUTCOME)]
+            yield from ((item.index or 0, key) for key in keys)
 
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
         written: list[tuple[Any, tuple[int, ...]]] = []

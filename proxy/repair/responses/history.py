@@ -157,11 +157,9 @@ class ResponsesHistory(ItemHistory):
             if item.kind == "record" or is_unknown:
                 yield piece_of("unsupported-item", unknown, item.raw, [item])
 
-    def extra_keys(self) -> list[str]:
-        plain = (item for item in self.items if has_optional_keys(item))
-        return list(
-            dict.fromkeys(f"item.{key}" for item in plain for key in item.raw if key not in essential_keys(item))
-        )
+    def extra_keys(self) -> Iterator[tuple[int, str]]:
+        for item in filter(has_optional_keys, self.items):
+            yield from ((item.index or 0, f"item.{key}") for key in item.raw if key not in essential_keys(item))
 
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
         entries, sources = [item.raw for item in self.items], tuple(item.sources for item in self.items)

@@ -19,7 +19,7 @@ _STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)"?\s*+(:?)', re.DOTALL)  # and the 
     "A call's arguments are missing or blank.",
     "call(s) without arguments were given empty ones",
     [user(), calling(call(arguments="")), result()],
-    harmless=True,
+    damage=False,
 )
 def empty_arguments(history: History, _: Settings) -> None:
     """Missing, `null`, blank or `"null"` arguments become `"{}"`. Models do this for tools without
@@ -65,6 +65,7 @@ def misencoded_arguments(history: History, _: Settings) -> None:
             "Put in front of the result of such a call.",
         ),
     },
+    lossy=True,
 )
 def invalid_arguments(history: History, settings: Settings) -> None:
     """The arguments become `"{}"`, and a note in front of the result quotes their start. A cut-off value
@@ -97,6 +98,7 @@ def invalid_arguments(history: History, settings: Settings) -> None:
     },
     example_settings={"max_length": 10},
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def oversized_arguments(history: History, settings: Settings) -> None:

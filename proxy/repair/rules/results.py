@@ -20,6 +20,7 @@ from ..rule import Setting, Settings, rule
             "Put in front of a result that is kept although its call is not certain.",
         )
     },
+    lossy=True,
 )
 def orphan_result(history: History, settings: Settings) -> None:
     """If it stands by a call that no id answered, it becomes that call's result, marked as uncertain. If it follows a

@@ -23,7 +23,7 @@ def _declared(schema: Json) -> Json:
     "`tools` is empty, or options for tools come without any.",
     "setting(s) for absent tools were removed",
     {"messages": [user()], "tools": [], "tool_choice": "auto"},
-    harmless=True,
+    damage=False,
 )
 def empty_tools(history: History, _: Settings) -> None:
     """`tools: []` is removed, and so are `tool_choice` and `parallel_tool_calls` when there are no tools,
@@ -103,16 +103,24 @@ def incomplete_schema(history: History, _: Settings) -> None:
             (schemas.UNANCHORED, schemas.REF_SIBLINGS, schemas.UNKNOWN),
             "Keywords such as `pattern` or `format`, or the three kinds that are the default. "
             "Unknown keywords include a `$ref` that leads nowhere.",
-        )
+        ),
+        "only": Setting((), "The names of the tools to simplify. Empty means all."),
     },
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def unsupported_schema(history: History, settings: Settings) -> None:
     """The keyword is removed, and a simple constraint is told in the description instead. A `$ref` with siblings is
     written out if it is short, and otherwise loses them. Names, types and `required` stay, and so arguments that were
     valid stay valid."""
-    history.edit_tools(lambda tool, key: _with_schema(tool, key, lambda old: schemas.loosened(old, settings["remove"])))
+
+    def simplified(tool: Json, key: str) -> Json:
+        if settings["only"] and tool.get("name") not in settings["only"]:
+            return tool
+        return _with_schema(tool, key, lambda old: schemas.loosened(old, settings["remove"]))
+
+    history.edit_tools(simplified)
 
 
 def _with_schema(tool: Json, key: str, edit: Callable[[Any], Any]) -> Json:

@@ -15,7 +15,7 @@ function conversationCard(card, status) {
   ];
   const cures = card.cures.length > 0 && make("p", "cures soft",
     "The upstream refused it at first, and took it with ", make("code", "", card.cures.join(", ")), ".");
-  return keyed(`conversation ${card.upstream} ${card.conversation}`, make("article", `card conversation ${card.state}`,
+  return keyed(`conversation ${card.upstream} ${card.conversation && card.api} ${card.conversation}`, make("article", `card conversation ${card.state}`,
     make("div", "row", headline(card, observing), make("strong", "", card.model),
       make("span", "soft", about.filter(Boolean).join(" · "))),
     card.trouble && trouble(card.trouble),
@@ -46,7 +46,7 @@ function repairLine(repair, rule, card) {
   const details = [
     spans.length > 0 && `${noun} ${spans.join(", ")}${repair.has_earlier_places ? " and others" : ""}.`,
     repair.functions.length > 0 && `Tool: ${repair.functions.join(", ")}.`,
-    rule.lossy && "Lossy: the model sees less than the agent sent.",
+    rule.lossy && "Lossy: it can leave out something that the agent sent.",
     repair.harmless && "Harmless.",
   ];
   return make("li", "", `${repair.words}. `,

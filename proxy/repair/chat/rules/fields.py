@@ -30,6 +30,7 @@ ESSENTIAL = {
     },
     example_settings={"remove": ["metadata"], "rename": {"reasoning_content": "reasoning"}},
     everywhere=False,
+    lossy=True,
 )
 def unsupported_field(history: ChatHistory, settings: Settings) -> None:
     """The key is removed or renamed. The text of a `refusal` moves into the content, and a

@@ -30,6 +30,7 @@ def media_type(history: ChatHistory, _: Settings) -> None:
     "list(s) of text parts were joined",
     [user([text_part("Read"), text_part("a.txt")])],
     everywhere=False,
+    lossy=True,
 )
 def text_parts(history: ChatHistory, _: Settings) -> None:
     """The texts are joined with a blank line, and cache markers on them go. Content with any other part stays."""
@@ -65,6 +66,7 @@ def thinking_part(history: ChatHistory, _: Settings) -> None:
     "text(s) beside a call were moved into the reasoning",
     [user(), {**calling(content="Reading."), "reasoning_content": "Hm."}, result()],
     everywhere=False,
+    lossy=True,
 )
 def text_and_reasoning(history: ChatHistory, _: Settings) -> None:
     """The text moves to the end of the reasoning, which is where gpt-oss's template shows either of them."""

@@ -120,6 +120,7 @@ def hollow_reasoning(history: ChatHistory, _: Settings) -> None:
         )
     },
     everywhere=False,
+    lossy=True,
 )
 def reasoning_only(history: ChatHistory, settings: Settings) -> None:
     """It is kept with `content: ""`, or dropped, as the provider needs."""

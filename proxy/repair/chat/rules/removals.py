@@ -24,14 +24,15 @@ _SIGNED = {**call(), "extra_content": {"google": {"thought_signature": "Zm9yZWln
             "Stands in the part's place. `{what}` is its kind, and its name or type.",
         ),
         "only": ONLY,
+        "seen": Setting((), "The names of new attachments whose refusal the user has seen. They are removed too."),
     },
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def unsupported_media(history: ChatHistory, settings: Settings) -> None:
-    """The part becomes a note that tells the model what was there. After a refusal, as few go as will do: those that
-    the error names or that look broken, and otherwise the oldest. What the user attached in the newest message is never
-    removed."""
+    """The part becomes a note that tells the model what was there. What the user has attached since the model's last
+    turn stays, until they have seen it refused and have written more."""
     found = removable.media(history.as_sent(), history.carried("media", Namer), not history.hints.open_end)
     contents: dict[Turn, list[object]] = {}
     for piece in chosen(found, settings):
@@ -50,6 +51,7 @@ def unsupported_media(history: ChatHistory, settings: Settings) -> None:
     [user(), calling(_SIGNED), result()],
     settings={"only": ONLY},
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def refused_signature(history: ChatHistory, settings: Settings) -> None:
@@ -78,6 +80,7 @@ def refused_signature(history: ChatHistory, settings: Settings) -> None:
     [user(), assistant("Done.", reasoning_content="Hm."), user("Thanks")],
     settings={"only": ONLY},
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def refused_reasoning(history: ChatHistory, settings: Settings) -> None:

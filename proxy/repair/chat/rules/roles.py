@@ -21,11 +21,13 @@ CONTINUE = "Continue."
 def consecutive_assistant(history: ChatHistory, _: Settings) -> None:
     """They are merged: text and reasoning are joined, and calls united. If the first one's calls are never
     answered, it gets `missing-result` instead. One with signed reasoning is not merged into the turn before
-    it, and nor are two that both carry a signature, audio or a legacy call, unless results follow them both."""
+    it, and nor are two that both carry a signature, audio or a legacy call, unless results follow them both.
+    Speakers with different `name`s stay apart."""
     held: dict[Turn, set[str]] = {}  # what each run has so far, by its first turn
 
     def continues(run: list[Turn], turn: Turn) -> bool:
-        if turn.role != "assistant":
+        names = {each.message.get("name") for each in (run[0], turn) if isinstance(each.message.get("name"), str)}
+        if turn.role != "assistant" or (len(names) > 1 and not history.is_prefill(turn)):
             return False
         if run[0] not in held:
             held[run[0]] = _traits(run[0])
@@ -126,9 +128,10 @@ def developer_role(history: ChatHistory, _: Settings) -> None:
     everywhere=False,
 )
 def late_system(history: ChatHistory, settings: Settings) -> None:
-    """Leading system messages are merged. A later one becomes a labelled user turn in place, which keeps
-    the provider's cached prefix."""
-    leading = _system_block(history)
+    """Leading system messages are merged. A later one, or one with another `name`, becomes a labelled user turn in
+    place, which keeps the provider's cached prefix."""
+    block = _system_block(history)
+    leading = list(takewhile(lambda turn: turn.message.get("name") == block[0].message.get("name"), block))
     for turn in history.turns[len(leading) :]:
         if turn.role in SYSTEM_ROLES:
             turn.set_role("user")
@@ -173,6 +176,7 @@ def missing_user(history: ChatHistory, settings: Settings) -> None:
         )
     },
     everywhere=False,
+    lossy=True,
 )
 def role_alternation(history: ChatHistory, settings: Settings) -> None:
     """Neighbours with the same role are merged. A result and a user turn get the shortest neutral assistant

@@ -14,6 +14,7 @@ from ..turns import REASONING_TEXT
     "message(s) were rid of channel tags",
     [user(), assistant("<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>Done."), user("Thanks")],
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def channel_tags(history: ChatHistory, _: Settings) -> None:
@@ -30,6 +31,7 @@ def channel_tags(history: ChatHistory, _: Settings) -> None:
     [user(), calling(), result(content="The marker is <__media__>")],
     settings={"only": Setting((), "The tokens to break up, each without its brackets. Empty means all.")},
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def special_token(history: ChatHistory, settings: Settings) -> None:

@@ -68,6 +68,7 @@ def _last_reasoning(items: list[Item]) -> list[Item]:
         )
     },
     everywhere=False,
+    lossy=True,
 )
 def foreign_reasoning(history: ItemHistory, settings: Settings) -> None:
     """It is dropped, since this provider could not have read it. Switching provider in a conversation is the cause."""

@@ -68,6 +68,7 @@ def _as_text(block: Any) -> Any:
     "request(s) were sent with thinking off",
     {"messages": _TOOL_TURN, "thinking": {"type": "enabled", "budget_tokens": 1024}},
     everywhere=False,
+    lossy=True,
 )
 def thinking_mid_turn(history: MessagesHistory, _: Settings) -> None:
     """`thinking` is removed from this request, with the context edits that need it. The next turn thinks again.

@@ -22,7 +22,8 @@ _TWO_MARKERS = [user([marked(text_part("One"), _CACHED)]), assistant("Yes."), us
     {"messages": _TWO_MARKERS},
     settings={"limit": Setting(4, "The most markers in a request.")},
     example_settings={"limit": 1},
-    harmless=True,
+    damage=False,
+    lossy=True,
 )
 def cache_markers(history: MessagesHistory, settings: Settings) -> None:
     """The oldest markers in the messages are removed, and only then those on tools and the system prompt. A later

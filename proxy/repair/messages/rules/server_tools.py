@@ -26,6 +26,7 @@ _REFERENCE = {"type": "tool_reference", "tool_name": "gone"}
     "unmatched call(s) or result(s) of the provider's own tools were dropped",
     {"messages": [user(), assistant([text_part("Searching."), _SEARCH]), user("Go on")]},
     settings={"foreign": Setting(False, "Also drop whole pairs whose id shows that Claude did not make them.")},
+    lossy=True,
 )
 def broken_server_call(history: MessagesHistory, settings: Settings) -> None:
     """The half that is left is dropped, and the text around it stays. A call may still be pending until the user says

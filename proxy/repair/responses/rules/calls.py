@@ -131,6 +131,7 @@ def custom_call(history: ResponsesHistory, _: Settings) -> None:
         "only": ONLY,
     },
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def unsupported_item(history: ResponsesHistory, settings: Settings) -> None:

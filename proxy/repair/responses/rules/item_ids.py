@@ -43,6 +43,7 @@ def hollow_reasoning(history: ResponsesHistory, _: Settings) -> None:
     "item id(s) in the wrong form were removed",
     {"input": [user(), _said("item_1"), user("Thanks")]},
     everywhere=False,
+    lossy=True,
 )
 def item_id_format(history: ResponsesHistory, _: Settings) -> None:
     """The id is removed, because a made-up one would be looked up. If it ties encrypted reasoning to its turn, that
@@ -63,6 +64,7 @@ def item_id_format(history: ResponsesHistory, _: Settings) -> None:
     "repeated item id(s) were removed",
     {"input": [user(), _said("msg_1"), user("Again"), _said("msg_1", "Done again."), user("Thanks")]},
     everywhere=False,
+    lossy=True,
 )
 def duplicate_item_id(history: ResponsesHistory, _: Settings) -> None:
     """An item that exactly repeats the one before it is dropped. Otherwise the later item loses its id, as in
@@ -89,6 +91,7 @@ def duplicate_item_id(history: ResponsesHistory, _: Settings) -> None:
     "unmatched item id(s) or piece(s) of reasoning were removed",
     {"input": [user(), _said("msg_1"), user("Thanks")]},
     everywhere=False,
+    lossy=True,
 )
 def unbound_item(history: ResponsesHistory, _: Settings) -> None:
     """The half that is left goes too. Only the provider knows whether a turn had reasoning, so this waits for a
@@ -111,6 +114,7 @@ def unbound_item(history: ResponsesHistory, _: Settings) -> None:
     {"input": [user(), _ENCRYPTED, _said("msg_1"), user("Thanks")]},
     settings={"only": ONLY},
     everywhere=False,
+    damage=True,
     lossy=True,
 )
 def refused_item_id(history: ResponsesHistory, settings: Settings) -> None:

@@ -19,7 +19,7 @@ _ONLY_ON_OUTPUT = ("annotations", "logprobs")
     "message(s) were given the right type of text part",
     {"input": [user(), assistant([{"type": "input_text", "text": "Done."}]), user("Thanks")]},
     settings={"refusal": Setting(False, "Also turn a `refusal` part into text.")},
-    harmless=True,
+    damage=False,
 )
 def part_type(history: ResponsesHistory, settings: Settings) -> None:
     """An assistant's text becomes `output_text`, and any other becomes `input_text`."""

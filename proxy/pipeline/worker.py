@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
 _THREAD_FROM_BYTES = 1024 * 1024  # below this, repair is too quick to hold up other requests
+_SHARED_FROM_BYTES = 16 * 1024
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
@@ -19,6 +20,16 @@ class Worker:
     async def run(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         if size < _THREAD_FROM_BYTES:
             return work(*arguments)
+        return await self._on_thread(work, *arguments)
+
+    async def share(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """For one of a search's many jobs, which would hold up other requests at a far smaller size."""
+        if size >= _SHARED_FROM_BYTES:
+            return await self._on_thread(work, *arguments)
+        await asyncio.sleep(0)
+        return work(*arguments)
+
+    async def _on_thread(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         self._thread = self._thread or ThreadPoolExecutor(1, "repair")
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 

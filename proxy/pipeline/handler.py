@@ -1,0 +1,203 @@
+"""One request, from the client's body to the reply that the client gets. This drives the search."""
+
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Protocol, cast
+
+import structlog
+
+from proxy.errors import ProxyError, where_raised
+from proxy.learning.knowledge import Knowledge, Lesson, Scope
+from proxy.learning.memory import CureMemory
+from proxy.learning.reading import Reading, read
+from proxy.learning.search import Request, search
+from proxy.learning.steps import Attempt, Inspect, Prepare, Render, Step, Verdict
+from proxy.learning.texts import error_body
+from proxy.learning.unrelated import Unrelated
+from proxy.repair.plan import Switches
+from proxy.reply import Reply
+from proxy.telemetry.outcome import Refusal, RefusalResult, Try
+
+from .api import Api
+from .handled import Handled
+from .policy import Policy
+from .prepare import Body, Prepared, prepare, survey, unrepaired
+from .worker import Worker
+
+MAX_REFUSAL_BYTES = 1024 * 1024
+_MAX_REFUSAL_SECONDS = 3
+_MAY_SAY_WHY = (401, 402, 403, 404, 429, 500)
+_MAX_CATCH_UPS = 3
+
+log = structlog.get_logger()
+
+
+class Link(Protocol):
+    """The upstream and the store, as one request sees them. A refusal may be what shows who the upstream is."""
+
+    @property
+    def refusal_statuses(self) -> tuple[int, ...]: ...
+
+    @property
+    def can_render(self) -> bool: ...
+
+    def meaning(self, status: int, body: str) -> Unrelated | None: ...
+
+    async def send(self, attempt: Prepared) -> Reply: ...
+
+    async def renders(self, body: bytes, api: str) -> bool | None: ...
+
+    async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:
+        """Fetch from the store what memory lacks. True if the request has to be prepared again."""
+
+    async def before_learning(self, scope: Scope) -> None: ...
+
+
+@dataclass
+class Handler:
+    body: Body
+    api: Api
+    policy: Policy
+    link: Link
+    memory: CureMemory
+    worker: Worker
+    tries: list[Try]  # each is added as it ends, however it ends
+    # What the client gets if nothing better comes.
+    _answer: tuple[Reply, Prepared] | None = field(default=None, init=False)
+
+    async def handle(self) -> Handled:
+        first = await self._prepare_first()
+        if first.findings.loop_action == "reject":
+            self.tries.append(Try(first.findings, repair_seconds=first.seconds))
+            raise _runaway_loop(first.findings.trailing_empties)
+        try:
+            known, lesson = await self._learn(first)
+            if not self._answer:
+                await self._attempt(Attempt(first, "known"))
+        except BaseException:
+            await self._keep(None)
+            raise
+        assert self._answer
+        reply, sent = self._answer
+        return Handled(reply, replace(sent, body=b""), self.api, self.memory, known, lesson, len(self.body.plain))
+
+    async def _learn(self, first: Prepared) -> tuple[Knowledge, Lesson]:
+        known, lesson = Knowledge(first.learned), Lesson()
+        try:
+            if self.policy.learns and first.scope:
+                if not self.policy.only_counts:  # which says nothing of how the conversation is doing
+                    known = self.memory.load(first.scope, first.learned)
+                lesson = await self._search(first, known)
+                await self._remember(first.scope, lesson)
+        except ProxyError:
+            raise
+        except Exception as error:  # a bug in learning must not cost the client its answer
+            if self.tries and not self._answer:
+                raise
+            log.error("learning raised", error=where_raised(error))
+        return known, lesson
+
+    async def _search(self, first: Prepared, known: Knowledge) -> Lesson:
+        messages, late = len(first.findings.roles), known.notes.late
+        # An edited request may be healthy.
+        goes_on = late and (
+            messages > late.messages or (messages, len(self.body.plain)) == (late.messages, late.length)
+        )
+        late_error = await self._read(200, late.body, first) if late and goes_on else None
+        steps = search(Request(first, self.body.plain, messages, first.tools, self.policy.guesses, late_error), known)
+        try:
+            step = next(steps)
+            while True:
+                step = steps.send(await self._carry_out(step))
+        except StopIteration as end:
+            return cast(Lesson, end.value)
+
+    async def _carry_out(self, step: Step) -> object:
+        match step:
+            case Attempt():
+                return await self._attempt(step)
+            case Prepare(learned):
+                return await self._prepare_again(learned)
+            case Inspect(version):
+                return await self.worker.share(
+                    len(self.body.plain), survey, self.body, self.api, cast(Prepared, version)
+                )
+            case Render(body, is_probe):
+                return await self.link.renders(body, "chat" if is_probe else self.api.dialect.name)
+
+    async def _prepare_first(self) -> Prepared:
+        """A stored cure can make reasoning due, which takes a second look-up."""
+        with_reasoning = True
+        for catch_ups_left in reversed(range(_MAX_CATCH_UPS + 1)):
+            first = await self.worker.run(len(self.body.plain), prepare, self.body, self.api, self.policy)
+            if not (catch_ups_left and await self.link.catch_up(first, with_reasoning)):
+                break
+            with_reasoning = with_reasoning and not first.recall  # or what outgrows memory is fetched over and over
+        return first
+
+    async def _prepare_again(self, learned: Switches | None) -> Prepared | None:
+        policy = replace(unrepaired(self.policy) if learned is None else self.policy, shelf=None)
+        version = await self.worker.share(len(self.body.plain), prepare, self.body, self.api, policy, learned or {})
+        return None if version.findings.unparsed else version
+
+    async def _attempt(self, attempt: Attempt) -> Verdict:
+        version, started = cast(Prepared, attempt.version), perf_counter()
+        record = Try(version.findings, version.learned, version.seconds, basis=attempt.basis)
+        is_trial = self._answer is not None and attempt.basis not in ("known", "cure")
+        if attempt.basis == "known":  # what went before it was only a check
+            self.tries[:] = [replace(each, discarded=True) for each in self.tries]
+        try:
+            reply = await self.link.send(version)
+        except BaseException as error:
+            self.tries.append(replace(record, discarded=is_trial))
+            if is_trial and isinstance(error, ProxyError):
+                return Verdict(None)
+            raise
+        verdict, refusal, waited = Verdict(reply.status), None, perf_counter() - started
+        try:
+            if reply.status in self.link.refusal_statuses or reply.status in _MAY_SAY_WHY:
+                verdict, refusal = await self._judge(reply, version)
+        finally:
+            discarded = is_trial and not attempt.speaks_for_the_client(verdict)
+            self.tries.append(
+                replace(record, status=reply.status, first_byte_seconds=waited, refusal=refusal, discarded=discarded)
+            )
+            await (reply.close() if discarded else self._keep((reply, version)))
+        return verdict
+
+    async def _judge(self, reply: Reply, version: Prepared) -> tuple[Verdict, Refusal | None]:
+        is_whole = await reply.hold(MAX_REFUSAL_BYTES, _MAX_REFUSAL_SECONDS)
+        status, text = reply.status, error_body(bytes(reply.held), reply.header(b"content-encoding"))
+        reading = await self._read(status, text, version)
+        if reading.unrelated:
+            return Verdict(status, reading), Refusal(status, text, "unrelated", kind=reading.unrelated)
+        if not (status in self.link.refusal_statuses or reading.cures or reading.doubtful or reading.advice):
+            return Verdict(status), None  # an unknown 500 or 404 is just a failure
+        result: RefusalResult = "uncured" if reading.cures or reading.advice else "unrecognised"
+        refusal = Refusal(status, text, result, tuple(reading.cures), advice=reading.advice)
+        return Verdict(status, reading, is_whole, self.link.can_render), refusal
+
+    async def _read(self, status: int, text: str, sent: Prepared) -> Reading:
+        context = sent.parameters, self.api.dialect.name, sent.features, self.link.meaning(status, text)
+        return await self.worker.share(len(sent.body), read, status, text, sent.body, *context)
+
+    async def _keep(self, answer: tuple[Reply, Prepared] | None) -> None:
+        earlier, self._answer = self._answer, answer
+        if earlier:
+            await earlier[0].close()
+
+    async def _remember(self, scope: Scope, lesson: Lesson) -> None:
+        assert self._answer
+        if lesson.basis:
+            self.tries[-1] = replace(self.tries[-1], cures=lesson.found, refusal=None)
+        if lesson.changes_cures:
+            await self.link.before_learning(scope)
+        self.memory.save(scope, replace(lesson, notes=None) if self.policy.only_counts else lesson, self._answer[1])
+
+
+def _runaway_loop(empties: int) -> ProxyError:
+    return ProxyError(
+        "runaway_loop",
+        f"the conversation ends in {empties} empty assistant messages, so the agent is in a loop (loop_reject). "
+        "Send a new user message to go on. If the server reuses tool call ids, set unique_call_ids.",
+    )

@@ -1,0 +1,143 @@
+"""Connects the pipeline to one admitted request, its upstream and what all requests share."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from proxy.errors import ProxyError
+from proxy.headers import Headers, replaced, without
+from proxy.learning.knowledge import Scope
+from proxy.learning.unrelated import Unrelated
+from proxy.pipeline.api import Api
+from proxy.pipeline.checkpoints import MIN_BODY, Shelf
+from proxy.pipeline.handler import MAX_REFUSAL_BYTES, Handler
+from proxy.pipeline.policy import Policy
+from proxy.pipeline.prepare import Body, Prepared
+from proxy.replies.filters import ReplyFilter
+from proxy.replies.reasoning_store import Recall
+from proxy.reply import Reply
+from proxy.telemetry.outcome import Try
+
+from .incoming import Incoming
+from .keeping import Keeper
+from .limits import Allowance
+from .services import Services
+
+_MAX_RENDER_SECONDS = 20
+_DESCRIBE_THE_BODY = (b"content-encoding", b"content-md5", b"digest", b"content-digest", b"repr-digest")
+
+
+async def handle(
+    services: Services,
+    incoming: Incoming,
+    api: Api,
+    body: Body,
+    allowance: Allowance,
+    tries: list[Try],
+    on_late_error: Callable[[str], None],
+) -> tuple[Reply, list[ReplyFilter]]:
+    """Nothing that this returns holds on to the body."""
+    upstream, reporter, name = incoming.upstream, services.reporter, api.dialect.name
+    policy = _policy(services, incoming, api, len(body.plain))
+    renews_ids = upstream.settings.unique_call_ids and policy.repairing
+    link = _Link(incoming, name, body, allowance, renews_ids, services.keeper if policy.repairing else None)
+    handled = await Handler(body, api, policy, link, upstream.cures[name], services.worker, tries).handle()
+    reply, findings = handled.reply, handled.sent.findings
+    if findings.repairs:
+        counts = ", ".join(f"{rule}={count}" for rule, count in findings.counts().items())
+        reply.headers.append((b"x-chatmend-repairs", counts.encode()))
+    if reply.status != 200:
+        return reply, []
+    if renews_ids:
+        on_bad_id: Callable[[], None] = reporter.metrics.replaced_ids[upstream.name].inc
+    else:
+        reporter.note_watched(upstream.name)
+        on_bad_id = partial(reporter.suggest_unique_ids, upstream.name)
+    return reply, handled.filters(renews_ids, on_bad_id, on_late_error)
+
+
+def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Policy:
+    upstream, own, name, caller = incoming.upstream, incoming.upstream.settings, api.dialect.name, incoming.caller
+    repairing, only_counts = own.mode == "repair", api.only_counts(incoming.path)
+    return Policy(
+        incoming.headers,
+        upstream.cures[name].recall,
+        partial(upstream.plan, name),
+        services.shape_limits,
+        services.loops,
+        repairing,
+        recall=partial(Recall, services.reasoning, caller) if services.reasoning is not None and repairing else None,
+        collects_ids=(own.unique_call_ids and repairing) or services.reporter.watches_ids(upstream.name),
+        flags_images=bool(upstream.provider.image_headers),
+        shelf=Shelf(services.checkpoints, (caller, name)) if services.checkpoints and size >= MIN_BODY else None,
+        caller=caller,
+        learns=own.learn and repairing,
+        guesses=own.guess and not only_counts,
+        only_counts=only_counts,
+    )
+
+
+@dataclass(slots=True)
+class _Link:
+    incoming: Incoming
+    api: str
+    body: Body
+    allowance: Allowance
+    renews_ids: bool
+    keeper: Keeper | None
+
+    @property
+    def refusal_statuses(self) -> tuple[int, ...]:
+        return self.incoming.upstream.provider.refusal_statuses
+
+    @property
+    def can_render(self) -> bool:
+        return bool(self.incoming.upstream.provider.render_paths)
+
+    def meaning(self, status: int, body: str) -> Unrelated | None:
+        provider = self.incoming.upstream.provider
+        if provider.overflows_silently and status == 400 and not body.strip():
+            return "overflow"
+        return "moderation" if status == provider.filter_status else None
+
+    async def send(self, attempt: Prepared) -> Reply:
+        incoming, headers, data = self.incoming, self.incoming.forwarded, self.body.sent
+        if attempt.changed:
+            headers, data = without(headers, _DESCRIBE_THE_BODY), attempt.body
+        if self.renews_ids and attempt.call_ids is not None:
+            headers = replaced(headers, b"accept-encoding", b"identity")
+        self.allowance.add(extra := len(data) if attempt.changed else 0)
+        reply = await incoming.upstream.send(
+            "POST", incoming.path, incoming.query, _sized(headers, data), data, to_model=True, image=attempt.has_image
+        )
+        self.allowance.add(-extra)
+        return reply
+
+    async def renders(self, body: bytes, api: str) -> bool | None:
+        """Older builds cannot render a Responses request without running the model."""
+        incoming, upstream = self.incoming, self.incoming.upstream
+        path, headers = upstream.provider.render_paths.get(api, b"/"), without(incoming.forwarded, _DESCRIBE_THE_BODY)
+        with suppress(ProxyError, TimeoutError):
+            async with asyncio.timeout(_MAX_RENDER_SECONDS):
+                reply = await upstream.send("POST", path, incoming.query, _sized(headers, body), body)
+                try:
+                    await reply.hold(MAX_REFUSAL_BYTES)  # so that the connection can be used again
+                finally:
+                    await reply.close()
+                return {200: True, 400: False, 500: False}.get(reply.status)
+        return None
+
+    async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:
+        if self.keeper is None or attempt.scope is None:
+            return False
+        return await self.keeper.catch_up(self.incoming.upstream, self.api, attempt.scope, attempt, with_reasoning)
+
+    async def before_learning(self, scope: Scope) -> None:
+        if self.keeper:
+            await self.keeper.before_learning(self.incoming.upstream, self.api, scope)
+
+
+def _sized(headers: Headers, body: bytes) -> Headers:
+    return replaced(headers, b"content-length", b"%d" % len(body))
