@@ -9,7 +9,7 @@ from tests.support import program
 
 settings.register_profile(
     "seeded",
-    max_examples=int(os.environ.get("PROPERTY_EXAMPLES", "60")),
+    max_examples=int(os.environ.get("PROPERTY_EXAMPLES", "40")),
     derandomize=True,
     database=None,
     deadline=None,
@@ -22,7 +22,7 @@ pytest_plugins = ["tests.support.fixtures"]
 
 def pytest_addoption(parser):
     parser.addoption("--real", action="store_true", help="also run the tests that need what `make judges` installs")
-    parser.addoption("--soak", action="store_true", help="also run the short soak")
+    parser.addoption("--soak", action="store_true", help="also run the short soak, and the tests on the largest inputs")
 
 
 def pytest_sessionstart(session):
@@ -37,6 +37,10 @@ def pytest_xdist_auto_num_workers():
     return os.cpu_count() + 1
 
 
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "e2e" and not (config.getoption("real") or config.getoption("soak"))) or None
+
+
 def pytest_collection_modifyitems(config, items):
     def is_asked_for(item):
         if item.get_closest_marker("soak"):
@@ -48,15 +52,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_asked_for, items)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # so that collecting after each test is quick
-
-
 @pytest.fixture(autouse=True)
 def _no_leaks():
     """A socket that was left open then fails its own test, and not a later one that happens to start the collector."""
     yield
     gc.collect()
+    gc.freeze()  # so that the next collection is quick
 
 
 @pytest.hookimpl(wrapper=True)

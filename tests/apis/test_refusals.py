@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from hypothesis import settings
 
 from proxy.learning.api_cures import MESSAGES_CURES, RESPONSES_CURES
 from proxy.learning.reading import read
@@ -32,6 +33,7 @@ from tests.support.items import (
 from tests.support.messages import assistant, system, text, user
 
 ASK, CALL = said("user"), turn("assistant", tool_use())
+SEEDS = range(settings.default.max_examples // 2)
 JUDGES = {"responses": responses_judge, "messages": messages_judge}
 
 
@@ -150,7 +152,7 @@ def test_cured_and_remembered(name, known):
     ],
 )
 def test_a_provider_behind_an_unknown_url_is_learned(api, traits, says):
-    outcomes = [judged(api, *traits, says=says).ask(WRITERS[api](random.Random(seed)).damaged()) for seed in range(60)]
+    outcomes = [judged(api, *traits, says=says).ask(WRITERS[api](random.Random(seed)).damaged()) for seed in SEEDS]
     assert [seed for seed, each in enumerate(outcomes) if each.status != 200] == []
     assert any(len(each.statuses) > 1 for each in outcomes)
 

@@ -1,17 +1,17 @@
 """Promise P9 on growing conversations, before a mock that has hidden demands, fails in bursts and changes its mind."""
 
 import json
-import os
 import random
 from collections import Counter
 
 import pytest
+from hypothesis import settings
 
 from proxy.learning import memory, search
 from tests.support.fake import Fake
 from tests.support.growing import FEATURES, Growing
 
-CONVERSATIONS = int(os.environ.get("PROPERTY_EXAMPLES", "60")) // 2
+CONVERSATIONS = max(30, settings.default.max_examples // 2)
 DEMANDS = [each for each in FEATURES if each not in ("plain", "png")]
 
 

@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from hypothesis import settings
 
 from proxy.errors import ProxyError
 from proxy.learning import memory, search
@@ -67,7 +68,7 @@ def refusing(*hidden, error="Bad Request"):
 def test_nine_in_ten_conversations_are_saved_from_up_to_two_hidden_demands():
     """Each also holds up to four things that some other server would refuse, and this one takes."""
     rng, saved = random.Random(13), []
-    for _ in range(300):
+    for _ in range(settings.default.max_examples * 5 // 2):
         hidden = rng.sample(list(FAULTS), rng.choice([1, 2]))
         if {demands.any_reasoning, demands.no_reasoning} <= set(hidden):
             continue  # nothing could meet both

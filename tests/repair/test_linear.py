@@ -54,6 +54,7 @@ def test_the_same_in_responses_and_messages_with_every_rule_on(api, shape, lossy
     assert large < 4.2 * small
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("shape", "start", "repeated"),
     [

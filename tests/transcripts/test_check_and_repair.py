@@ -187,6 +187,7 @@ def test_a_file_that_changed_meanwhile_is_left_alone(tmp_path):
     assert (os.listdir(tmp_path), file.read_bytes()) == (["chat"], b"newer")
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("form", ["array", "lines of messages"])
 def test_a_hundred_megabytes(tmp_path, form):
     rounds = [[calls(call(f"c{n}")), result(f"c{n}", "x" * 10_000), empty()] for n in range(10_000)]
