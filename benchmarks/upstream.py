@@ -29,6 +29,7 @@ REPLIES = {
 }
 TOKEN = event({"content": "word "})
 ENDING = event({}, "stop") + b"data: [DONE]\n\n"
+REFUSED = set()  # the ids of those requests
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
@@ -50,13 +51,14 @@ def soak_pieces(request_id):
     return [b"data: %s %d\n\n" % (request_id, number) for number in range(4)]
 
 
-def is_whole(body, conversation, turns):
+def is_whole(body, conversation, turns, is_resent):
+    """After a refusal, the client's own bytes are among what is tried."""
     try:
         json.loads(body)
     except ValueError:
         return False
     results = [b"<%d:%d>" % (conversation, turn) for turn in range(turns)]
-    return re.findall(rb"<\d+:\d+>", body) == results and body.count(b"were damaged") == turns // 3
+    return re.findall(rb"<\d+:\d+>", body) == results and (is_resent or body.count(b"were damaged") == turns // 3)
 
 
 class Connection(asyncio.Protocol):
@@ -86,9 +88,11 @@ class Connection(asyncio.Protocol):
         self.start += body if b"x-holds" in self.headers else body[: 4096 - len(self.start)]
 
     def on_message_complete(self):
-        if b"x-holds" in self.headers and not is_whole(self.start, *map(int, self.headers[b"x-holds"].split())):
+        holds, is_resent = self.headers.get(b"x-holds"), self.headers.get(b"x-id") in REFUSED
+        if holds and not is_whole(self.start, *map(int, holds.split()), is_resent):
             os.write(self.journal, b"damaged\n")
         if request_id := self.headers.get(b"x-id"):
+            REFUSED.update([request_id] if self.headers[b"x-fault"] == b"refuse" else ())
             self.misbehave(self.headers[b"x-fault"], soak_pieces(request_id))
         elif b'"stream":true' in self.start.replace(b" ", b""):
             self.transport.write(STREAM_HEAD)

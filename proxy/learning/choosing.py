@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
+from math import inf
 from time import monotonic
 
 from proxy.repair.order import RULES
@@ -66,12 +67,21 @@ def last_guess_again(survey: Survey, error: Reading, notes: Notes) -> list[Guess
 
 
 def best(
-    guesses: list[Guess], base: Version, room: int, sent: Collection[int], avoided: Collection[int] = ()
+    guesses: list[Guess],
+    base: Version,
+    room: int,
+    sent: Collection[int],
+    avoided: Collection[int] = (),
+    deadline: float = inf,
 ) -> Steps[list[Guess]]:
     """The best ranked that give different bodies, in their own order. The client's own bytes need no room."""
     places: dict[int, int] = {}
     for place, guess in sorted(enumerate(guesses), key=lambda pair: (pair[1].key in avoided, pair[1].rank)):
-        if len(places) < room and (guess.switches or guess.drops):
+        if len(places) >= room or not (guess.switches or guess.drops):
+            continue
+        if monotonic() > deadline:  # so some may prove to be the same
+            places.setdefault(guess.key, place)
+        else:
             version = yield Prepare(guess.applied_to(base.learned))
             if version and hash(version.body) not in sent:
                 places[hash(version.body)] = min(place, places.get(hash(version.body), place))
@@ -112,14 +122,17 @@ def _that_apply(
     slight: list[Guess] = []
     keys, accepted, before = survey.keys, known.notes.accepted, Counter((e.rule, e.index) for e in base.repairs)
     for guess in (*LOSSLESS, *SLIGHT):
-        is_possible = survey.dialect.rule_names >= guess.rules and monotonic() < deadline
-        if not (
-            is_possible and (version := (yield Prepare(guess.applied_to(base.learned)))) and version.body != base.body
-        ):
+        if not survey.dialect.rule_names >= guess.rules:
+            continue
+        is_lossless = guess in LOSSLESS and keys.isdisjoint(guess.loses)
+        if monotonic() > deadline:  # if it changes nothing, it does no harm in a combination
+            (lossless if is_lossless else slight).append(replace(guess, rank=2))
+            continue
+        version = yield Prepare(guess.applied_to(base.learned))
+        if version is None or version.body == base.body:
             continue
         changed = Counter((each.rule, each.index) for each in version.repairs) - before
         are_new = {index >= accepted if accepted and index is not None else None for _, index in changed}
-        is_lossless = guess in LOSSLESS and keys.isdisjoint(guess.loses)
         is_suggested = guess.is_suggested_by(error.words) or (is_lossless and guess.rules <= known.liked)
         rank = 0 if is_suggested or are_new == {True} else 2 if are_new == {False} else 1
         (lossless if is_lossless else slight).append(replace(guess, rank=rank))

@@ -36,6 +36,7 @@ class Notes:
     tools: frozenset[int] = frozenset()  # of that request
     guess: Switches = field(default_factory=dict)  # that it needed
     tried: frozenset[int] = frozenset()  # the guesses that were refused
+    cured: Switches = field(default_factory=dict)  # known cures that a short search got as far as
     failed_at: float | None = None
     refused: Mapping[str, int] = field(default_factory=dict)  # new attachments, each with the length of the user's text
     late: LateError | None = None

@@ -27,7 +27,9 @@ _MOST_IMAGES = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_SIZE = re.compile(r"size|large|\bbig|\d ?[km]i?b\b|bytes|pixels", re.IGNORECASE)
-_ABOUT_FORMAT = re.compile(r"(image|file|media|mime|audio|video).(type|format)|image/\w", re.IGNORECASE)
+_ABOUT_FORMAT = re.compile(
+    r"(image|file|media|mime|audio|video).(type|format)|image/\w|gif|animated|webp|svg", re.IGNORECASE
+)
 _TAKES_NONE = re.compile(
     r"(image|vision|audio|video|multi-?modal)\w*( \w+){0,2} (is |are )?(not|un|only) ?(support|enabled)"
     r"|unknown variant|text.only|required for image"
@@ -134,7 +136,8 @@ def _media_groups(
 ) -> Iterator[_Group]:
     opening, images = error.words[:500], [each for each in pieces if each.kind.startswith("image")]
     about_size = error.status == 413 or bool(_ABOUT_SIZE.search(opening))
-    if _TAKES_NONE.search(opening) and not (about_size or _ABOUT_FORMAT.search(opening)):
+    took_some = any(each.index < notes.accepted and each.new_text is None for each in images)
+    if _TAKES_NONE.search(opening) and not (about_size or (took_some and new) or _ABOUT_FORMAT.search(opening)):
         kinds = tuple(kind for kind in ("image", "audio", "video", "file") if kind in opening.lower()) or "image"
         yield _NAMED, 0, [each for each in pieces if each.kind.startswith(kinds)]
     stated = _MOST_IMAGES.search(opening)

@@ -21,7 +21,9 @@ from .survey import Survey
 MAX_ATTEMPTS = 12
 MAX_ATTEMPTS_AFTER_FAILURE = 3
 MAX_SECONDS = 30
+_PLANNING_SECONDS = 4  # for finding out which guesses would change a request
 _MAX_RENDERED = 40
+_AGAIN = Guess({}, "again")
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,9 +91,21 @@ class _Search:
         """What a known error calls for."""
         if self.error.is_hopeless:
             return False
-        if (yield from self._try(stated(self.error.cures))):
+        cures = [
+            replace(each, switches=combine(self.notes.cured, each.switches or {})) for each in stated(self.error.cures)
+        ]
+        if (yield from self._try(cures)):
             return True
-        return (yield from self._try_best((yield from self._removals())))
+        if not (found := (yield from self._removals())):
+            return False
+        # If all that it could remove was accepted last time, the fault may pass.
+        pieces = [each for each in (yield from self._survey()).pieces if each.rule in self.error.cures]
+        is_old = self.notes.accepted and all(
+            each.index < self.notes.accepted and each.new_text is None for each in pieces
+        )
+        if is_old and self.base.basis == "known" and (yield from self._try([_AGAIN])):
+            return True
+        return (yield from self._try_best(found))
 
     def try_template(self) -> Steps[bool]:
         """A server that can render a request shows whether its template is at fault, and what that takes."""
@@ -123,12 +137,12 @@ class _Search:
             self.is_resting = False  # the user has taken out the attachment that the last search could not
         # With few attempts, the client's own bytes or the refusal that the user has seen must do as the check.
         is_short = self.is_resting and (self._owes_own_bytes() or self.notes.refused)
-        if not (is_template or is_short or self.base.basis == "guess") and (yield from self._try([Guess({}, "again")])):
+        if not (is_template or is_short or self.base.basis == "guess") and (yield from self._try([_AGAIN])):
             return True
         survey = yield from self._survey()
         if not self.is_resting and (yield from self._try_best(last_guess_again(survey, error, self.notes))):
             return True
-        guesses = yield from guesses_for(base, survey, error, self.known, self.deadline)
+        guesses = yield from guesses_for(base, survey, error, self.known, monotonic() + _PLANNING_SECONDS)
         if self.renders is False:
             return (yield from self._try_what_renders(guesses))
         # Where each cause has an error of its own, the attempts are better kept for the next cause.
@@ -138,9 +152,12 @@ class _Search:
         """Whatever else has happened, a repair must not be why the client gets no answer."""
         if self.accepted or not self._owes_own_bytes():
             return
-        has_grown = len(self.base.version.body) > len(self.request.own_bytes)
-        is_ours = has_grown and self.answer.unrelated in ("overflow", "feature")
-        if (is_ours or (self.may_resend and not self.answer.unrelated)) and (own := (yield Prepare(None))):
+        kind, first = self.answer.unrelated, self.request.first
+        # A content filter is not asked twice about the same words, unless a learned cure has put in others.
+        is_ours = kind in ("overflow", "feature", "parameter") or (
+            kind == "moderation" and in_effect(first.learned, first)
+        )
+        if (is_ours or (self.may_resend and not kind)) and (own := (yield Prepare(None))):
             yield from self._send(Attempt(own, "undo"))
 
     def lesson(self) -> Steps[Lesson]:
@@ -179,9 +196,8 @@ class _Search:
 
     def _notes_of_failure(self) -> Notes:
         if not self.answer.is_refusal:  # which cannot be searched, but a learned cure may be behind it
-            return replace(
-                self.notes, late=None, doubted=(*self.known.cures,) if (self.answer.status or 0) >= 500 else ()
-            )
+            is_doubtful = (self.answer.status or 0) >= 500 and not self.rechecked
+            return replace(self.notes, late=None, doubted=(*self.known.cures,) if is_doubtful else ())
         has_failed = self.has_guessed or len(self.sent) > MAX_ATTEMPTS_AFTER_FAILURE
         attached, earlier = self.survey.attached if self.survey else {}, self.notes
         tried = self.tried | earlier.tried if self.tried - earlier.tried else self.tried  # or else start again
@@ -189,6 +205,7 @@ class _Search:
             earlier,
             late=None,
             failed_at=monotonic() if has_failed and not self.is_resting else earlier.failed_at,
+            cured=self.base.version.learned if self.base.basis == "cure" and self.is_resting else {},
             # An attachment that had to stay would have spoilt any guess.
             tried=frozenset(tried if attached.keys() <= earlier.refused.keys() else ()),
             refused={name: earlier.refused.get(name, length) for name, length in attached.items()},
@@ -260,7 +277,10 @@ class _Search:
     def _try_best(self, guesses: list[Guess]) -> Steps[bool]:
         """After a failure, those that have not been tried yet come first."""
         avoided = self.notes.tried if self.notes.failed_at else ()
-        return (yield from self._try((yield from best(guesses, self.base.version, self._room(), self.sent, avoided))))
+        chosen = yield from best(
+            guesses, self.base.version, self._room(), self.sent, avoided, monotonic() + _PLANNING_SECONDS
+        )
+        return (yield from self._try(chosen))
 
     def _try_what_renders(self, guesses: list[Guess]) -> Steps[bool]:
         """Where the template is at fault, rendering judges a guess for nothing."""

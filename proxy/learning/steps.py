@@ -85,7 +85,7 @@ class Attempt:
         """A failed trial is not the client's business, unless it brings to light what the agent must act on."""
         if verdict.is_accepted or self.basis in ("known", "cure"):
             return True
-        return self.basis != "undo" and verdict.unrelated not in (None, "key", "quota", "busy", "feature")
+        return self.basis != "undo" and verdict.unrelated in ("overflow", "moderation", "generation")
 
 
 _Result = TypeVar("_Result")

@@ -35,9 +35,13 @@ class Survey:
     @classmethod
     def of(cls, history: History, sources: Sequence[tuple[int, ...]], plan: Plan, dialect: Dialect) -> Self:
         pieces = [*history.pieces(), *_in_schemas(history)]
-        images = sum(each.kind == "image" for each in pieces)
+        is_image = [(each.rule, each.kind) == ("unsupported-media", "image") for each in pieces]
+        images = sum(is_image)
         sizes = {each.name: len(codec.encode(each.value)) for each in pieces if each.value}
-        kinds = (_image_kind(url_of(each.value), images) if each.kind == "image" else each.kind for each in pieces)
+        kinds = (
+            _image_kind(url_of(each.value), images) if it else each.kind
+            for each, it in zip(pieces, is_image, strict=True)
+        )
         bare = [replace(each, kind=kind, value=None) for each, kind in zip(pieces, kinds, strict=True)]
         options = {key: history.request[key] for key in _TEMPLATE_OPTIONS if key in history.request}
         return cls(bare, sizes, sources, plan, dialect, options)

@@ -17,7 +17,7 @@ _WORDS: dict[Unrelated, str] = {
     r"|model (produced|generated) (an? )?(invalid|malformed)|failed to generate (valid )?json",
     "parameter": r"budget_tokens\W{1,2}must be less|must be greater than \W?thinking\.budget"
     r"|reasoning_effort .{0,40}not supp"
-    r"|logprobs is not supported|cannot use custom grammar|support effort level|schema_? is required"
+    r"|logprobs is not supported|cannot use custom grammar|support effort level|\bschema_? is required"
     r"|invalid (schema for response_format|json_schema format)|structured outputs? not support",
     "quota": r"quota|rate.?limit|billing|credit balance|insufficient.(balance|funds|credit)|tokens per (min|day)"
     r"|too many requests|usage limit|budget (has been |is )?exceeded|extra usage|余额不足",
@@ -25,11 +25,12 @@ _WORDS: dict[Unrelated, str] = {
     r"|too many (\w+ )?tokens|tokens?\b.{0,60}\bexceed|exceed.{0,60}\btokens?\b|token.limit|reduce the length"
     r"|input length|max(imum)?.?(prompt|model|seq\w{0,6}).len|prompt exceeds|\d\W?tokens\b|tokens\W.{0,40}must be|超长"
     r"|more than max tokens|current length is \d+ while limit|max input token|超过最大长度|上下文长度"
-    r"|content\W{1,3}string too long",
+    r"|\bcontent\W{1,3}string too long",
     "busy": r"overloaded|(server|service|system|model|engine) (is )?(too |currently )?busy|at capacity"
-    r"|no available \w+|temporarily unavailable|service (is )?unavailable|(download|fetch)\w*( \w+){0,4} timed? ?out"
+    r"|no available (channel|provider|endpoint|server|worker|instance)"
+    r"|temporarily unavailable|service (is )?unavailable|(download|fetch)\w*( \w+){0,4} timed? ?out"
     r"|time(d )?out (while )?(download|fetch)|负载已饱和|服务繁忙|系统繁忙",
-    "feature": r"not support (tools|thinking|tool (use|call)|function call)"
+    "feature": r"not support (tools|thinking(?! block)|tool (use|call(s|ing))|function call)"
     r"|(tool|function).calling\W{0,2}(is )?not support"
     r"|enable-auto-tool-choice|requires --jinja|tool type \S{1,80} is not supported|default chat template is no longer"
     r"|no endpoints found that support tool|tools\S{0,40}type must be one of|should be 'function', field: 'body\.tools",
@@ -62,20 +63,21 @@ _LISTS_VALUES = re.compile(r"supported values|expected one of|is not one of|unkn
 _QUOTED_NAME = re.compile(r"function '[\w.-]+'")
 _NOT_PARAMETERS = ("messages", "tools", "model", "input", "system")
 _ORDINARY_WORDS = ("user", "stop", "stream", "store", "thinking", "reasoning", "metadata", "audio", "text", "n")
+_FEATURE: Unrelated = "feature"
 _CONTEXT = 20
 
 
 def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str]) -> Unrelated | None:
     """`parameters` are the request's top-level keys."""
     words = _QUOTED_NAME.sub("function", words)
-    for kind in (
-        ("generation", "overflow", "moderation", "feature") if _POINTS_INTO_IT.search(words[:300]) else _PATTERNS
-    ):
+    place = _POINTS_INTO_IT.search(words[:300])
+    even_then: list[Unrelated] = ["overflow", "moderation"]
+    for kind in _PATTERNS if place is None else [*even_then, _FEATURE] if place[1] == "tools" else even_then:
         if any(not _is_quoted(match, sent) for match in islice(_PATTERNS[kind].finditer(words), 8)):
             return kind
     if status in _BY_STATUS:
         return _BY_STATUS[status]
-    option = None if _POINTS_INTO_IT.search(words[:300]) else _ABOUT_AN_OPTION.search(words[:500])
+    option = None if place else _ABOUT_AN_OPTION.search(words[:500])
     if option and not _is_quoted(option, sent):
         return "parameter"
     is_about_history = _ABOUT_THE_HISTORY.search(words) or _ABOUT_AN_ITEM.search(words)

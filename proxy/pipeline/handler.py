@@ -90,6 +90,8 @@ class Handler:
                 lesson = await self._search(first, known)
                 await self._remember(first.scope, lesson)
         except ProxyError:
+            if known.due and first.scope:  # or a check that breaks the connection would be made again and again
+                self.memory.save(first.scope, Lesson(replace(known.notes, doubted=()), renewed=known.due), first)
             raise
         except Exception as error:  # a bug in learning must not cost the client its answer
             if self.tries and not self._answer:

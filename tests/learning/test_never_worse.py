@@ -7,9 +7,11 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
+from proxy.errors import ProxyError
 from proxy.learning import memory, search
 from tests.support.fake import Fake
 from tests.support.growing import FEATURES, Growing
+from tests.support.messages import chat, user
 
 CONVERSATIONS = max(30, settings.default.max_examples // 2)
 DEMANDS = [each for each in FEATURES if each not in ("plain", "png")]
@@ -150,3 +152,52 @@ def test_what_went_only_because_there_were_two_causes_comes_back():
     fake = Fake(Moody(conversation, ["token", "key"]))
     assert {fake.ask(conversation.request()).status for _ in range(6)} == {200}
     assert conversation.missing_from(fake.sent[0]) == {"token", "key"}
+
+
+@pytest.mark.parametrize("failure", [(500, "Oops"), ProxyError("upstream_failed", "gone")])
+def test_a_check_that_fails_is_not_made_again_at_once(now, failure):
+    (conversation := Growing("chat")).grow("gif")
+
+    def judge(request):
+        if (is_bad := conversation.refusing("gif")(request)) and isinstance(failure, Exception):
+            raise failure
+        return is_bad and failure
+
+    fake = Fake(Moody(conversation, ["gif"]))
+    for _ in range(2):
+        fake.ask(conversation.request())
+    now[0], fake.judge = now[0] + 601, judge
+    assert [fake.ask(conversation.request()).status == 200 for _ in range(3)] == [False, True, True]
+
+
+@pytest.mark.parametrize("error", ["Could not process image", (413, "No.")])
+def test_a_known_error_that_passes_takes_nothing_that_was_accepted(error):
+    (conversation := Growing("chat")).grow("png")
+    (fake := Fake(lambda _: None)).ask(conversation.request())
+    conversation.grow("plain")
+    fake.judge = lambda _: len(fake.sent) == 1 and error
+    assert (fake.ask(conversation.request()).status, fake.sent) == (200, [conversation.request()] * 2)
+
+
+def test_after_a_failure_known_cures_add_up_from_turn_to_turn():
+    fake, request = Fake(lambda _: "No."), chat(user(a=1, b=1, c=1, d=1))
+    fake.ask(request)
+    fake.judge = lambda body: next(
+        (f"property '{key}' is unsupported" for key in "abcd" if key in body["messages"][0]), None
+    )
+    assert [fake.ask(request).statuses for _ in range(2)] == [(400, 400, 400), (400, 400, 200)]
+
+
+def test_a_failure_does_not_limit_a_chat_that_only_starts_alike():
+    fake, other = Fake(lambda _: "No."), Growing("chat", "Context\n\nTask B")
+    fake.ask(Growing("chat", "Context\n\nTask A").request())
+    other.grow("gif")
+    fake.judge = Moody(other, ["gif"])
+    assert fake.ask(other.request()).status == 200
+
+
+def test_guesses_are_sent_even_if_there_is_no_time_to_sort_them(monkeypatch):
+    monkeypatch.setattr(search, "_PLANNING_SECONDS", -1)
+    (conversation := Growing("responses")).grow("odd name")
+    conversation.entries.insert(0, {"type": "image"})
+    assert Fake(Moody(conversation, ["odd name"]), api="responses").ask(conversation.request()).status == 200

@@ -70,7 +70,7 @@ def test_a_guess_that_was_kept_and_is_then_refused_is_dropped(ask, upstream):
     assert (status, len(sent), sent[-1], ask(request)) == (200, 3, request, (200, [request]))
 
 
-@pytest.mark.parametrize("error", [VAGUE, "prompt is too long", "No tool output found for it"])
+@pytest.mark.parametrize("error", [VAGUE, "prompt is too long", "Store must be false", "No tool output found for it"])
 @pytest.mark.parametrize("guess", [True, False])
 def test_if_only_the_clients_own_bytes_are_taken_it_gets_its_answer(serve, mock, error, guess):
     body = json.dumps(cut_off(), indent=1).encode()
@@ -80,7 +80,7 @@ def test_if_only_the_clients_own_bytes_are_taken_it_gets_its_answer(serve, mock,
 
 
 @in_every_api
-@pytest.mark.parametrize("error", [VAGUE, "Could not process image"])
+@pytest.mark.parametrize("error", [VAGUE, "Could not process image", "GIF images are not supported"])
 @pytest.mark.parametrize("is_new", [True, False])
 def test_one_gif_behind_six_pngs_goes_alone(ask, upstream, api, error, is_new):
     conversation = grown(api, *["png"] * 6)
