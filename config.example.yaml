@@ -48,6 +48,7 @@ port: 8484
 # admin_port: 8485               # a second listener, for /metrics, /healthz and /readyz alone
 # admin_host: 0.0.0.0            # by default the same as `host`
 # client_token: change-me        # required of clients; better given as CHATMEND_CLIENT_TOKEN
+allowed_hosts: []                # more names under which it may be reached on loopback, such as *.example.com
 shutdown_delay: 0                # after SIGTERM, go on taking new requests for this long
 shutdown_timeout: 120            # then give open ones this long
 

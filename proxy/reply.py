@@ -39,6 +39,13 @@ class Reply:
         self._wanted = -1
         return reading.done() and reading.result()
 
+    async def drain(self, max_bytes: int) -> None:
+        """Read it into `held` and close it, which leaves the connection fit for another request."""
+        try:
+            await self.hold(max_bytes)
+        finally:
+            await self.close()
+
     def chunks(self) -> AsyncIterator[bytes]:
         """The body from its start, with what was held."""
         return self._held_and_rest(self._reading) if self._reading else self._chunks

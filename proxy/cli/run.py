@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from proxy.display.terminal import fail
-from proxy.launch.agents import AGENTS, SDKS
+from proxy.launch.agents import AGENTS
+from proxy.repair.order import DIALECTS
 
 from .serve import server_options
 
@@ -16,12 +17,17 @@ from .serve import server_options
 @server_options("0")
 @click.option(
     "--api",
-    type=click.Choice(list(SDKS)),
+    type=click.Choice(list(DIALECTS)),
     help="The API to redirect. messages sets ANTHROPIC_BASE_URL, and the others OPENAI_BASE_URL.  [default: chat]",
 )
 @click.option("--agent", type=click.Choice([*AGENTS, "none"]), help="Which agent it is.  [default: by its name]")
 @click.option("--model", metavar="NAME", help="The model, for a known agent.")
-@click.option("--context", metavar="TOKENS", type=click.IntRange(1024), help="The model's context size, for opencode.")
+@click.option(
+    "--context",
+    metavar="TOKENS",
+    type=click.IntRange(1024),
+    help="The context size, for a known agent.  [default: the server's]",
+)
 @click.option("--log-file", metavar="FILE", help="[default: a new one in ~/.local/state/chatmend/logs]")
 def run(
     words: tuple[str, ...],
@@ -40,11 +46,10 @@ def run(
         fail("`run` does not work on Windows; use `chatmend serve`")
     from proxy.config import ConfigError
     from proxy.launch.child import exit_like
-    from proxy.launch.command import Command
     from proxy.launch.launch import launch
     from proxy.launch.plan import Wishes
 
     try:
-        exit_like(launch(Command.of(words, agent), Wishes(api, model, context), flags, log_file))
+        exit_like(launch(words, agent, Wishes(api, model, context), flags, log_file))
     except ConfigError as error:
         fail(str(error))

@@ -14,6 +14,7 @@ def server_options(usual_port: str) -> Decorator:
     """Those that `run` has too."""
     options = (
         ("--upstream", "URL|NAME", "The base_url that the agent used before, or a provider's name."),
+        ("--api-key-env", "NAME", "The variable that holds the upstream's key, for chatmend to send."),
         ("--profile", "NAME", "Which provider's rules apply.  [default: auto]"),
         ("--mode", "repair|observe", "observe reports defects and changes nothing.  [default: repair]"),
         ("--host", "ADDRESS", "Where to listen.  [default: 127.0.0.1]"),

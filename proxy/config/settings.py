@@ -19,6 +19,7 @@ from .values import (
     Delay,
     HeaderName,
     HeaderValue,
+    Hosts,
     Name,
     OptionalPath,
     Port,
@@ -91,6 +92,7 @@ class Settings(Shared, Private):
     admin_host: Annotated[str | None, MAY_BE_OFF] = None
     admin_port: Annotated[Port | None, MAY_BE_OFF] = None
     client_token: Annotated[HeaderValue, Field(pattern=r"\S")] | None = Field(default=None, repr=False)
+    allowed_hosts: Hosts = ()
     shutdown_delay: Delay = 0
     shutdown_timeout: Seconds = 120
 

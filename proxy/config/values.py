@@ -88,13 +88,25 @@ def _rules(value: dict[str, Any]) -> dict[str, Any]:
     return value
 
 
-def _apis(value: Any) -> tuple[str, ...]:
+def _words(value: Any) -> tuple[str, ...]:
     """A list, or names with commas or spaces between them."""
+    names = value if isinstance(value, list | tuple) else re.findall(r"[^\s,\[\]\"']+", _word(value))
+    return () if value is None or _word(value) in _NO else tuple(map(_word, names))
+
+
+def _hosts(value: Any) -> tuple[str, ...]:
+    """People paste a URL, and only its host's name counts."""
+    hosts = tuple(re.sub(r"^\w+://|\.?(:\d+)?/*$", "", each) for each in _words(value))
+    for each in hosts:
+        if not re.fullmatch(r"(\*\.)?[\w-]+(\.[\w-]+)*", each):
+            raise ValueError(f"{each!r} is not a host's name, such as proxy.example.com or *.example.com")
+    return hosts
+
+
+def _apis(value: Any) -> tuple[str, ...]:
     if _word(value) in ("all", *_YES):
         return tuple(DIALECTS)
-    names = value if isinstance(value, list | tuple) else re.findall(r"[^\s,\[\]\"']+", _word(value))
-    chosen = () if _word(value) in _NO else tuple(map(_word, names))
-    for name in chosen:
+    for name in (chosen := _words(value)):
         if name not in DIALECTS:
             raise ValueError(unknown("API", name, DIALECTS))
     return chosen
@@ -133,6 +145,7 @@ Switch = Annotated[bool, BeforeValidator(_stripped)]
 UrlOrName = Annotated[str, AfterValidator(_url_or_name)]
 Rules = Annotated[dict[str, Any], AfterValidator(_rules)]
 Apis = Annotated[tuple[str, ...], BeforeValidator(_apis)]
+Hosts = Annotated[tuple[str, ...], BeforeValidator(_hosts)]
 StorePlace = Annotated[str | None, BeforeValidator(_store)]
 HeaderName = Annotated[Name, AfterValidator(_header_name)]
 HeaderValue = Annotated[str, AfterValidator(_header_value)]

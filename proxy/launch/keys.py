@@ -1,54 +1,69 @@
-"""Which key a command may send to the upstream."""
+"""Whose key is in which variable, and so which key may go to the upstream."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import httpx
 
-from proxy.config import ConfigError
 from proxy.upstream.address import is_loopback
+from proxy.upstream.providers import provider_at
 from proxy.upstream.upstream import Upstream
-
-from .agents import Sdk
-from .configured import is_same_upstream
 
 NO_KEY = "no-key"  # a local server needs none, but agents do not start without one
 
 
 @dataclass(frozen=True)
+class Sdk:
+    """The variables that an API's official package reads, and with it most programs."""
+
+    url_variables: tuple[str, ...]  # the others are changed only if they are set
+    key_variables: tuple[str, ...]
+    maker: str  # where its keys go if no base URL is set
+
+    def url_in(self, environment: Mapping[str, str]) -> str | None:
+        return next(filter(None, (environment.get(name, "").strip() for name in self.url_variables)), None)
+
+
+_OPENAI = Sdk(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",), "https://api.openai.com")
+_ANTHROPIC = Sdk(("ANTHROPIC_BASE_URL",), ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "https://api.anthropic.com")
+SDKS = {"chat": _OPENAI, "responses": _OPENAI, "messages": _ANTHROPIC}
+
+
+@dataclass(frozen=True)
 class Key:
-    value: str | None
-    is_usual: bool = False  # it is where the API's SDK looks, or none is there
-    note: str = ""  # for the user, should the upstream refuse it
+    value: str
+    is_usual: bool  # the SDK's variables are meant for this upstream, so they stay as they are
+    note: str  # for the user, should the upstream refuse it
 
 
-def url_in(environment: Mapping[str, str], sdk: Sdk) -> str | None:
-    return next(filter(None, (environment.get(name, "").strip() for name in sdk.url_variables)), None)
+def key_for(upstream: Upstream, sdk: Sdk, environment: Mapping[str, str]) -> Key:
+    def is_for_it(each: Sdk) -> bool:
+        return is_same_upstream(each.url_in(environment) or each.maker, str(upstream.address))
 
-
-def key_for(
-    upstream: Upstream, sdk: Sdk, environment: Mapping[str, str], client_token: str | None, earlier_url: str | None
-) -> Key:
-    """`earlier_url` is where the key in the SDK's variable went before."""
-    if upstream.holds_key:
-        return Key(client_token or NO_KEY)
-    if client_token:
-        raise ConfigError("client_token: with `run`, it needs api_key_env or api_key_file; set one, or unset the token")
-    usual = next((name for name in sdk.key_variables if environment.get(name)), None)
     own = upstream.known.key_variable if upstream.known else None
-    went_here = earlier_url and is_same_upstream(earlier_url, str(upstream.address))
-    if own and environment.get(own) and own != usual and not (usual and went_here):
-        return Key(environment[own], note=f"The key in {own} was offered.")
-    if usual and earlier_url and not went_here and not _is_local(earlier_url):
-        remedy = f"To send it, set {sdk.url_variables[0]} to this upstream."
-        return Key(NO_KEY, note=f"{usual} was not sent, because it goes with another server's base URL. {remedy}")
-    note = f"The key in {usual} was offered." if usual else f"No key was found in {own or sdk.key_variables[0]}."
-    return Key(environment[usual] if usual else None, True, note)
+    if any(own in each.key_variables and not is_for_it(each) for each in SDKS.values()):
+        own = None
+    names = [*(sdk.key_variables if is_for_it(sdk) else ()), *([own] if own else ())]
+    if name := next((each for each in names if environment.get(each)), None):
+        note = f"The key in {name} was sent. Check that it is valid, or add `--api-key-env NAME` to send another."
+        return Key(environment[name], name in sdk.key_variables, note)
+    withheld = next((each for each in sdk.key_variables if environment.get(each)), None)
+    advice = f"add `--api-key-env {withheld or 'NAME'}` to `chatmend run`"
+    if withheld:
+        note = f"No key was sent, since {withheld} is for another server. If it is this one's, {advice}."
+    else:
+        note = f"No key was sent. Put it in a variable NAME, and {advice}."
+    return Key(NO_KEY, is_for_it(sdk), f"{note} Or set {names[0]}." if names else note)
 
 
-def _is_local(url: str) -> bool:
-    """Such as an earlier `chatmend serve`, which says nothing about whose key it is."""
+def is_same_upstream(one: str, other: str) -> bool:
     try:
-        return is_loopback(httpx.URL(url).host)
+        first, second = httpx.URL(one), httpx.URL(other)
     except httpx.InvalidURL:
         return False
+    same_host = first.host == second.host or (is_loopback(first.host) and is_loopback(second.host))
+    # A gateway's routes can each have a key of their own. A known provider has one for all its paths.
+    same_path = (
+        provider_at(first.host) or len({url.path.rstrip("/").removesuffix("/v1") for url in (first, second)}) == 1
+    )
+    return same_host and bool(same_path) and (first.scheme, first.port) == (second.scheme, second.port)

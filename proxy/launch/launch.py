@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import click
@@ -14,9 +15,10 @@ import structlog
 
 from proxy.display.terminal import complain, printable
 from proxy.server.process import Server
+from proxy.server.reachable import why_down
 from proxy.telemetry import logs
-from proxy.telemetry.status import STATUS_PATH
 
+from .agents import AGENTS
 from .child import Child
 from .command import Command, without_proxy_for
 from .log_file import open_log, stderr_to
@@ -28,21 +30,27 @@ _CANNOT_RUN, _NOT_FOUND = 126, 127  # as a shell has them
 log = structlog.get_logger()
 
 
-def launch(command: Command, wishes: Wishes, flags: Mapping[str, Any], log_file: str | None) -> int:
+def launch(
+    words: tuple[str, ...], agent_name: str | None, wishes: Wishes, flags: Mapping[str, Any], log_file: str | None
+) -> int:
     """The command's status, as `Child.wait` gives it. Raises ConfigError before the command starts."""
     if sys.stderr is None:  # it was closed, and a socket would take its number
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    program = command.words[0]
+    program = words[0]
     if not (shutil.which(program) or (os.sep in program and os.path.exists(program))):
         complain(f"{program}: command not found")
         return _NOT_FOUND
     os.environ.update(without_proxy_for(os.environ))  # for a local upstream too
-    plan = make_plan(command, wishes, flags, os.environ)
-    server = Server(plan.settings, os.environ)
-    environment = {**os.environ, **without_proxy_for(os.environ, httpx.URL(server.url).host)}
-    words, environment = command.redirected(
-        plan.redirects, {**plan.values, "url": server.url, "base": server.url + plan.base_path}, environment
-    )
+    name = agent_name or PurePath(program).stem
+    agent = AGENTS[name](Command.of(words, name), os.environ) if name in AGENTS else None
+    plan = make_plan(agent, wishes, flags, os.environ)
+    server = Server(plan.settings, os.environ, plan.token)
+    upstream, redirect = server.services.upstreams.default, plan.redirect(agent, server.url, os.environ)
+    if agent is None and (reason := why_down(upstream)):  # the command may be about to start it
+        complain(f"the upstream at {upstream.address} is down: {reason}. The command is started all the same")
+    words = tuple(agent.command.with_flags(redirect)) if agent else words
+    environment = {**(agent.environment if agent else os.environ), **redirect.variables}
+    environment |= without_proxy_for(environment, httpx.URL(server.url).host)
     descriptor, path = open_log(log_file, os.environ)
     try:
         child = Child(words, environment)
@@ -51,7 +59,7 @@ def launch(command: Command, wishes: Wishes, flags: Mapping[str, Any], log_file:
         return _CANNOT_RUN
     with stderr_to(descriptor):
         status = _serve_until_it_ends(server, child)
-    first, *others = map(printable, [*summary(server.services, command, plan, status), f"Log: {path}"])
+    first, *others = map(printable, [*summary(server.services, agent, plan, status), f"Log: {path}"])
     with contextlib.suppress(OSError):  # the terminal may be gone
         click.echo("\n  ".join([f"chatmend: {first}", *others]), err=True)
     return status
@@ -61,7 +69,7 @@ def _serve_until_it_ends(server: Server, child: Child) -> int:
     settings = server.settings
     logs.configure(settings.log_level, "text" if settings.log_format == "auto" else settings.log_format)
     logs.adopt_library_logs()
-    page = {"status_page": server.url + STATUS_PATH} if settings.status_page else {}
+    page = {"status_page": server.page_url} if settings.status_page else {}
     log.info("listening", url=server.url, upstream=str(server.services.upstreams.default.address), **page)
     serving = threading.Thread(target=server.serve_forever, name="proxy", daemon=True)
     serving.start()

@@ -1,19 +1,24 @@
-"""Deciding what the proxy forwards to, and how the command is told of the proxy."""
+"""Deciding what the proxy forwards to, with which key, and what the command has to be told."""
 
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import httpx
+
 from proxy.config import ConfigError, Settings, load_settings
-from proxy.upstream.providers import PROVIDERS
+from proxy.repair.plan import listing
+from proxy.server.guard import RunToken
+from proxy.server.reachable import why_down
+from proxy.upstream.providers import PROVIDERS, provider_at
 from proxy.upstream.routing import Upstreams, only_default
 from proxy.upstream.upstream import Upstream
 
-from .agents import KEY_VARIABLE, NEW_PROVIDER, OPENCODE_PACKAGES, SDKS, Agent, Redirect, Sdk
-from .command import Command
-from .configured import Configured, configured_in
-from .keys import NO_KEY, Key, key_for, url_in
-from .models import model_and_limit
+from .agents.agent import Agent, Configured, Target
+from .command import Redirect
+from .keys import SDKS, Key, is_same_upstream, key_for
+from .offer import API_PATHS, offer_of
 
 # A `serve` that shares the configuration may be listening on its addresses.
 _OWN_ADDRESS = {"host": "127.0.0.1", "port": "0", "admin_port": "off"}
@@ -33,125 +38,160 @@ class Plan:
     settings: Settings
     api: str
     base_path: str  # of the base URL that the command is given
-    redirects: list[Redirect]
-    values: dict[str, Any] = field(default_factory=dict)
-    key_note: str = ""
+    key: Key
+    token: RunToken | None = None
+    configured: Configured = Configured()  # noqa: RUF009
+    provider: str | None = None
+    model: str | None = None
+    context: int | None = None
+
+    def redirect(self, agent: Agent | None, url: str, environment: Mapping[str, str]) -> Redirect:
+        token, base, sdk = self.token.value if self.token else None, url + self.base_path, SDKS[self.api]
+        if agent:
+            to = Target(url, base, self.api, self.provider, token, self.model, self.context)
+            return agent.redirect(self.configured, to)
+
+        def first_and_those_set(names: tuple[str, ...]) -> list[str]:
+            return [names[0], *(name for name in names[1:] if environment.get(name))]
+
+        variables = dict.fromkeys(first_and_those_set(sdk.url_variables), url if self.api == "messages" else base)
+        if token or not self.key.is_usual:  # a placeholder also keeps the program from loading a key from a .env file
+            variables |= dict.fromkeys(first_and_those_set(sdk.key_variables), token or self.key.value)
+        return Redirect((), variables)
 
 
-def make_plan(command: Command, wishes: Wishes, flags: Mapping[str, Any], environment: Mapping[str, str]) -> Plan:
+def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], environment: Mapping[str, str]) -> Plan:
     """Raises ConfigError."""
-    agent, api = command.agent, _api(command, wishes)
-    sdk, own_model = SDKS[api], command.value_of("-m", "--model")
-    in_environment, configured = url_in(environment, sdk), Configured({})
-    if agent:
-        profile = {"PROFILE": command.value_of(*agent.profile_flags) or ""}
-        configured = configured_in(agent, {**environment, **profile}, in_environment, own_model)
-    settings, upstream, base_path = _settings(flags, environment, api, configured.url or in_environment)
-    in_its_files = configured.url if agent and configured.url != agent.usual_url else None
-    key = key_for(upstream, sdk, environment, settings.client_token, in_environment or in_its_files)
+    api = _api(agent, wishes)
+    flags = {**flags, **{name: value for name, value in _OWN_ADDRESS.items() if flags.get(name) is None}}
+    settings = load_settings(flags, environment)
+    given = _upstream(only_default(settings), environment) if settings.upstream or settings.upstreams else None
+    configured = agent.ask(_hosted_name(given)) if agent else Configured()
+    provider = _own_provider(configured, given)
+    api = configured.apis.get(provider or "", api)
+    # The agent's own URL may be for another plan of the provider that was named.
+    url = configured.urls.get(provider or "") if given is None or _is_named_host(given) else None
+    if given is None and not (url := url or SDKS[api].url_in(environment)):
+        other = next((name for name, sdk in SDKS.items() if sdk.url_in(environment)), None)
+        hint = f", or give `--api {other}` to use {SDKS[other].url_variables[0]}" if other and not agent else ""
+        raise ConfigError(f"no upstream: give --upstream URL, or set {SDKS[api].url_variables[0]}{hint}")
+    settings = load_settings({**flags, "upstream": url}, environment) if given is None else settings
+    settings = _with_version(only_default(settings, **{"url": url} if url else {}), api, environment)
+    upstream = _upstream(settings, environment)
+    if agent and (reason := why_down(upstream)):
+        raise ConfigError(f"the upstream at {upstream.address} is down: {reason}. Start it, or correct --upstream")
+
+    if upstream.holds_key and agent and provider and not agent.takes_token(provider):
+        provider = None
+    # Claude Code reads the same variables as Anthropic's SDK, but may have their base URL from its files.
+    beside = {"ANTHROPIC_BASE_URL": configured.urls["anthropic"]} if agent and agent.apis == ("messages",) else {}
+    key = key_for(upstream, SDKS[api], {**environment, **beside})
+    is_new = agent is not None and provider is None
+    if upstream.holds_key:
+        key = replace(key, note="The key that is configured in chatmend was sent.")
+    elif provider:
+        key = replace(key, note="The agent sent its own key. To send another, add `--api-key-env NAME`.")
+    if is_new or upstream.holds_key:
+        settings, token = _holding_key(settings, upstream, key, api, environment), settings.client_token
+        run_token = RunToken(token or secrets.token_urlsafe(24), drops_secrets=is_new)
+    elif settings.client_token:
+        raise ConfigError("client_token: with `run`, it needs api_key_env or api_key_file; set one, or unset the token")
+    else:
+        run_token = None
+    # A command that had no /v1 goes on without it.
+    base_path = "" if url and not upstream.address.base and api != "messages" else "/v1"
+    plan = Plan(settings, api, base_path, key, run_token, configured, provider, wishes.model, wishes.context)
+    return _fitted(plan, agent, _upstream(settings, environment)) if agent else plan
+
+
+def _api(agent: Agent | None, wishes: Wishes) -> str:
     if agent is None:
-        return Plan(settings, api, base_path, [_for_any_program(sdk, key, environment)], {"key": key.value}, key.note)
-
-    provider, redirects = _own_providers(agent, configured, upstream)
-    plan = Plan(settings, api, base_path, redirects, {"provider": provider, "model": wishes.model})
-    if not redirects or settings.client_token or (configured.chosen == NEW_PROVIDER != provider):
-        plan = _with_new_provider(plan, agent, upstream, key, replace(wishes, model=_model(agent, own_model, wishes)))
-    if plan.values["model"] and own_model is None:
-        plan.redirects.append(agent.model)
-    return plan
-
-
-def _model(agent: Agent, own_model: str | None, wishes: Wishes) -> str | None:
-    if own_model is None or not agent.needs_model:
-        return wishes.model
-    provider, _, model = own_model.partition("/")
-    if provider != NEW_PROVIDER or not model:
-        raise ConfigError(f"{agent.title} would not send {own_model} to this upstream; write {NEW_PROVIDER}/MODEL")
-    return model
-
-
-def _api(command: Command, wishes: Wishes) -> str:
-    if (agent := command.agent) is None:
         if wishes.model or wishes.context:
             raise ConfigError("--model and --context are for known agents; give this command its model yourself")
         return wishes.api or "chat"
     if wishes.api not in (None, *agent.apis):
         raise ConfigError(f"--api: {agent.title} is run with the {agent.apis[0]} API")
-    for flag in agent.only_once:
-        if command.value_of(flag) is not None:
-            raise ConfigError(
-                f"{agent.title} takes only one {flag}, and chatmend needs it. Move yours to its settings file, "
-                f"or give chatmend `--agent none --api {agent.apis[0]}`"
-            )
+    for flag, reason in agent.refused_flags.items():
+        if agent.command.value_of(flag) is not None:
+            raise ConfigError(f"{agent.title} cannot be run with {flag}: {reason}")
     return wishes.api or agent.apis[0]
 
 
-def _settings(
-    flags: Mapping[str, Any], environment: Mapping[str, str], api: str, earlier_url: str | None
-) -> tuple[Settings, Upstream, str]:
-    flags = {**flags, **{name: value for name, value in _OWN_ADDRESS.items() if flags.get(name) is None}}
-    settings = load_settings(flags, environment)
-    if is_taken_over := not (settings.upstream or settings.upstreams):
-        if not earlier_url:
-            other = next((name for name, sdk in SDKS.items() if url_in(environment, sdk)), None)
-            hint = f", or give `--api {other}` to use {SDKS[other].url_variables[0]}" if other else ""
-            raise ConfigError(f"no upstream: give --upstream URL, or set {SDKS[api].url_variables[0]}{hint}")
-        settings = load_settings({**flags, "upstream": earlier_url}, environment)
-    upstream = Upstreams(settings := only_default(settings), environment).default
-    # Anthropic's SDK adds /v1 to a base URL, where OpenAI's expects it to be there.
-    if (
-        api == "messages"
-        and b"/v1/messages" not in upstream.target(b"/v1/messages", b"")
-        and "://" in upstream.settings.url
-    ):
-        base, mark, query = upstream.settings.url.partition("?")
-        settings = only_default(settings, url=f"{base.rstrip('/')}/v1{mark}{query}")
-        upstream = Upstreams(settings, environment).default
-    # A command that had no /v1 goes on without it.
-    return settings, upstream, "" if is_taken_over and not upstream.address.base and api != "messages" else "/v1"
+def _own_provider(configured: Configured, given: Upstream | None) -> str | None:
+    """Only one that already goes to this upstream, so that no other provider's key can reach it."""
+    if given is None:
+        return configured.chosen if configured.chosen in configured.urls else None
+
+    def goes_there(url: str) -> bool:
+        if _is_named_host(given):
+            return provider_at(httpx.URL(url).host) is given.known
+        # A provider's host is the same server whether or not the user's URL has TLS.
+        same_host = _hosted_name(given) and httpx.URL(url).host == given.address.origin.host
+        return bool(same_host) or any(is_same_upstream(url, str(each)) for each in given.addresses)
+
+    names = sorted(configured.urls, key=lambda name: name != configured.chosen)
+    return next((name for name in names if goes_there(configured.urls[name])), None)
 
 
-def _for_any_program(sdk: Sdk, key: Key, environment: Mapping[str, str]) -> Redirect:
-    def first_and_those_set(names: tuple[str, ...]) -> list[str]:
-        return [names[0], *(name for name in names[1:] if environment.get(name))]
+def _fitted(plan: Plan, agent: Agent, upstream: Upstream) -> Plan:
+    """With the upstream's model and its context size. An agent knows the models of its own hosted provider."""
+    if plan.provider:
+        configured = plan.configured
+        if plan.context or configured.has_context or _hosted_name(upstream):
+            return plan
+        return replace(plan, context=offer_of(upstream, None).context_of(plan.model or configured.model))
+    model, offer = agent.own_model() or plan.model, offer_of(upstream, plan.api)
+    where = f"the upstream at {upstream.address}"
+    if offer.lacks_api:
+        path = upstream.target(API_PATHS[plan.api], b"").partition(b"?")[0].decode()
+        raise ConfigError(f"{where} does not have the {plan.api} API, which {agent.title} needs: {path} is not there")
+    if model is None and offer.refuses_key:
+        raise ConfigError(f"{where} does not accept the key. {plan.key.note}")
+    if model is None and len(offer.models) != 1:
+        seen = f"offers {listing([*offer.models])}" if offer.models else "did not list its models"
+        raise ConfigError(f"choose a model with --model: {where} {seen}")
+    model = model or next(iter(offer.models))
+    return replace(plan, model=model, context=plan.context or offer.context_of(model))
 
-    variables = dict.fromkeys(first_and_those_set(sdk.url_variables), sdk.url)
-    if not key.is_usual:  # else the program may still load its own, as from a .env file
-        variables |= dict.fromkeys(first_and_those_set(sdk.key_variables), "$key")
-    return Redirect(variables=variables)
 
-
-def _own_providers(agent: Agent, configured: Configured, upstream: Upstream) -> tuple[str, list[Redirect]]:
-    """Only those that already go to this upstream, so that no other provider's key can reach it."""
-    built_in = [each for name, each in agent.built_in.items() if PROVIDERS[name] is upstream.known]
-    if (name := configured.provider_at(str(upstream.address))) is not None:
-        return name, [*built_in, agent.own_provider]
-    return built_in[0].provider if built_in else "", built_in
-
-
-def _with_new_provider(plan: Plan, agent: Agent, upstream: Upstream, key: Key, wishes: Wishes) -> Plan:
-    settings, secret = plan.settings, key.value or NO_KEY
-    values: dict[str, Any] = {
-        "provider": NEW_PROVIDER,
-        "model": wishes.model,
-        "package": OPENCODE_PACKAGES[plan.api],
-        "key": secret,
-    }
-    if not (secret.isascii() and secret.strip().isprintable()):
+def _holding_key(
+    settings: Settings, upstream: Upstream, key: Key, api: str, environment: Mapping[str, str]
+) -> Settings:
+    """The proxy then replaces whatever key the command sends. Servers of Messages differ in the header they read."""
+    own = upstream.settings
+    if upstream.holds_key and not (own.api_key_env and own.api_key_header == "authorization"):
+        return settings
+    secret = (environment[own.api_key_env] if own.api_key_env else key.value).strip()
+    if not (secret.isascii() and secret.isprintable()):
         raise ConfigError(f"the key must be one line of ASCII. {key.note}")
-    if agent.needs_model:
-        model, limit = model_and_limit(upstream, key, wishes.model, wishes.context)
-        values = {**values, "model": model, "limit": limit}
-    if not agent.takes_key and settings.client_token:
-        raise ConfigError(f"client_token: {agent.title} cannot be given it; unset it")
-    if not (agent.takes_key or upstream.holds_key):
-        headers = {**upstream.settings.headers, "authorization": f"Bearer {secret.strip()}"}
-        settings = only_default(settings, headers=headers)
-    return Plan(
-        settings,
-        plan.api,
-        plan.base_path,
-        [agent.new_provider, Redirect(variables={KEY_VARIABLE: "$key"})],
-        values,
-        key.note,
+    headers = {} if upstream.holds_key else {"authorization": f"Bearer {secret}"}
+    return only_default(
+        settings, headers={**headers, **({"x-api-key": secret} if api == "messages" else {}), **own.headers}
     )
+
+
+def _with_version(settings: Settings, api: str, environment: Mapping[str, str]) -> Settings:
+    """Anthropic's SDK adds /v1 to a base URL, where OpenAI's expects it to be there."""
+    upstream = _upstream(settings, environment)
+    if (
+        api != "messages"
+        or b"/v1/messages" in upstream.target(b"/v1/messages", b"")
+        or "://" not in upstream.settings.url
+    ):
+        return settings
+    base, mark, query = upstream.settings.url.partition("?")
+    return only_default(settings, url=f"{base.rstrip('/')}/v1{mark}{query}")
+
+
+def _upstream(settings: Settings, environment: Mapping[str, str]) -> Upstream:
+    return Upstreams(settings, environment).default
+
+
+def _hosted_name(upstream: Upstream | None) -> str | None:
+    return next(
+        (name for name, each in PROVIDERS.items() if upstream and each is upstream.known and each.domains), None
+    )
+
+
+def _is_named_host(upstream: Upstream) -> bool:
+    return bool(_hosted_name(upstream)) and "://" not in upstream.settings.url

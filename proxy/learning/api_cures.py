@@ -9,7 +9,12 @@ _REMOVE = {"remove": ["KEY"]}
 _ANY_SYSTEM = {"leading_too": True}
 _ITEM_IDS: Switches = {"refused-item-id": True}
 _AS_CHAT: Switches = {"displaced-result": {"strict": True}, "standalone-output": True}
-_KNOWN_ITEMS: Switches = {"custom-call": True, "incomplete-item": True, "standalone-output": True}
+_KNOWN_ITEMS: Switches = {
+    "custom-call": True,
+    "additional-tools": True,
+    "incomplete-item": True,
+    "standalone-output": True,
+}
 
 # What else an error about this rule means in an API. A server that gives it pairs calls and outputs as chat does.
 IMPLIED: dict[str, dict[str, Switches]] = {

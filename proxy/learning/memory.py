@@ -41,7 +41,7 @@ _FACTS_ABOUT_A_MODEL = {
         "item-id-format",
         "duplicate-item-id",
     ),
-    *("text-document", "text-beside-result"),
+    *("text-document", "text-beside-result", "additional-tools"),
 }
 _DEPEND_ON_OPTIONS = {
     "trailing-assistant",

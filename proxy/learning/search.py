@@ -201,11 +201,12 @@ class _Search:
         has_failed = self.has_guessed or len(self.sent) > MAX_ATTEMPTS_AFTER_FAILURE
         attached, earlier = self.survey.attached if self.survey else {}, self.notes
         tried = self.tried | earlier.tried if self.tried - earlier.tried else self.tried  # or else start again
+        is_cut_short = self.base.basis == "cure" and self.is_resting and not self.error.cures.keys() & UNSTATED
         return replace(
             earlier,
             late=None,
             failed_at=monotonic() if has_failed and not self.is_resting else earlier.failed_at,
-            cured=self.base.version.learned if self.base.basis == "cure" and self.is_resting else {},
+            cured=combine(self.base.version.learned, self.error.cures) if is_cut_short else {},
             # An attachment that had to stay would have spoilt any guess.
             tried=frozenset(tried if attached.keys() <= earlier.refused.keys() else ()),
             refused={name: earlier.refused.get(name, length) for name, length in attached.items()},

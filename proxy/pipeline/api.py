@@ -29,6 +29,7 @@ class Summary:
     trailing_empties: int
     options: str  # a digest of those that can change which histories a model takes
     features: frozenset[str] = frozenset()  # those that learning/dead_ends.py asks about
+    has_words_behind_results: bool = False  # of the user's, in the last message
 
 
 class Api(Protocol):

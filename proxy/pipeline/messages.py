@@ -56,6 +56,7 @@ class MessagesApi(ItemApi):
         messages = request["messages"]
         letters = "".join(map(_letter, messages))
         said = plain_text(messages[letters.index("u")].get("content"))[:MAX_OPENING] if "u" in letters else ""
+        last = len(letters.rstrip("s")) - 1
         session = _SESSION.search(text_of(dig(request, "metadata", "user_id"))[:1000])
         on_mismatch = dig(request, "thinking", "block_binding", "prefix_mismatch_behavior")
         return Summary(
@@ -66,6 +67,7 @@ class MessagesApi(ItemApi):
             self.history.trailing_empties(request),
             options_of(request),
             frozenset(["binding_errors"] if on_mismatch == "error" else []),
+            any(map(_is_typed, listed(dig(messages[last], "content")))) if letters[last : last + 1] == "t" else False,
         )
 
     def call_ids(self, request: Json) -> frozenset[str] | None:
@@ -79,6 +81,11 @@ class MessagesApi(ItemApi):
 
     def error_body(self, error: ProxyError) -> bytes:
         return orjson.dumps({"type": "error", "error": error.fields(_ERROR_TYPES.get(error.status, "api_error"))})
+
+
+def _is_typed(block: Any) -> bool:
+    """Claude Code adds reminders of its own in the same place."""
+    return type_of(block) == "text" and not text_of(block.get("text")).lstrip().startswith("<system-reminder>")
 
 
 def _letter(message: Any) -> str:

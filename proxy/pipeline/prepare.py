@@ -13,7 +13,7 @@ from proxy.learning.survey import Survey
 from proxy.repair import Repair, RuleError, codec
 from proxy.repair.before import ReachesAcross
 from proxy.repair.chat.rules.reasoning import needs_reasoning
-from proxy.repair.content import listed, text_of
+from proxy.repair.content import listed, text_of, type_of
 from proxy.repair.crowding import has_more_values
 from proxy.repair.engine import run
 from proxy.repair.history import Hints, in_order
@@ -61,6 +61,8 @@ class Prepared:
     features: frozenset[str] = frozenset()
     scope: Scope | None = None  # set if it was understood
     tools: frozenset[int] = frozenset()  # a hash of each name
+    tool_types: frozenset[str] = frozenset()  # of those that go up
+    is_from_user: bool = True  # and not a step of the agent's own, such as sending a result
 
     @property
     def repairs(self) -> tuple[Repair, ...]:
@@ -177,6 +179,10 @@ class _Preparing:
             parameters=tuple(islice(text.request, _MAX_PARAMETERS)),
             features=features,
             scope=scope,
+            tool_types=frozenset(
+                map(type_of, listed((repaired if changed else text.request).get("tools"))[:_MAX_TOOLS])
+            ),
+            is_from_user=roles.rstrip("s?")[-1:] in ("u", "") or summary.has_words_behind_results,
             tools=_tool_names(text.request.get("tools")),
         )
 
@@ -204,9 +210,10 @@ class _Preparing:
 
 def _scope(model: str, options: str, caller: str, name: str, thread: Thread) -> Scope:
     """Cures go by the client's own name for the conversation. Notes do not, as agents make side requests in it."""
-    turns = tuple([f"{caller}{name} {each}" for each in (thread.start, *thread.marks)])
+    marks = thread.marks if thread.answered else (thread.start, *thread.marks)
+    turns = tuple([f"{caller}{name} {each}" for each in marks])
     conversation = (caller + name,) if name else tuple([caller + each for each in thread.marks])
-    return Scope(model, options, conversation, turns, turns[thread.answered and thread.answered + 1])
+    return Scope(model, options, conversation, turns, turns[thread.answered])
 
 
 def _tool_names(tools: object) -> frozenset[int]:

@@ -66,6 +66,7 @@ PROFILES: dict[str, Profile] = {
             "foreign-reasoning": {"refuses": "opaque"},
             "incomplete-item": True,
             "custom-call": True,
+            "additional-tools": True,
             "late-system": True,
         },
         messages={

@@ -3,6 +3,7 @@
 import asyncio
 from urllib.parse import quote, unquote
 
+import structlog
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.errors import ProxyError
@@ -15,12 +16,15 @@ from .services import Services
 
 ADMIN_PATHS = ("/metrics", "/healthz", "/readyz")
 
+log = structlog.get_logger()
+
 
 class App:
     def __init__(self, services: Services, admin_port: int | None = None) -> None:
         self._services = services
         self._admin_port = admin_port
         self._routes: ASGIApp | None = None
+        self._has_told_token = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -36,14 +40,21 @@ class App:
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
+        try:
+            self._services.guard.check_host(scope)
+        except ProxyError as error:
+            self._services.reporter.note_foreign_host(error)
+            await send_error(error, scope, send)
+            return
         if path in ADMIN_PATHS or (path == "/favicon.ico" and _comes_from_own_page(scope)):
             await self._answer_own(scope, receive, send)
         elif self._admin_port and scope["server"][1] == self._admin_port:
             await send_error(ProxyError("not_found", f"this port serves only {', '.join(ADMIN_PATHS)}"), scope, send)
         elif (path + "/").startswith(STATUS_PATH):
             try:
-                self._services.guard.check(scope, authorization_is_ours=True)
+                self._services.guard.check_page(scope)
             except ProxyError as error:
+                self._tell_page_token()
                 await _turn_away(error, scope, send)
             else:
                 await self._answer_own(scope, receive, send)
@@ -62,6 +73,15 @@ class App:
     async def _answer_own(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._routes = self._routes or await asyncio.to_thread(self._load_routes)
         await self._routes(scope, receive, send)
+
+    def _tell_page_token(self) -> None:
+        """Once, since under another server or behind a reverse proxy nothing was said at start-up."""
+        guard = self._services.guard
+        if guard.page_is_open and not self._has_told_token:
+            self._has_told_token = True
+            log.warning(
+                "from another machine, the status page needs its token", page=f"{STATUS_PATH}?token={guard.page_token}"
+            )
 
     def _load_routes(self) -> ASGIApp:
         """Importing FastAPI would be a quarter of the start-up time, and the relay does not need it."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from proxy.errors import ProxyError
-from proxy.headers import Headers, replaced, without
+from proxy.headers import Headers, first, replaced, without
 from proxy.learning.knowledge import Scope
 from proxy.learning.unrelated import Unrelated
 from proxy.pipeline.api import Api
@@ -26,6 +26,7 @@ from .limits import Allowance
 from .services import Services
 
 _MAX_RENDER_SECONDS = 20
+_NAME_A_SUBAGENT = (b"x-claude-code-agent-id", b"x-openai-subagent")
 _DESCRIBE_THE_BODY = (b"content-encoding", b"content-md5", b"digest", b"content-digest", b"repr-digest")
 
 
@@ -50,6 +51,8 @@ async def handle(
         reply.headers.append((b"x-chatmend-repairs", counts.encode()))
     if reply.status != 200:
         return reply, []
+    if not handled.sent.tool_types.isdisjoint(upstream.provider.skipped_tools):
+        reporter.note_skipped_tools(upstream.name)
     if renews_ids:
         on_bad_id: Callable[[], None] = reporter.metrics.replaced_ids[upstream.name].inc
     else:
@@ -108,6 +111,9 @@ class _Link:
             headers, data = without(headers, _DESCRIBE_THE_BODY), attempt.body
         if self.renews_ids and attempt.call_ids is not None:
             headers = replaced(headers, b"accept-encoding", b"identity")
+        if incoming.upstream.bills_by_initiator and attempt.scope and not first(headers, b"x-initiator"):
+            is_users = attempt.is_from_user and not any(first(headers, name) for name in _NAME_A_SUBAGENT)
+            headers = [*headers, (b"x-initiator", b"user" if is_users else b"agent")]
         self.allowance.add(extra := len(data) if attempt.changed else 0)
         reply = await incoming.upstream.send(
             "POST", incoming.path, incoming.query, _sized(headers, data), data, to_model=True, image=attempt.has_image
@@ -122,10 +128,7 @@ class _Link:
         with suppress(ProxyError, TimeoutError):
             async with asyncio.timeout(_MAX_RENDER_SECONDS):
                 reply = await upstream.send("POST", path, incoming.query, _sized(headers, body), body)
-                try:
-                    await reply.hold(MAX_REFUSAL_BYTES)  # so that the connection can be used again
-                finally:
-                    await reply.close()
+                await reply.drain(MAX_REFUSAL_BYTES)
                 return {200: True, 400: False, 500: False}.get(reply.status)
         return None
 

@@ -18,6 +18,7 @@ from proxy.upstream.address import is_loopback
 
 from .app import App
 from .connection import ClientConnection
+from .guard import RunToken
 from .reachable import warn_if_unreachable
 from .services import Services
 from .tuning import tune_process
@@ -31,10 +32,10 @@ log = structlog.get_logger()
 class Server(uvicorn.Server):
     """Binds at once, so that a port in use is a ConfigError and port 0 is known before serving."""
 
-    def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
+    def __init__(self, settings: Settings, environment: Mapping[str, str], run: RunToken | None = None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.settings = settings
-        self.services = Services(settings, environment)
+        self.services = Services(settings, environment, run)
         if self.services.guard.local_only and not is_loopback(settings.host):
             raise ConfigError(f"client_token: it must be set to hold an API key and listen on {settings.host}")
         _refuse_to_forward_to_itself(settings, self.services)
@@ -67,6 +68,13 @@ class Server(uvicorn.Server):
     def url(self) -> str:
         return _url_of(self.sockets[0])
 
+    @property
+    def page_url(self) -> str:
+        """With the token that was made up, if other machines can reach it."""
+        guard = self.services.guard
+        is_needed = guard.page_is_open and not is_loopback(self.settings.host)
+        return self.url + STATUS_PATH + (f"?token={guard.page_token}" if is_needed else "")
+
     def banner(self) -> str:
         upstreams = self.services.upstreams
         lines = [f"chatmend is listening on {self.url}"]
@@ -77,7 +85,7 @@ class Server(uvicorn.Server):
         if self.services.keeper:
             lines.append(f"  store: {self.services.keeper.store.backend.label}")
         if self.settings.status_page:
-            lines.append(f"  status page: {self.url}{STATUS_PATH}")
+            lines.append(f"  status page: {self.page_url}")
         lines += [f"  metrics and health: {_url_of(each)}" for each in self.sockets[1:]]
         return "\n".join(lines)
 
@@ -143,8 +151,10 @@ def _url_of(listener: socket.socket) -> str:
 
 
 def _refuse_to_forward_to_itself(settings: Settings, services: Services) -> None:
-    for name, upstream in services.upstreams.by_name.items():
-        origin = upstream.address.origin
+    origins = (
+        (name, each.origin) for name, upstream in services.upstreams.by_name.items() for each in upstream.addresses
+    )
+    for name, origin in origins:
         same_host = origin.host == settings.host or (
             origin.host in ("127.0.0.1", "localhost") and _covers_loopback(settings.host)
         )

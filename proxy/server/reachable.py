@@ -1,11 +1,10 @@
-"""A warning at start-up for an upstream that takes no connection. It sends nothing, and nothing waits for it."""
+"""Finding out at start-up whether an upstream takes connections. Nothing is sent."""
 
-import socket
 import threading
 
 import structlog
 
-from proxy.upstream.failures import why_unreachable
+from proxy.upstream.failures import why_no_connection
 from proxy.upstream.proxied import proxy_for
 from proxy.upstream.upstream import Upstream
 
@@ -14,17 +13,18 @@ _ADVICE = "Start the server, or correct --upstream. chatmend keeps running, and 
 log = structlog.get_logger()
 
 
-def warn_if_unreachable(upstream: Upstream) -> None:
-    if not proxy_for(upstream.address.origin):  # a direct connection would say nothing about that route
-        threading.Thread(target=_connect, args=(upstream,), name="reachable", daemon=True).start()
-
-
-def _connect(upstream: Upstream) -> None:
+def why_down(upstream: Upstream) -> str | None:
     origin = upstream.address.origin
-    port = origin.port or (443 if origin.scheme == "https" else 80)
-    try:
-        socket.create_connection((origin.raw_host.decode(), port), upstream.settings.connect_timeout).close()
-    except (OSError, UnicodeError) as error:
-        reason = "no answer" if isinstance(error, TimeoutError) else why_unreachable(error, None)
-        about = {"upstream": upstream.name, "url": str(upstream.address)}
-        log.warning("the upstream does not take connections", **about, reason=reason, advice=_ADVICE)
+    # A direct connection would say nothing about the route through an outgoing proxy.
+    return None if proxy_for(origin) else why_no_connection(origin, upstream.settings.connect_timeout)
+
+
+def warn_if_unreachable(upstream: Upstream) -> None:
+    """Nothing waits for it."""
+
+    def check() -> None:
+        if reason := why_down(upstream):
+            about = {"upstream": upstream.name, "url": str(upstream.address)}
+            log.warning("the upstream does not take connections", **about, reason=reason, advice=_ADVICE)
+
+    threading.Thread(target=check, name="reachable", daemon=True).start()

@@ -56,11 +56,11 @@ def _error_response(error: ProxyError) -> Response:
 
 def _add_status_routes(app: FastAPI, services: Services) -> None:
     html, policy = status.page()
-    private = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    private = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "same-origin"}
 
     @app.get(STATUS_PATH.rstrip("/"))
-    async def add_slash() -> Response:
-        return RedirectResponse(STATUS_PATH.lstrip("/"))
+    async def add_slash(request: Request) -> Response:
+        return RedirectResponse(STATUS_PATH.lstrip("/") + (f"?{request.url.query}" if request.url.query else ""))
 
     @app.get(STATUS_PATH)
     async def page() -> Response:
@@ -77,7 +77,7 @@ def _add_status_routes(app: FastAPI, services: Services) -> None:
 
     @app.delete(STATUS_PATH + "learned")
     async def forget(request: Request, model: str | None = None) -> Response:
-        if request.query_params.keys() - {"model"}:  # a misspelt one must not mean "everything"
+        if request.query_params.keys() - {"model", "token"}:  # a misspelt one must not mean "everything"
             raise ProxyError("bad_path", "the only parameter is `model`")
         await learned.forget(services, model)
         return JSONResponse({"status": "forgotten"})

@@ -15,7 +15,7 @@ from proxy.telemetry.reporter import Reporter
 from proxy.upstream.routing import Upstreams
 
 from .body import BodyLimits
-from .guard import Guard
+from .guard import Guard, RunToken
 from .keeping import Keeper
 from .limits import Load
 
@@ -23,10 +23,11 @@ from .limits import Load
 class Services:
     """Raises ConfigError if the settings cannot work."""
 
-    def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
+    def __init__(self, settings: Settings, environment: Mapping[str, str], run: RunToken | None = None) -> None:
         self.settings = settings
         self.upstreams = Upstreams(settings, environment)
-        self.guard = Guard(settings.client_token, any(each.holds_secret for each in self.upstreams.by_name.values()))
+        holds_secret = any(each.holds_secret for each in self.upstreams.by_name.values())
+        self.guard = Guard(settings.client_token, holds_secret, settings.allowed_hosts, run)
         self.load = Load(settings.max_in_flight, settings.max_buffered_bytes)
         self.body_limits = BodyLimits(settings.max_body_bytes, settings.upload_timeout)
         self.shape_limits = ShapeLimits(settings.max_depth, settings.max_messages)
@@ -65,7 +66,7 @@ class Services:
 
     async def close(self) -> None:
         for upstream in self.upstreams.by_name.values():
-            await upstream.client.close()
+            await upstream.close()
         self.worker.close()
         if self.keeper:
             await asyncio.to_thread(self.keeper.store.close)

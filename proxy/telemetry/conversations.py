@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from .identity import shown_name
 from .outcome import Outcome
 from .picture import Picture
 from .trouble import Trouble
@@ -177,7 +178,7 @@ def _card_as_json(card: _Card) -> dict[str, Any]:
     latest, incident = card.latest, card.incident
     return {
         "upstream": latest.upstream,
-        "conversation": latest.conversation,
+        "conversation": shown_name(latest.conversation),
         "model": latest.model,
         "api": latest.api,
         "state": card.state,

@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Hashable, Iterable
 from itertools import islice
+from secrets import token_bytes
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
@@ -17,6 +18,7 @@ from proxy.repair.media import url_of
 
 MAX_LABEL = 128  # clients choose ids and names, and can make them any length
 _MAX_MARKS, _MAX_ENTRIES, _MAX_NAMES = 6, 24, 32768
+_NAME_KEY = token_bytes(16)  # so that nobody can check a guess at a name
 _CREDENTIAL = re.compile(
     rb"(\A|(api|access|auth|subscription|virtual|user)[-_]?)(key|token)\Z|authorization|secret|password|credential"
 )
@@ -89,6 +91,13 @@ def _said_in(entry: Any) -> str:
 
 def _digest(text: str) -> str:
     return xxh3_64_hexdigest(text.encode("utf-8", "surrogatepass"))[:12]
+
+
+def shown_name(conversation: str) -> str:
+    """A client's own name for one can be an e-mail address, so a page shows a digest of it."""
+    if not conversation or re.fullmatch(r"[0-9a-f]{12}", conversation):
+        return conversation
+    return hashlib.blake2b(conversation.encode(), digest_size=6, key=_NAME_KEY).hexdigest()
 
 
 class Names:

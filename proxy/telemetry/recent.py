@@ -4,6 +4,7 @@ import time
 from collections import deque
 from typing import Any
 
+from .identity import shown_name
 from .outcome import Findings, Outcome
 from .picture import Picture
 
@@ -21,7 +22,7 @@ class Recent:
             "upstream": outcome.upstream,
             "api": outcome.api,
             "model": findings.model,
-            "conversation": findings.conversation,
+            "conversation": shown_name(findings.conversation),
             "outcome": outcome.kind,
             "status": outcome.status,
             "refusal": outcome.refusal.result if outcome.refusal else None,

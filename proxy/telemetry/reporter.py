@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import structlog
 
-from proxy.errors import where_raised
+from proxy.errors import ProxyError, where_raised
 from proxy.repair import Repair
 
 from . import logs
@@ -17,7 +17,7 @@ from .outcome import Outcome
 from .picture import Picture
 from .recent import Recent
 from .seen import SeenDefects
-from .trouble import CUT, REUSED_IDS, Adviser
+from .trouble import CUT, REUSED_IDS, SKIPPED_TOOLS, Adviser
 
 _REPLIES_WATCHED = 100  # a server that reuses ids shows it soon, and the others should not pay for the watching
 
@@ -33,7 +33,8 @@ class Reporter:
         self.capture = capture
         self.conversations = Conversations()
         self.recent = Recent()
-        self.reusing_ids: set[str] = set()  # upstreams for which `unique_call_ids` was suggested
+        self.notices: dict[str, list[str]] = {}  # by upstream, for the page and the last lines of a run
+        self._has_told_of_host = False
         self._previews = previews
         self._has_page = has_page
         self._renews_ids = renews_ids
@@ -90,13 +91,23 @@ class Reporter:
 
     def suggest_unique_ids(self, upstream: str) -> None:
         if self._may_suggest_ids(upstream):
-            self.reusing_ids.add(upstream)
-            log.warning(
-                "call ids are reused or missing", upstream=upstream, setting="unique_call_ids", advice=REUSED_IDS
-            )
+            self._notice(upstream, "call ids are reused or missing", REUSED_IDS, setting="unique_call_ids")
+
+    def note_skipped_tools(self, upstream: str) -> None:
+        self._notice(upstream, "the server leaves some of the agent's tools out", SKIPPED_TOOLS)
+
+    def note_foreign_host(self, error: ProxyError) -> None:
+        if not self._has_told_of_host:
+            self._has_told_of_host = True
+            log.warning("request turned away", reason=error.message)
+
+    def _notice(self, upstream: str, event: str, advice: str, **fields: str) -> None:
+        if advice not in (told := self.notices.setdefault(upstream, [])):
+            told.append(advice)
+            log.warning(event, upstream=upstream, **fields, advice=advice)
 
     def _may_suggest_ids(self, upstream: str) -> bool:
-        return upstream not in self._renews_ids and upstream not in self.reusing_ids
+        return upstream not in self._renews_ids and REUSED_IDS not in self.notices.get(upstream, ())
 
     def _record(self, outcome: Outcome, receipt: Receipt) -> None:
         findings, picture = outcome.findings, None

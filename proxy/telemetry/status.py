@@ -11,7 +11,6 @@ from proxy.upstream.routing import Upstreams
 
 from .metrics import totals
 from .reporter import Reporter
-from .trouble import REUSED_IDS
 
 STATUS_PATH = "/_chatmend/"
 
@@ -41,7 +40,7 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str,
                 "profile": upstream.profile_label,
                 "mode": upstream.settings.mode,
                 "token": None if not has_token else "key" if upstream.holds_key else "header",
-                "advice": REUSED_IDS if name in reporter.reusing_ids else None,
+                "advice": " ".join(reporter.notices.get(name, ())) or None,
                 "learned": {
                     model if api == "chat" else f"{model} ({api})": cures
                     for api, memory in upstream.cures.items()

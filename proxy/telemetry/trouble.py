@@ -27,6 +27,10 @@ REUSED_IDS = (
     "Tool call ids are being reused or left out, which makes some agents lose calls or stop. "
     "Set CHATMEND_UNIQUE_CALL_IDS=true to give each call in a reply a fresh id."
 )
+SKIPPED_TOOLS = (
+    "The server leaves out tools of the types namespace and custom without a word, so the model cannot call them. "
+    "Codex keeps all its MCP tools in namespaces."
+)
 _LOOP_ADVICE = "Send a new user message. If the server reuses tool call ids, set CHATMEND_UNIQUE_CALL_IDS=true."
 _UNRELATED: dict[Unrelated, tuple[str, str]] = {
     "key": ("The upstream does not accept the API key.", "Check that the key is this upstream's, and still valid."),

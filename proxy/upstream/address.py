@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 import httpx
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Address:
     origin: httpx.URL
     base: bytes  # the URL's path, without a final slash

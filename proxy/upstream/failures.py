@@ -32,6 +32,16 @@ def why_unreachable(error: BaseException, tls: Tls | None) -> str:
     return os.strerror(numbered.errno).lower() if numbered and numbered.errno else "the connection failed"
 
 
+def why_no_connection(origin: httpx.URL, seconds: float) -> str | None:
+    """Tries one, and waits for it."""
+    port = origin.port or (443 if origin.scheme == "https" else 80)
+    try:
+        socket.create_connection((origin.raw_host.decode(), port), seconds).close()
+    except (OSError, UnicodeError) as error:
+        return "no answer" if isinstance(error, TimeoutError) else why_unreachable(error, None)
+    return None
+
+
 def cause(error: BaseException, kind: type[_E]) -> _E | None:
     """The innermost error of this kind among those that led to `error`."""
     inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__

@@ -12,11 +12,14 @@ class Provider:
     url: str | None  # None where each customer has their own
     profile: str
     domains: tuple[str, ...] = ()  # with their subdomains; none for a server that users run themselves
+    older_url: str | None = None  # where older versions listen
     server_header: bytes | None = None  # gives it away wherever it runs
     strips_v1: bool = False
     default_headers: tuple[tuple[bytes, bytes], ...] = ()  # sent unless the client sent them
     image_headers: tuple[tuple[bytes, bytes], ...] = ()  # the same, for a request with an image
     refusal_statuses: tuple[int, ...] = (400, 413, 422)  # mean that the request was not carried out
+    bills_by_initiator: bool = False  # only a request that the user started counts, and X-Initiator says which
+    skipped_tools: tuple[str, ...] = ()  # the types of Responses tool that it leaves out without a word
     filter_status: int | None = None  # stands for its content filter
     overflows_silently: bool = False  # a 400 without a body means that the conversation is too long
     render_paths: Mapping[str, bytes] = field(default_factory=dict)  # by API; these do not run the model
@@ -29,8 +32,10 @@ ANY_PROVIDER = Provider(None, "generic")
 
 PROVIDERS = {
     "llama-server": Provider(
-        "http://127.0.0.1:8080/v1",
+        "http://127.0.0.1:9931/v1",
         "llama-server",
+        older_url="http://127.0.0.1:8080/v1",
+        skipped_tools=("namespace", "custom"),
         server_header=b"llama.cpp",
         refusal_statuses=(400, 413, 422, 500),
         render_paths={
@@ -50,6 +55,7 @@ PROVIDERS = {
         ("githubcopilot.com", "copilot-api.*.ghe.com"),
         strips_v1=True,
         filter_status=422,
+        bills_by_initiator=True,
         # Agents send these only to Copilot's own host.
         default_headers=((b"editor-version", b"chatmend/" + __version__.encode()),),
         image_headers=((b"copilot-vision-request", b"true"),),

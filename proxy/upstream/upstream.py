@@ -18,6 +18,7 @@ from proxy.reply import Reply
 from .address import Address
 from .client import Client
 from .credentials import ApiKey
+from .failures import why_no_connection
 from .providers import ANY_PROVIDER, BY_SERVER_HEADER, PROVIDERS, Provider, provider_at
 
 _PLANS_KEPT = 256
@@ -32,7 +33,10 @@ class Upstream:
         named = PROVIDERS.get(own.url.lower())
         self.name = name
         self.settings = own
-        self.address = Address.parse(named.url if named and named.url else own.url)
+        urls = (named.url, named.older_url) if named and named.url else (own.url,)
+        self.addresses = [Address.parse(url) for url in urls if url]
+        listening = (each for each in self.addresses if self.addresses[1:] and not why_no_connection(each.origin, 1))
+        self.address = next(listening, self.addresses[0])
         self.cures = {api: CureMemory() for api in DIALECTS}  # what one API needs can harm another
         self.known = known = named or provider_at(self.address.origin.host)
         self._hosted = bool(known and known.domains)
@@ -52,12 +56,16 @@ class Upstream:
         self.holds_secret = self.holds_key or any(map(names_a_secret, [*self._fixed, *parameters]))
         self.read_timeout = own.read_timeout or (600 if self._hosted else 1800)
         timeout = httpx.Timeout(self.read_timeout, connect=own.connect_timeout)
-        self.client = Client(self.address.origin, timeout, own.ca_file, _ends_connection)
+        self._clients = {each: Client(each.origin, timeout, own.ca_file, _ends_connection) for each in self.addresses}
 
     @property
     def provider(self) -> Provider:
         """Who answers: as its `Server` header says, or else as the profile does."""
         return BY_SERVER_HEADER.get(self.announced, self._configured)
+
+    @property
+    def bills_by_initiator(self) -> bool:
+        return any(each and each.bills_by_initiator for each in (self.known, self._configured))
 
     @property
     def profile(self) -> str:
@@ -91,10 +99,17 @@ class Upstream:
         to_model: bool = False,
         image: bool = False,
     ) -> Reply:
-        try:
-            reply = await self.client.send(method, self.target(path, query), self._headers(headers, image), body)
-        except httpx.TransportError as error:
-            raise self._failure(error) from None
+        for address in (order := sorted(self.addresses, key=lambda each: each is not self.address)):
+            try:
+                reply = await self._clients[address].send(
+                    method, self.target(path, query), self._headers(address, headers, image), body
+                )
+            except httpx.TransportError as error:
+                if address is order[-1] or not isinstance(error, httpx.ConnectError):
+                    raise self._failure(error) from None
+            else:
+                self.address = address
+                break
         announced = server if (server := reply.header(b"server")) in BY_SERVER_HEADER else b""
         # Something in front of the server may answer other paths itself, so only the model's reply can revoke it.
         if announced or (to_model and reply.status == 200):
@@ -103,14 +118,18 @@ class Upstream:
                 self.on_announced()
         return reply
 
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.close()
+
     def recall_announced(self, server: bytes) -> bool:
         """Take what another process saw, until the upstream has answered this one. True if that changes anything."""
         if is_news := server in BY_SERVER_HEADER and server != self.announced and not self._has_answered:
             self.announced = server
         return is_news
 
-    def _headers(self, clients: Headers, image: bool) -> Headers:
-        own = {b"host": self.address.origin.netloc, **self._fixed}
+    def _headers(self, address: Address, clients: Headers, image: bool) -> Headers:
+        own = {b"host": address.origin.netloc, **self._fixed}
         if self._key:
             own.update([self._key.header()])
         replaced = {*own, *(CREDENTIALS if self.holds_key else ())}

@@ -213,3 +213,28 @@ def test_a_further_output_keeps_its_place_on_a_server_that_wants_one_for_each_ca
 def test_no_user_turn_is_put_inside_one_reply():
     request = responses(ASK, encrypted(1), DONE, encrypted(2), function_call(), output(), model="claude-opus-5-5")
     assert repair(request, "copilot", api="responses").request is request
+
+
+def test_tools_in_the_input_move_to_tools_and_no_cure_takes_one_away():
+    def tool(name, **keys):
+        return {"type": "function", "name": name, **keys}
+
+    def declaring(*tools):
+        return {"type": "additional_tools", "role": "developer", "tools": list(tools)}
+
+    def namespace(name, *tools):
+        return {"type": "namespace", "name": name, "tools": list(tools)}
+
+    first = declaring(namespace("functions", tool("shell")), namespace("mcp", tool("a")))
+    found = [
+        {"type": "tool_search_call", "call_id": "s", "execution": "client", "arguments": {}},
+        {"type": "tool_search_output", "call_id": "s", "execution": "client", "tools": [namespace("mcp", tool("b"))]},
+    ]
+    request = {
+        "input": [first, said("user"), *found, declaring(tool("shell", strict=True)), said("user")],
+        "tools": [tool("own")],
+    }
+    after = repair(request, "llama-server", api="responses").request
+    assert after["tools"] == [tool("own"), tool("shell", strict=True), namespace("mcp", tool("a"), tool("b"))]
+    assert "additional_tools" not in json.dumps(after) and not repair(after, "llama-server", api="responses").repairs
+    assert repair(request, rules={"unsupported-item": True}, api="responses").request is request

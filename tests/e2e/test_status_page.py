@@ -75,7 +75,7 @@ def test_a_lossy_repair_and_an_overflow_are_named(serve, mock, page):
     proxy.chat(chat(user("other")))
     page.goto(proxy.url + "/_chatmend/")
     expect(page.locator(".conversation").first).to_contain_text("The conversation is too long for the model.")
-    expect(page.locator(".conversation").last).to_contain_text("Lossy: the model sees less")
+    expect(page.locator(".conversation").last).to_contain_text("Lossy: it can leave out")
     expect(page.locator(".cures")).to_have_text("The upstream refused it at first, and took it with unsupported-media.")
 
 

@@ -7,7 +7,21 @@ import pytest
 
 from tests.support import program
 
-SHOW = f"#!{sys.executable}\nimport json, os, sys\nprint(json.dumps([sys.argv[1:], dict(os.environ)]))\n"
+SHOW = f"""#!{sys.executable} -S
+import json, os, sys
+told = json.loads(os.environ.get("TOLD", "{{}}"))
+if "app-server" in sys.argv:
+    for each in "start", "config":
+        print(json.dumps({{"id": each, "result": {{"config": {{"model": None, **told}}}}}}))
+elif "status" in sys.argv:
+    print(os.environ.get("STATUS", "Not logged in"))
+elif "debug" in sys.argv:
+    print(json.dumps({{"$schema": "", **told}}))
+elif "VIA_CHATMEND_QUESTION" in os.environ:
+    print(json.dumps({{"providers": {{}}, "chosen": "auto", "model": None, "has_context": False, **told}}))
+elif "rpc" not in sys.argv:
+    print(json.dumps([sys.argv[1:], dict(os.environ)]))
+"""
 
 
 class Run:
@@ -15,7 +29,7 @@ class Run:
 
     def __init__(self, home, kept):
         self.home = self.cwd = home
-        for name in ("show", "codex", "claude", "opencode", "hermes"):
+        for name in ("show", "codex", "claude", "opencode", "hermes", "pi"):
             (home / name).write_text(SHOW)
             (home / name).chmod(0o755)
         self.env = {**kept, "HOME": str(home), "PATH": f"{home}:/usr/bin:/bin"}

@@ -37,11 +37,17 @@ def test_the_last_words_say_what_was_repaired(run, mock):
 
 
 def test_the_last_words_say_what_failed(run, mock):
-    assert (
-        "Next step: Check that the server" in run("--upstream", f"localhost:{free_port()}", *sending(cut_off())).stderr
+    said = run("--upstream", f"localhost:{free_port()}", *sending(cut_off())).stderr
+    assert ("is down: connection refused" in said.splitlines()[0], "Next step: Check that the server" in said) == (
+        True,
+        True,
     )
+    mock.handler = lambda request: request.refuse("Nope", 404)
+    assert "not seem to have the chat API" in run("--upstream", mock.url, *sending(cut_off())).stderr.splitlines()[0]
     mock.handler = lambda request: request.refuse("Nope", 401)
-    assert "No key was found in OPENAI_API_KEY." in run("--upstream", mock.url, *sending(cut_off())).stderr
+    assert "add `--api-key-env NAME` to" in run("--upstream", mock.url, *sending(cut_off())).stderr
+    said = run("--upstream", mock.url, *sending(cut_off()), OPENAI_API_KEY="k").stderr
+    assert "add `--api-key-env OPENAI_API_KEY` to `chatmend run`" in said
 
 
 @pytest.mark.parametrize(
@@ -55,8 +61,10 @@ def test_the_last_words_say_why_nothing_came_through(run, mock, command, words):
 
 def test_only_the_api_that_is_meant_is_redirected(run, mock):
     both = {"OPENAI_API_KEY": "a", "ANTHROPIC_API_KEY": "b"}
-    assert run.shown("--upstream", mock.url, "show", "--api", **both) == (["--api"], {"OPENAI_BASE_URL": "URL/v1"})
-    assert run.shown("--upstream", mock.url, "--api", "messages", "show", **both)[1] == {"ANTHROPIC_BASE_URL": "URL"}
+    chat_only = {"OPENAI_BASE_URL": "URL/v1", "OPENAI_API_KEY": "no-key"}
+    assert run.shown("--upstream", mock.url, "show", "--api", **both) == (["--api"], chat_only)
+    messages_only = {"ANTHROPIC_BASE_URL": "URL", "ANTHROPIC_API_KEY": "no-key"}
+    assert run.shown("--upstream", mock.url, "--api", "messages", "show", **both)[1] == messages_only
     assert run.shown("show", OPENAI_API_BASE=f"{mock.url}/v1")[1] == dict.fromkeys(
         ["OPENAI_BASE_URL", "OPENAI_API_BASE"], "URL/v1"
     )
@@ -88,17 +96,33 @@ def test_loopback_goes_round_an_outgoing_proxy(run, mock, given, lower, upper):
 @pytest.mark.parametrize(
     ("variables", "key"),
     [
-        ({"OPENAI_API_KEY": "usual"}, "usual"),
+        ({"OPENAI_API_KEY": "usual"}, "no-key"),
         ({"OPENAI_API_KEY": "usual", "DEEPSEEK_API_KEY": "own"}, "own"),
         ({"OPENAI_API_KEY": "usual", "DEEPSEEK_API_KEY": "own", "OPENAI_BASE_URL": DEEPSEEK}, "usual"),
         ({"OPENAI_API_KEY": "usual", "OPENAI_BASE_URL": "https://elsewhere.invalid/v1"}, "no-key"),
-        ({"OPENAI_API_KEY": "usual", "OPENAI_BASE_URL": "http://localhost:8484/v1"}, "usual"),
+        ({"OPENAI_API_KEY": "usual", "OPENAI_BASE_URL": "http://localhost:8484/v1"}, "no-key"),
+        ({"HELD": "held", "CHATMEND_API_KEY_ENV": "HELD", "OPENAI_API_KEY": "usual"}, "held"),
         ({"HELD": "held", "CHATMEND_API_KEY_ENV": "HELD", "CHATMEND_CLIENT_TOKEN": "t0ken"}, "held"),
     ],
 )
 def test_which_key_goes_up(run, mock, variables, key):
     run("--upstream", DEEPSEEK, *sending(cut_off()), http_proxy=mock.url, **variables)
     assert mock.last.header("authorization") == f"Bearer {key}"
+
+
+@pytest.mark.parametrize(("beside", "key"), [({}, None), ({"OPENAI_BASE_URL": "http://localhost:1/v1"}, "no-key")])
+def test_openais_key_goes_to_openai_unless_another_base_url_is_beside_it(run, beside, key):
+    changed = run.shown("--upstream", "openai", "show", OPENAI_API_KEY="k", https_proxy="http://127.0.0.1:9", **beside)[
+        1
+    ]
+    assert changed.get("OPENAI_API_KEY") == key
+
+
+def test_only_the_command_can_use_a_key_that_is_held_for_it(run, mock):
+    stranger = "import httpx, os; print(httpx.post(os.environ['OPENAI_BASE_URL'] + '/chat/completions').status_code)"
+    page = "; print(httpx.get(os.environ['OPENAI_BASE_URL'].replace('v1', '_chatmend/')).status_code)"
+    done = run("--upstream", mock.url, "--api-key-env", "HELD", sys.executable, "-c", stranger + page, HELD="held")
+    assert (done.stdout.split(), mock.requests) == (["401", "200"], [])
 
 
 def test_a_configuration_for_serve_does_not_get_in_the_way(run, serve, mock):
@@ -110,11 +134,11 @@ def test_a_configuration_for_serve_does_not_get_in_the_way(run, serve, mock):
 
 
 def test_an_agent_gets_flags_instead_behind_its_own_name_and_no_key_is_in_them(run, mock):
-    flags = ["--upstream", mock.url, "--agent", "codex", "--", "show", "-y", "@openai/codex@1", "exec"]
+    flags = ["--upstream", mock.url, "--agent", "codex", "--model", "m", "--", "show", "-y", "@openai/codex@1", "exec"]
     words, variables = run.shown(*flags, OPENAI_API_KEY="hunter2")
     assert (words[:3], words[-1], "hunter2" in str(words)) == (["-y", "@openai/codex@1", "-c"], "exec", False)
-    assert variables == {"VIA_CHATMEND_KEY": "hunter2"}
-    assert run.shown("--upstream", mock.url, "--agent", "none", "codex") == ([], {"OPENAI_BASE_URL": "URL/v1"})
+    assert list(variables) == ["VIA_CHATMEND_KEY"] and variables["VIA_CHATMEND_KEY"] not in str(words) + "hunter2"
+    assert run.shown("--upstream", mock.url, "--agent", "none", "codex")[1]["OPENAI_BASE_URL"] == "URL/v1"
 
 
 def opencode_provider(run, *arguments, **variables):
@@ -139,7 +163,7 @@ def test_a_key_that_the_upstream_refuses_on_another_path_is_named(run, mock):
     mock.handler = lambda request: request.refuse("Nope", 401)
     for command in (["opencode"], sending({}, path="/embeddings")):
         said = run("--upstream", mock.url, *command).stderr
-        assert ("does not accept the" in said, "No key was found" in said, "may not read" in said) == (
+        assert ("does not accept the" in said, "No key was sent" in said, "may not read" in said) == (
             True,
             True,
             False,
@@ -147,37 +171,58 @@ def test_a_key_that_the_upstream_refuses_on_another_path_is_named(run, mock):
 
 
 def test_an_agent_goes_where_it_would_have_gone(run, mock):
-    providers = "".join(f'model_providers.{name}.base_url = "{mock.url}/{name}/v1"\n' for name in "pq")
-    write(run.home / ".codex/config.toml", f'model_provider = "p"\n{providers}')
-    write(run.home / ".codex/other.config.toml", 'model_provider = "q"')
-    stray = {"OPENAI_BASE_URL": f"{mock.url}/stray"}
-    assert run.shown("codex", **stray)[0][1] == 'model_provider="p"'
-    assert run.shown("codex", "-p", "other", **stray)[0][1] == 'model_provider="q"'
-    assert run.shown("--upstream", f"{mock.url}/r", "codex")[0][1] == 'model_provider="chatmend"'
+    providers = {
+        name: {"name": name, "base_url": f"{mock.url}/{name}/v1", "http_headers": {"a": "hunter2"}} for name in "pq"
+    }
+    told = {"TOLD": json.dumps({"model_provider": "p", "model_providers": providers}), "OPENAI_BASE_URL": mock.url}
+    words = run.shown("codex", "-c", "model_provider=q", "exec", **told)[0]
+    assert (words[:3], '"q"={"base_url"="URL/v1"}' in words[3], "hunter2" in str(words)) == (
+        ["-c", "model_provider=q", "-c"],
+        True,
+        False,
+    )
+    assert 'model_provider="q"' in run.shown("--upstream", f"{mock.url}/q", "codex", **told)[0]
+    assert 'model_provider="chatmend"' in run.shown("--upstream", f"{mock.url}/r", "--model", "m", "codex", **told)[0]
 
 
-@pytest.mark.parametrize("agent", ["claude", "opencode"])
-def test_settings_at_the_top_of_the_repository_are_found(run, mock, agent):
+@pytest.mark.parametrize(("flags", "own", "size"), [([], None, 4096), (["--context", "2000"], 9, 2000), ([], 9, None)])
+def test_an_agent_with_its_own_provider_is_told_the_context_size_unless_it_knows_one(run, mock, flags, own, size):
+    mock.handler = lambda request: request.reply({"data": [{"id": "m", "meta": {"n_ctx": 4096}}]})
+    told = {"model_provider": "p", "model_providers": {"p": {"base_url": mock.url}}, "model_context_window": own}
+    words = run.shown(*flags, "codex", TOLD=json.dumps(told))[0]
+    assert [each for each in words if "context" in each] == [f"model_context_window={size}"] * bool(size)
+
+
+def test_a_built_in_provider_that_the_user_has_sent_elsewhere_is_left_alone(run):
+    told = json.dumps({"provider": {"deepseek": {"options": {"baseURL": "https://gateway.invalid"}}}})
+    flags = ["--upstream", "deepseek", "--model", "m", "opencode"]
+    config = opencode_provider(run, *flags, TOLD=told, https_proxy="http://127.0.0.1:9")[1]
+    assert list(config["provider"]) == ["chatmend"]
+
+
+def test_claudes_project_settings_are_read_and_a_doubt_stops_the_run(run, mock):
     write(run.home / "repo/.git", "")
-    write(run.home / "repo/.claude/settings.local.json", {"env": {"ANTHROPIC_BASE_URL": mock.url}})
-    write(run.home / "repo/opencode.json", {"provider": {"p": {"options": {"baseURL": mock.url}}}})
+    write(
+        run.home / "repo/.claude/settings.local.json", "\ufeff" + json.dumps({"env": {"ANTHROPIC_BASE_URL": mock.url}})
+    )
     (run.home / "repo/sub").mkdir()
     run.cwd = run.home / "repo/sub"
-    assert "VIA_CHATMEND_KEY" not in run.shown("--upstream", mock.url, agent)[1]
+    assert "VIA_CHATMEND_KEY" not in run.shown("--upstream", mock.url, "claude")[1]
+    for content in ({"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}, '{"env": {"ANTHROPIC_BASE_URL": '):
+        write(run.home / "repo/.claude/settings.json", content)
+        done = run("--upstream", mock.url, "claude")
+        assert (done.returncode, "cannot be sure" in done.stderr, "repo/.claude/settings.json" in done.stderr) == (
+            2,
+            True,
+            True,
+        )
 
 
-def test_an_agents_file_is_read_as_people_write_it(run, mock):
-    url = mock.url.replace("127.0.0.1", "localhost")
-    provider = (
-        '"provider": {"far": {"options": {"baseURL": "https://x.invalid"}}, "near": {"options": {"baseURL": "%s",},},}'
-    )
-    write(run.home / "opencode.jsonc", "\ufeff{ // mine\r\n /* , */" + provider % url + "}")
-    assert opencode_provider(run, "--upstream", mock.url, "opencode")[1] == {
-        "provider": {"near": {"options": {"baseURL": "URL/v1"}}}
-    }
-    for broken in ("[[", "model_providers = 3", "model_providers.p.base_url = 3"):
-        write(run.home / ".codex/config.toml", broken)
-        assert 'model_provider="chatmend"' in run.shown("--upstream", mock.url, "codex")[0]
+def test_an_upstream_that_is_down_or_lacks_the_api_is_named_before_all_else(run, mock):
+    mock.handler = lambda request: request.refuse("Not found", 404)
+    for url, words in ((mock.url, "does not have the responses API"), (f"localhost:{free_port()}", "is down")):
+        done = run("--upstream", url, "codex")
+        assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
 
 
 @pytest.mark.parametrize(
@@ -187,17 +232,23 @@ def test_an_agents_file_is_read_as_people_write_it(run, mock):
         (["show"], {"CHATMEND_UPSTREAM": "", "ANTHROPIC_BASE_URL": "http://a"}, "`--api messages`"),
         (["--api", "chat", "codex"], {}, "Codex is run with the responses API"),
         (["--model", "m", "show"], {}, "for known agents"),
-        (["claude", "--settings={}"], {}, "only one --settings"),
+        (["claude", "--settings={}"], {}, "cannot be run with --settings"),
         (["show"], {"CHATMEND_CLIENT_TOKEN": "t"}, "client_token"),
-        (["hermes"], {"CHATMEND_CLIENT_TOKEN": "t", "CHATMEND_API_KEY_ENV": "HOME"}, "cannot be given it"),
-        (["hermes"], {"OPENAI_API_KEY": "a\nb"}, "one line of ASCII"),
+        (["--api-key-env", "KEY", "hermes"], {"KEY": "a\nb"}, "one line of ASCII"),
+        (["--agent", "hermes", "true"], {}, "cannot be sure where Hermes Agent sends its key"),
+        (["--agent", "codex", "true"], {}, "cannot be sure where Codex sends its key"),
+        (["--agent", "opencode", "true"], {}, "cannot be sure where opencode sends its key"),
+        (["claude"], {"STATUS": "?"}, "cannot be sure where Claude Code sends its key"),
+        (["codex", "-p", "absent"], {}, "the profile absent cannot be read"),
+        (["codex", "--oss"], {}, "cannot be run with --oss"),
+        (["pi"], {}, "choose a model with --model"),
         (["opencode", "-m", "other/m"], {}, "write chatmend/MODEL"),
         (["opencode"], {}, "did not list its models"),
         (["--model", "m", "opencode"], {"OPENCODE_CONFIG_CONTENT": "{"}, "it is not JSON"),
     ],
 )
-def test_what_cannot_work_is_said_before_the_command_starts(run, arguments, variables, words):
-    done = run(*arguments, **{"CHATMEND_UPSTREAM": f"localhost:{free_port()}", **variables})
+def test_what_cannot_work_is_said_before_the_command_starts(run, mock, arguments, variables, words):
+    done = run(*arguments, **{"CHATMEND_UPSTREAM": mock.url, **variables})
     assert (done.returncode, done.stdout, done.stderr.count("\n"), words in done.stderr) == (2, "", 1, True), (
         done.stderr
     )

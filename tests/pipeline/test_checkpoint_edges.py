@@ -41,6 +41,12 @@ EDGES = {
         ],
         exchange("responses", 99),
     ),
+    "tools that are declared in the input": (
+        "responses",
+        "llama-server",
+        [{"type": "additional_tools", "tools": FOUND}, user()],
+        [{"type": "additional_tools", "tools": [{"type": "function", "name": "late"}]}, user()],
+    ),
     "a server call whose turn only blank text closed": (
         "messages",
         "generic",
@@ -80,7 +86,7 @@ EDGES = {
 @pytest.mark.parametrize(("api", "profile", "head", "tail"), EDGES.values(), ids=EDGES)
 def test_a_resumed_run_is_the_same(api, profile, head, tail):
     rig = Rig(api, profile)
-    rig.rules = {"late-system": True} if head[0]["role"] == "developer" else {}
+    rig.rules = {"late-system": True} if head[0].get("role") == "developer" else {}
     for each in (*(body(api, head, turns) for turns in (6, 7, 8)), body(api, head, 8, tail)):
         sent = each.replace(b'"DEEP"', b'{"a":' * 1005 + b"1" + b"}" * 1005)
         resumed, whole = rig.prepare(sent), rig.prepare(sent, None)

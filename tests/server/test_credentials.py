@@ -2,9 +2,10 @@ import contextlib
 
 import pytest
 
-from tests.support.messages import IMAGE, chat, user
+from tests.support import items
+from tests.support.messages import IMAGE, assistant, calls, chat, result, system, user
 from tests.support.mock import Mock
-from tests.support.running import chatmend
+from tests.support.running import CHAT, chatmend
 
 HELLO = chat(user())
 KEY = {"api_key_env": "THE_KEY", "env": {"THE_KEY": "sk-own"}}
@@ -87,9 +88,45 @@ def test_copilots_headers(serve, mock):
     proxy.chat(HELLO)
     proxy.chat(chat(user([IMAGE])))
     proxy.chat(chat(user([IMAGE])), headers={"editor-version": "vim/9", "copilot-vision-request": "false"})
-    names = ("editor-version", "copilot-vision-request", "x-initiator")
+    names = ("editor-version", "copilot-vision-request")
     assert [[value.partition("/")[0] for name, value in r.headers if name in names] for r in mock.requests] == [
         ["chatmend"],
         ["chatmend", "true"],
         ["vim", "false"],
     ]
+
+
+RESULT = items.tool_result()
+INITIATORS = [
+    (CHAT, chat(user()), {}, "user"),
+    (CHAT, chat(user(), calls(), result()), {}, "agent"),
+    (CHAT, chat(user(), calls(), result(), user(), system()), {}, "user"),
+    (CHAT, chat(user(), assistant(), assistant("")), {}, "agent"),  # whatever the repair puts behind it
+    (CHAT, chat(user(), calls(), result()), {"x-initiator": "user"}, "user"),
+    (CHAT, chat(user()), {"X-Initiator": "agent"}, "agent"),
+    (items.RESPONSES, {"input": "hi"}, {}, "user"),
+    (items.RESPONSES, items.responses(user(), items.function_call(), items.output()), {}, "agent"),
+    (items.MESSAGES, items.messages(user(), system()), {}, "user"),
+    (items.MESSAGES, items.messages(user()), {"x-claude-code-agent-id": "sub"}, "agent"),
+    (
+        items.MESSAGES,
+        items.messages(user(), assistant([items.tool_use()]), items.turn("user", RESULT, "<system-reminder>a")),
+        {},
+        "agent",
+    ),
+    (
+        items.MESSAGES,
+        items.messages(user(), assistant([items.tool_use()]), items.turn("user", RESULT, "No, stop")),
+        {},
+        "user",
+    ),
+]
+
+
+def test_copilot_is_told_truthfully_who_started_a_request_and_others_are_not(serve, mock):
+    copilot = serve(profile="copilot")
+    for path, request, headers, initiator in INITIATORS:
+        copilot.chat(request, path, headers=headers)
+        assert [value for name, value in mock.last.headers if name == "x-initiator"] == [initiator], request
+    serve().chat(chat(user()))
+    assert mock.last.header("x-initiator") is None

@@ -136,6 +136,7 @@ def test_an_entry_that_this_version_cannot_use_is_ignored(serve, mock, store, sp
     ask(serve(store=store), 1)
     wait_for(store, "missing-reasoning")
     with reader(store) as backend:
+        eventually(lambda: list(backend.items("cures")))  # the file has the bytes before they are committed
         backend.put({("cures", key): spoil(value) for key, value in backend.items("cures")})
     later, mock.requests = serve(store=store), []
     assert learned(later)["models"] == []

@@ -53,16 +53,19 @@ def installed(name):
     return str(found or pytest.skip(f"{name} is not installed; `make judges` installs it"))
 
 
-def one_turn(agent, prompt, resume=False):
+def one_turn(agent, prompt, resume=False, flags=()):
     """The command that has this agent answer once."""
-    program = installed(agent)
-    return {
-        "codex": [program, "exec", "--skip-git-repo-check", *["resume", "--last"] * resume, prompt],
-        "claude": [program, "-p", prompt, *["-c"] * resume, "--allowedTools", "Bash(echo:*)"],
-        "opencode": [program, "run", "--pure", "--title", "t", *["-c"] * resume, prompt],
-        "hermes": [program, "chat", "-Q", "--max-turns", "20", "-t", "file", *["-c"] * resume, "-q", prompt],
-        "pi": [shutil.which("node"), program, *["-c"] * resume, "-p", prompt],
-    }[agent]
+    program, again = [*[shutil.which("node")] * (agent == "pi"), installed(agent), *flags], ["-c"] * resume
+    return (
+        program
+        + {
+            "codex": ["exec", "--skip-git-repo-check", *["resume", "--last"] * resume, prompt],
+            "claude": ["-p", prompt, *again, "--allowedTools", "Bash(echo:*)"],
+            "opencode": ["run", "--pure", "--title", "t", *again, prompt],
+            "hermes": ["chat", "-Q", "--max-turns", "20", "-t", "file", *again, "-q", prompt],
+            "pi": [*again, "-p", prompt],
+        }[agent]
+    )
 
 
 def write(path, content):
@@ -82,11 +85,12 @@ def set_up_codex(home, url=None):
     write(home / ".codex/config.toml", _CODEX + (f'model="m"\nmodel_provider="p"\n{provider}' if url else ""))
 
 
-def set_up_hermes(home, **model):
+def set_up_hermes(home, profile="", others=None, **model):
     # The update check has no switch, and without context_length Hermes looks the model up outside.
-    write(home / ".hermes/.update_check", {"ts": time.time(), "behind": 0, "rev": None, "ver": "0.19.0"})
-    write(home / ".hermes/models_dev_cache.json", {"x": {"models": {}}})
-    write(home / ".hermes/config.yaml", {"model": {"context_length": 131072, **model}, **_HERMES})
+    folder = home / (f".hermes/profiles/{profile}" if profile else ".hermes")
+    write(folder / ".update_check", {"ts": time.time(), "behind": 0, "rev": None, "ver": "0.19.0"})
+    write(folder / "models_dev_cache.json", {"x": {"models": {}}})
+    write(folder / "config.yaml", {"model": {"context_length": 131072, **model}, **_HERMES, **(others or {})})
 
 
 def codex(port, home, prompt, resume=False):
@@ -103,6 +107,8 @@ def all_done(request):
     """A mock's handler, for any API."""
     if not request.body:
         request.refuse("not found", 404)
+    elif request.body == b"{}":
+        request.refuse("there are no messages")
     elif "/chat/" in request.target:
         answer(request, {"content": "All done."})
     else:

@@ -1,4 +1,4 @@
-"""Runs a program in a network namespace from which it can reach one loopback port of ours, and nothing else."""
+"""Runs a program in a network namespace from which it can reach some loopback ports of ours, and nothing else."""
 
 import contextlib
 import fcntl
@@ -20,23 +20,32 @@ def run_isolated(command, port, env, cwd, timeout=240):
 
 
 @contextlib.contextmanager
-def isolated(command, port, **options):
-    """The process. The listener is made inside the namespace and handed out, and we carry its connections."""
+def isolated(command, ports, **options):
+    """The process. Each listener is made inside the namespace and handed out, and we carry its connections.
+
+    `ports` is one of ours or several, or maps the ports inside to ours.
+    """
+    ports = (
+        ports if isinstance(ports, dict) else {each: each for each in (ports if isinstance(ports, list) else [ports])}
+    )
     ours, theirs = socket.socketpair()
-    inside = ["unshare", "--map-root-user", "--net", sys.executable, __file__, str(theirs.fileno()), str(port)]
-    with ours, subprocess.Popen([*inside, *command], pass_fds=[theirs.fileno()], **options) as child:
+    inside = ["unshare", "--map-root-user", "--net", sys.executable, __file__, str(theirs.fileno())]
+    with (
+        ours,
+        subprocess.Popen(
+            [*inside, ",".join(map(str, ports)), *command], pass_fds=[theirs.fileno()], **options
+        ) as child,
+        contextlib.ExitStack() as stack,
+    ):
         theirs.close()
-        try:
-            descriptors = socket.recv_fds(ours, 1, 1)[1]
-            assert descriptors, "no network namespace could be made; these tests need `unshare` to be allowed"
-            with socket.socket(fileno=descriptors[0]) as listener:
-                threading.Thread(target=_carry_all, args=(listener, port), daemon=True).start()
-                try:
-                    yield child
-                finally:
-                    listener.shutdown(socket.SHUT_RDWR)
-        finally:
-            child.kill()
+        stack.callback(child.kill)
+        descriptors = socket.recv_fds(ours, 1, len(ports))[1]
+        assert descriptors, "no network namespace could be made; these tests need `unshare` to be allowed"
+        for descriptor, port in zip(descriptors, ports.values(), strict=True):
+            listener = stack.enter_context(socket.socket(fileno=descriptor))
+            stack.callback(listener.shutdown, socket.SHUT_RDWR)
+            threading.Thread(target=_carry_all, args=(listener, port), daemon=True).start()
+        yield child
 
 
 def network_of(pid):
@@ -70,11 +79,12 @@ def _pump(source, target):
         target.shutdown(socket.SHUT_WR)
 
 
-def _start_inside(descriptor, port, *command):
+def _start_inside(descriptor, ports, *command):
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    with socket.socket(fileno=int(descriptor)) as out, socket.create_server(("127.0.0.1", int(port))) as listener:
-        socket.send_fds(out, [b"."], [listener.fileno()])
+    listeners = [socket.create_server(("127.0.0.1", int(port))) for port in ports.split(",")]
+    with socket.socket(fileno=int(descriptor)) as out:
+        socket.send_fds(out, [b"."], [each.fileno() for each in listeners])
     os.execv(command[0], command)
 
 

@@ -13,7 +13,7 @@ def response(items, **keys):
     return {**head, "output": list(items), "usage": usage, **keys}
 
 
-def response_events(items):
+def response_events(items, **keys):
     yield named("response.created", response=response([], status="in_progress"))
     for place, item in enumerate(items):
         at = {"output_index": place, "item_id": item.get("id")}
@@ -25,7 +25,7 @@ def response_events(items):
             yield named("response.content_part.added", **at, content_index=number, part={**part, "text": ""})
             yield named("response.output_text.delta", **at, content_index=number, delta=part["text"], logprobs=[])
         yield named("response.output_item.done", output_index=place, item=item)
-    yield named("response.completed", response=response(items))
+    yield named("response.completed", response=response(items, **keys))
 
 
 def message(blocks):
@@ -61,6 +61,6 @@ def answer(request, said, **keys):
     """Reply to a mock's request with these items or blocks, in the form that it asked for."""
     is_responses = "/responses" in request.target
     if request.json.get("stream"):
-        request.stream(*(response_events(said) if is_responses else message_events(said, **keys)))
+        request.stream(*(response_events(said, **keys) if is_responses else message_events(said, **keys)))
     else:
         request.reply(response(said) if is_responses else message(said))

@@ -16,8 +16,9 @@ from .linking import link_what_is_certain
 
 # Only the provider that made one of these can read it, and it may be the only copy of earlier turns.
 COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
+DECLARE_TOOLS = ("additional_tools", "tool_search_output", "configuration_update")
+DEFAULT_NAMESPACE = "functions"
 _NEVER_REMOVED = (*COMPACTIONS, "compaction_trigger", "item_reference")
-DECLARE_TOOLS = ("additional_tools", "tool_search_output")
 
 
 class ResponsesHistory(ItemHistory):
@@ -154,7 +155,7 @@ class ResponsesHistory(ItemHistory):
                 yield replace(piece, ids=tuple(each for each in held if isinstance(each, str))), items
         for item in self.items:
             is_unknown = item.kind == "other" and item.type and item.type not in _NEVER_REMOVED
-            if item.kind == "record" or is_unknown:
+            if (item.kind == "record" or is_unknown) and not (item.type in DECLARE_TOOLS and item.raw.get("tools")):
                 yield piece_of("unsupported-item", unknown, item.raw, [item])
 
     def extra_keys(self) -> Iterator[tuple[int, str]]:

@@ -7,7 +7,7 @@ from ..history import Hints
 from ..items.rules import empties, parts, placement, reasoning, removals, roles
 from ..rules import arguments, call_ids, results, tools, unicode
 from .history import ResponsesHistory
-from .rules import calls, item_ids, shapes
+from .rules import calls, declared, item_ids, shapes
 
 BEFORE_PAIRING = (unicode.invalid_unicode,)
 
@@ -18,6 +18,7 @@ IN_PLACE = (
     removals.refused_reasoning,
     item_ids.refused_item_id,
     calls.unsupported_item,
+    declared.additional_tools,  # before all that reads the tools
     item_ids.hollow_reasoning,
     reasoning.foreign_reasoning,
     shapes.part_type,

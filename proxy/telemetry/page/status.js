@@ -35,10 +35,11 @@ function draw(status) {
 
 async function fetchAndDraw() {
   // Without the page's own address, which may hold a password that fetch refuses.
-  const url = location.origin + location.pathname + "status.json";
+  const url = location.origin + location.pathname + "status.json" + location.search;
   const reply = await fetch(url, { headers: { "x-requested-with": "fetch" }, signal: AbortSignal.timeout(5000) });
   if (reply.status === 401) {
-    return "The proxy wants its client token. Reload this page, and give the token as the password, with any name.";
+    return "The proxy wants its client token. Reload this page, and give the token as the password, with any name. " +
+      "If none is set, the proxy's log has one.";
   }
   if (!reply.ok) return `The proxy answers with status ${reply.status}. Trying again.`;
   const status = await reply.json();

@@ -17,9 +17,8 @@ from ...media import note_for
 from ...pieces import ONLY
 from ...rule import Setting, Settings, rule, same_as
 from ..handles import NAMED_CALLS, OUTPUT_OF, Entry, ResponsesCall
-from ..history import DECLARE_TOOLS, ResponsesHistory, declared
+from ..history import DECLARE_TOOLS, DEFAULT_NAMESPACE, ResponsesHistory, declared
 
-_DEFAULT_NAMESPACE = "functions"
 _NOT_INPUT = ("type", "id", "call_id", "name", "namespace", "status")
 _PATCH = {"type": "custom_tool_call", "call_id": "c1", "name": "patch", "input": "*** Begin Patch"}
 _SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"type": "search", "query": "q"}}
@@ -43,7 +42,7 @@ def malformed_call(history: ResponsesHistory, settings: Settings) -> None:
     for item in history.items:
         if item.call and item.type in NAMED_CALLS:
             only, *others = homes.get(item.call.name) or (None,)
-            if only not in (None, _DEFAULT_NAMESPACE) and not (others or item.raw.get("namespace")):
+            if only not in (None, DEFAULT_NAMESPACE) and not (others or item.raw.get("namespace")):
                 item.set("namespace", only)
                 history.report(item.call)
         elif item.owner and item.holds_text and (kind := type_of(item.owner.raw)) in NAMED_CALLS:
@@ -136,7 +135,8 @@ def custom_call(history: ResponsesHistory, _: Settings) -> None:
 )
 def unsupported_item(history: ResponsesHistory, settings: Settings) -> None:
     """The record is dropped, and the answer that the model drew from it stays. An item of an unknown kind becomes a
-    note. A `compaction` item or an `item_reference` is never removed, because it stands for earlier turns."""
+    note. A `compaction` item or an `item_reference` is never removed, because it stands for earlier turns, and nor
+    is one that declares tools."""
     chosen = {item for _, items in to_remove(history, settings) for item in items}
 
     def in_its_place(item: Item) -> Entry:

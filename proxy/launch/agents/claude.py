@@ -1,0 +1,85 @@
+"""Claude Code. `auth status` tells its base URL, but leaves out a project's settings."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from proxy.repair.content import dig
+
+from ..command import Redirect
+from .agent import TOKEN_VARIABLE, Agent, Configured, Target
+
+_URL = "ANTHROPIC_BASE_URL"
+_USUAL_URL = "https://api.anthropic.com"
+_STATUS = re.compile(r"^(Auth token|API key|Login method|Not logged in|Anthropic base URL|API provider)", re.MULTILINE)
+_OTHER_WAYS_IN = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"),
+    *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
+)
+_FILES = {"project": ".claude/settings.json", "local": ".claude/settings.local.json"}
+
+
+class Claude(Agent):
+    title = "Claude Code"
+    apis = ("messages",)
+    why_silent = "Managed settings or a cloud provider can take them elsewhere, and --bg needs `chatmend serve`."
+    refused_flags = {"--settings": "it takes only one, and chatmend needs it. Move yours to its settings file"}  # noqa: RUF012
+
+    def ask(self, wanted: str | None) -> Configured:
+        sources = self.command.value_of("--setting-sources")
+        flags: list[str] = [each for each in ("--bare", "--restricted") if each in self.command.arguments]
+        flags += [] if sources is None else [f"--setting-sources={sources}"]
+        status = self.output_of(*flags, "auth", "status", "--text").decode(errors="replace")
+        if not _STATUS.search(status):
+            raise self.unsure("`claude auth status` did not tell its base URL")
+        stated = re.search(r"^Anthropic base URL: (\S+)", status, re.MULTILINE)
+        in_use = [] if "--restricted" in flags else [e for e in _FILES if sources is None or e in sources]
+        url = self._project_url(in_use, stated[1] if stated else _USUAL_URL)
+        is_told = bool(self.environment.get("CLAUDE_CODE_MAX_CONTEXT_TOKENS"))
+        return Configured({"anthropic": url}, "anthropic", self.own_model(), is_told)
+
+    def takes_token(self, provider: str) -> bool:
+        return False  # and a new provider loses nothing, since a session is tied to none
+
+    def redirect(self, configured: Configured, to: Target) -> Redirect:
+        variables, flags = {_URL: to.url}, ["--model", to.model] if to.model and not self.own_model() else []
+        if to.model:
+            variables |= {f"ANTHROPIC_DEFAULT_{each}_MODEL": to.model for each in ("HAIKU", "SONNET", "OPUS")}
+        if to.context:  # it keeps room for the longest answer, which could be the whole of a small context
+            variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(to.context)
+            variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = self.environment.get(
+                "CLAUDE_CODE_MAX_OUTPUT_TOKENS", str(to.max_output)
+            )
+        # Its settings win over the environment, and --settings over them.
+        if not to.token:
+            return Redirect(["--settings", json.dumps({"env": variables}), *flags], variables)
+        # Without a key from a helper it would send its Anthropic login.
+        settings = {"env": variables | dict.fromkeys(_OTHER_WAYS_IN, ""), "apiKeyHelper": f"printenv {TOKEN_VARIABLE}"}
+        return Redirect(["--settings", json.dumps(settings), *flags], {**variables, TOKEN_VARIABLE: to.token})
+
+    def _project_url(self, sources: list[str], url: str) -> str:
+        here = Path.cwd()
+        root = next((each for each in (here, *here.parents) if os.path.exists(each / ".git")), here)
+        read = [(here, "project"), (root, "local"), (here, "local")]  # a later one wins
+        users = Path(self.environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
+        paths = {(folder, source): folder / _FILES[source] for folder in (here, *here.parents) for source in sources}
+        found = {place: each for place, path in paths.items() if path != users and (each := self._url_in(path))}
+        url = next((found[place] for place in reversed(read) if place in found), url)
+        for place in found.keys() - read:
+            if found[place] != url:
+                raise self.unsure(f"{paths[place]} names another base URL, and may apply in this folder")
+        return url
+
+    def _url_in(self, path: Path) -> str | None:
+        try:
+            data = path.read_bytes()
+        except OSError:
+            return None
+        try:
+            url = dig(json.loads(data), "env", _URL)
+        except (ValueError, RecursionError):
+            if _URL.encode() in data:
+                raise self.unsure(f"{path} names a base URL, and is not JSON") from None
+            return None
+        return url if isinstance(url, str) else None

@@ -1,0 +1,87 @@
+"""opencode. `debug config` prints its settings, from all its files and variables."""
+
+import json
+import os
+import re
+from typing import Any
+
+from proxy.config import ConfigError
+from proxy.repair.codec import object_in
+from proxy.repair.content import dig, text_of
+from proxy.upstream.providers import PROVIDERS
+
+from ..command import Redirect
+from .agent import NEW_PROVIDER, TOKEN_HEADER, TOKEN_VARIABLE, Agent, Configured, Target, mapping, merged, urls_among
+
+_CONTENT = "OPENCODE_CONFIG_CONTENT"
+_PACKAGES = {"chat": "@ai-sdk/openai-compatible", "responses": "@ai-sdk/openai", "messages": "@ai-sdk/anthropic"}
+# Its name for each provider that is built into it, and ours.
+_BUILT_IN = {
+    **{name: name for name in ("cerebras", "deepseek", "groq", "mistral", "openai", "openrouter", "xai")},
+    "anthropic": "claude",
+    "moonshotai": "kimi",
+}
+_URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
+_USUAL_CONTEXT = 128_000
+_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[\]}])')
+
+
+class Opencode(Agent):
+    title = "opencode"
+    apis = ("chat", "responses", "messages")
+    why_silent = "The model that it used may belong to another provider."
+    refused_flags = {"--attach": "the server that it attaches to makes the requests"}  # noqa: RUF012
+
+    def ask(self, wanted: str | None) -> Configured:
+        self._content = self._given_content()
+        # It can be told to work in another folder, whose settings then apply.
+        first = self.command.arguments[:1]
+        folder = self.command.value_of("--dir") or next(filter(os.path.isdir, first), None)
+        output = self.output_of("debug", "config", *["--pure"] * ("--pure" in self.command.arguments), folder=folder)
+        if not (config := object_in(output[output.find(b"{") :])):
+            raise self.unsure("`opencode debug config` did not print its settings")
+        providers = mapping(config.get("provider"))
+        urls = {
+            name: self.environment.get(_URL_VARIABLES.get(name, "")) or PROVIDERS[ours].url
+            for name, ours in _BUILT_IN.items()
+        }
+        for name, each in providers.items():
+            urls[name] = dig(each, "options", "baseURL") or dig(each, "api") or urls.get(name)
+        chosen, _, model = (self.command.value_of("-m", "--model") or text_of(config.get("model"))).partition("/")
+        has_context = bool(dig(providers, chosen, "models", model, "limit", "context"))
+        return Configured(urls_among(urls), chosen or None, model or None, has_context)
+
+    def own_model(self) -> str | None:
+        if (given := super().own_model()) is None:
+            return None
+        provider, _, model = given.partition("/")
+        if provider != NEW_PROVIDER or not model:
+            raise ConfigError(f"{self.title} would not send {given} to this upstream; write {NEW_PROVIDER}/MODEL")
+        return model
+
+    def redirect(self, configured: Configured, to: Target) -> Redirect:
+        name, token = to.provider or NEW_PROVIDER, f"{{env:{TOKEN_VARIABLE}}}"
+        provider: dict[str, Any] = {"options": {"baseURL": to.base}}
+        if to.provider is None:
+            provider = {"npm": _PACKAGES[to.api], "options": {"baseURL": to.base, "apiKey": token}}
+        if to.token:
+            provider["options"]["headers"] = {TOKEN_HEADER: token}
+        context = to.context or (None if to.provider else _USUAL_CONTEXT)  # without a limit it never compacts
+        if model := to.model or (configured.model if context and name == configured.chosen else None):
+            provider["models"] = {model: {"limit": {"context": context, "output": to.max_output}} if context else {}}
+        content: dict[str, Any] = {"provider": {name: provider}}
+        flags = []
+        if to.model and self.command.value_of("-m", "--model") is None:
+            content["model"] = f"{name}/{to.model}"
+            # A resumed session's own model wins over the setting, and most subcommands refuse the flag.
+            if self.command.value_of("-c", "--continue", "-s", "--session") is not None:
+                flags = ["--model", content["model"]]
+        variables = {_CONTENT: json.dumps(merged(self._content, content))}
+        return Redirect(flags, variables | ({TOKEN_VARIABLE: to.token} if to.token else {}))
+
+    def _given_content(self) -> Any:
+        try:
+            return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", self.environment.get(_CONTENT) or "{}")))
+        except ValueError:
+            raise ConfigError(f"{_CONTENT}: it is not JSON, so chatmend cannot add to it") from None
