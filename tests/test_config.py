@@ -123,7 +123,7 @@ def test_what_kubernetes_injects_is_ignored(tmp_path):
         ],
         ("upstream: http://me:hunter2@localhost", {}, "holds a password"),
         ("upstream: http://localhost/v1/chat/completions", {}, "base URL"),
-        ("{upstream: vllm, api_key_env: UNSET}", {}, "api_key_env is empty or not set"),
+        ("{upstream: vllm, api_key_env: UNSET}", {}, "api_key_env (--api-key-env) is empty or not set"),
         ("{upstream: vllm, ca_file: /nowhere}", {}, "ca_file /nowhere"),
         *[(f"upstreams: {{{name}: vllm}}", {}, f"would shadow the path /{name}") for name in ("v1", "api", "metrics")],
     ],

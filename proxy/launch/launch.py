@@ -48,6 +48,8 @@ def launch(
     upstream, redirect = server.services.upstreams.default, plan.redirect(agent, server.url, os.environ)
     if agent is None and (reason := why_down(upstream)):  # the command may be about to start it
         complain(f"the upstream at {upstream.address} is down: {reason}. The command is started all the same")
+    if agent and not (plan.provider or plan.context):
+        complain(f"the upstream does not state its context size. If {agent.title} compacts too late, add --context")
     words = tuple(agent.command.with_flags(redirect)) if agent else words
     environment = {**(agent.environment if agent else os.environ), **redirect.variables}
     environment |= without_proxy_for(environment, httpx.URL(server.url).host)

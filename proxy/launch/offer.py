@@ -19,7 +19,7 @@ _CONTEXT_KEYS = (("meta", "n_ctx"), ("max_model_len",), ("context_length",), ("c
 @dataclass(frozen=True)
 class Offer:
     models: dict[str, Any] = field(default_factory=dict)
-    refuses_key: bool = False
+    status: int | None = None  # of the list of models
     lacks_api: bool = False
 
     def context_of(self, model: str | None) -> int | None:
@@ -38,7 +38,7 @@ def offer_of(upstream: Upstream, api: str | None) -> Offer:
         on_path, words = await _answer(upstream, "POST", API_PATHS[api], b"{}") if api else (None, b"")
         await upstream.close()
         # Some say 404 of a model that they lack.
-        return Offer(models, status in (401, 403), on_path in (404, 405, 501) and b"model" not in words.lower())
+        return Offer(models, status, on_path in (404, 405, 501) and b"model" not in words.lower())
 
     return asyncio.run(ask())
 

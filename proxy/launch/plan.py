@@ -17,7 +17,7 @@ from proxy.upstream.upstream import Upstream
 
 from .agents.agent import Agent, Configured, Target
 from .command import Redirect
-from .keys import SDKS, Key, is_same_upstream, key_for
+from .keys import NO_KEY, SDKS, Key, is_same_upstream, key_for
 from .offer import API_PATHS, offer_of
 
 # A `serve` that shares the configuration may be listening on its addresses.
@@ -44,19 +44,20 @@ class Plan:
     provider: str | None = None
     model: str | None = None
     context: int | None = None
+    is_context_chosen: bool = False  # by the user
 
     def redirect(self, agent: Agent | None, url: str, environment: Mapping[str, str]) -> Redirect:
         token, base, sdk = self.token.value if self.token else None, url + self.base_path, SDKS[self.api]
         if agent:
-            to = Target(url, base, self.api, self.provider, token, self.model, self.context)
+            to = Target(url, base, self.api, self.provider, token, self.model, self.context, self.is_context_chosen)
             return agent.redirect(self.configured, to)
 
         def first_and_those_set(names: tuple[str, ...]) -> list[str]:
             return [names[0], *(name for name in names[1:] if environment.get(name))]
 
         variables = dict.fromkeys(first_and_those_set(sdk.url_variables), url if self.api == "messages" else base)
-        if token or not self.key.is_usual:  # a placeholder also keeps the program from loading a key from a .env file
-            variables |= dict.fromkeys(first_and_those_set(sdk.key_variables), token or self.key.value)
+        if self.token:  # a placeholder also keeps the program from loading a key from a .env file
+            variables |= dict.fromkeys(first_and_those_set(sdk.key_variables), token or NO_KEY)
         return Redirect((), variables)
 
 
@@ -69,14 +70,17 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
     configured = agent.ask(_hosted_name(given)) if agent else Configured()
     provider = _own_provider(configured, given)
     api = configured.apis.get(provider or "", api)
-    # The agent's own URL may be for another plan of the provider that was named.
-    url = configured.urls.get(provider or "") if given is None or _is_named_host(given) else None
+    # A name can stand for several ports or plans, and the agent's key is for its own.
+    url = configured.urls.get(provider or "") if given is None or _is_named(given) else None
     if given is None and not (url := url or SDKS[api].url_in(environment)):
         other = next((name for name, sdk in SDKS.items() if sdk.url_in(environment)), None)
         hint = f", or give `--api {other}` to use {SDKS[other].url_variables[0]}" if other and not agent else ""
         raise ConfigError(f"no upstream: give --upstream URL, or set {SDKS[api].url_variables[0]}{hint}")
     settings = load_settings({**flags, "upstream": url}, environment) if given is None else settings
-    settings = _with_version(only_default(settings, **{"url": url} if url else {}), api, environment)
+    if given and url:
+        is_auto = given.settings.profile == "auto"
+        settings = only_default(settings, url=url, profile=given.profile if is_auto else given.settings.profile)
+    settings = _with_version(only_default(settings), api, environment)
     upstream = _upstream(settings, environment)
     if agent and (reason := why_down(upstream)):
         raise ConfigError(f"the upstream at {upstream.address} is down: {reason}. Start it, or correct --upstream")
@@ -86,21 +90,34 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
     # Claude Code reads the same variables as Anthropic's SDK, but may have their base URL from its files.
     beside = {"ANTHROPIC_BASE_URL": configured.urls["anthropic"]} if agent and agent.apis == ("messages",) else {}
     key = key_for(upstream, SDKS[api], {**environment, **beside})
-    is_new = agent is not None and provider is None
+    # Whatever key the command finds for itself is then meant for another server.
+    is_new = provider is None if agent else not key.is_usual
     if upstream.holds_key:
         key = replace(key, note="The key that is configured in chatmend was sent.")
     elif provider:
         key = replace(key, note="The agent sent its own key. To send another, add `--api-key-env NAME`.")
     if is_new or upstream.holds_key:
-        settings, token = _holding_key(settings, upstream, key, api, environment), settings.client_token
-        run_token = RunToken(token or secrets.token_urlsafe(24), drops_secrets=is_new)
+        is_guarded = agent or upstream.holds_key or key.value != NO_KEY
+        token = settings.client_token or (secrets.token_urlsafe(24) if is_guarded else "")
+        settings, run_token = _holding_key(settings, upstream, key, api, environment), RunToken(token, is_new)
     elif settings.client_token:
         raise ConfigError("client_token: with `run`, it needs api_key_env or api_key_file; set one, or unset the token")
     else:
         run_token = None
     # A command that had no /v1 goes on without it.
     base_path = "" if url and not upstream.address.base and api != "messages" else "/v1"
-    plan = Plan(settings, api, base_path, key, run_token, configured, provider, wishes.model, wishes.context)
+    plan = Plan(
+        settings,
+        api,
+        base_path,
+        key,
+        run_token,
+        configured,
+        provider,
+        wishes.model,
+        wishes.context,
+        bool(wishes.context),
+    )
     return _fitted(plan, agent, _upstream(settings, environment)) if agent else plan
 
 
@@ -123,7 +140,7 @@ def _own_provider(configured: Configured, given: Upstream | None) -> str | None:
         return configured.chosen if configured.chosen in configured.urls else None
 
     def goes_there(url: str) -> bool:
-        if _is_named_host(given):
+        if _is_named(given) and _hosted_name(given):
             return provider_at(httpx.URL(url).host) is given.known
         # A provider's host is the same server whether or not the user's URL has TLS.
         same_host = _hosted_name(given) and httpx.URL(url).host == given.address.origin.host
@@ -145,8 +162,10 @@ def _fitted(plan: Plan, agent: Agent, upstream: Upstream) -> Plan:
     if offer.lacks_api:
         path = upstream.target(API_PATHS[plan.api], b"").partition(b"?")[0].decode()
         raise ConfigError(f"{where} does not have the {plan.api} API, which {agent.title} needs: {path} is not there")
-    if model is None and offer.refuses_key:
+    if model is None and offer.status in (401, 403):
         raise ConfigError(f"{where} does not accept the key. {plan.key.note}")
+    if model is None and (offer.status or 0) >= 500:
+        raise ConfigError(f"{where} answers {offer.status} when asked for its models. If it is loading one, try again")
     if model is None and len(offer.models) != 1:
         seen = f"offers {listing([*offer.models])}" if offer.models else "did not list its models"
         raise ConfigError(f"choose a model with --model: {where} {seen}")
@@ -193,5 +212,5 @@ def _hosted_name(upstream: Upstream | None) -> str | None:
     )
 
 
-def _is_named_host(upstream: Upstream) -> bool:
-    return bool(_hosted_name(upstream)) and "://" not in upstream.settings.url
+def _is_named(upstream: Upstream) -> bool:
+    return upstream.settings.url.lower() in PROVIDERS

@@ -18,7 +18,9 @@ class ApiKey:
         self._file = settings.api_key_file
         self._version: tuple[int, ...] | None = None
         if self._file is None:
-            self._key = _checked(environment.get(settings.api_key_env or "", ""), "the variable named by api_key_env")
+            self._key = _checked(
+                environment.get(settings.api_key_env or "", ""), "the variable named by api_key_env (--api-key-env)"
+            )
         elif settings.api_key_env:
             raise ValueError("set api_key_env or api_key_file, not both")
         else:

@@ -34,6 +34,17 @@ def opencode(url, key):
     }
 
 
+def opencode_by_model(url, key):
+    models = {"m": {"provider": {"api": f"{url}/v1"}}}
+    own = {"npm": "@ai-sdk/openai-compatible", "api": "http://127.0.0.1:9", "options": {"apiKey": key}}
+    return {"model": "q/m", "provider": {"q": {**own, "models": models}}}
+
+
+def opencode_by_agent(url, key):
+    providers = {"q": opencode(url, key)["provider"]["p"]}
+    return {"agent": {"build": {"model": "q/m"}}, "provider": providers, "enabled_providers": ["q"]}
+
+
 def hermes(url, key):
     return {"provider": "custom", "default": "m", "base_url": f"{url}/v1", "api_key": key}
 
@@ -104,6 +115,7 @@ def in_pi(path, flags=(), chosen=False, **variables):
 
 B_WITH_VARIABLE = codex_provider("b", "URL", env_key='"KEY_B"')
 ELSEWHERE = {"work/.claude/settings.json": {"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}}
+MISTYPED = {name: {**each, "cleanupPeriodDays": "30"} for name, each in ELSEWHERE.items()}
 NAMED = {"custom_providers": [{"name": "b", "base_url": "URL/v1", "key_env": "KEY_B"}]}
 PLACES = {
     "codex: a name with a dot": in_codex(
@@ -121,6 +133,7 @@ PLACES = {
     "claude: CLAUDE_CONFIG_DIR": in_file("other/settings.json", claude, CLAUDE_CONFIG_DIR="HOME/other"),
     "claude: the project's": in_file("work/.claude/settings.json", claude),
     "claude: the project's local ones": in_file("work/.claude/settings.local.json", claude, also=ELSEWHERE),
+    "claude: a project's file that it drops": in_file(".claude/settings.json", claude, also=MISTYPED),
     "claude: --setting-sources": in_file(".claude/settings.json", claude, ["--setting-sources", "user"], ELSEWHERE),
     "opencode: .opencode/opencode.jsonc": in_file(
         "work/.opencode/opencode.jsonc", lambda *b: "// mine\r\n" + json.dumps(opencode(*b))
@@ -133,6 +146,8 @@ PLACES = {
     "opencode: OPENCODE_CONFIG_CONTENT": in_file(
         "unused", claude, OPENCODE_CONFIG_CONTENT=json.dumps(opencode("<B>", "key-b"))
     ),
+    "opencode: a model's own URL": in_file("work/opencode.json", opencode_by_model),
+    "opencode: an agent's model, and a list of providers": in_file("work/opencode.json", opencode_by_agent),
     "hermes: -p": in_hermes(["-p", "work"], "work", **hermes("URL", "key-b")),
     "hermes: the active profile": in_hermes([], "work", active=True, **hermes("URL", "key-b")),
     "hermes: a named provider": in_hermes(provider="custom:b", default="m", others=NAMED),
@@ -162,5 +177,34 @@ def test_a_key_goes_only_where_it_would_have_gone(tmp_path, mock, name):
         assert sent == [set(), {"key-b"}], output
         sent, output = keys_at_a_and_b(*RUN, "--agent", agent, "--")
         assert (sent, bool(re.search(r"chatmend: \d+ request", output))) == ([set(), {"key-b"}], True), output
-        (at_a, at_b), output = keys_at_a_and_b(*RUN, "--agent", agent, "--upstream", mock.url, "--model", "m", "--")
-        assert at_a <= {"key-a"} and at_b <= {"key-b"} and "All done." in output, output
+        (at_a, _), output = keys_at_a_and_b(*RUN, "--agent", agent, "--upstream", mock.url, "--model", "m", "--")
+        assert at_a <= {"key-a"} and not any(b"Say it" in each.body for each in b.requests), output
+        assert ("CUSTOM_BASE_URL in its .env" if name == "hermes: its .env" else "All done.") in output, output
+
+
+def test_a_login_that_codex_keeps_for_a_gateway_does_not_go_to_openai(tmp_path, mock):
+    """The mock plays an outgoing proxy, so that the upstream can have OpenAI's host name."""
+    mock.handler = all_done
+    set_up_codex(tmp_path, mock.url)
+    in_codex('model_provider="g"\n', codex_provider("g", "URL", requires_openai_auth="true"))(tmp_path, mock.url)
+    flags = ["--agent", "codex", "--upstream", "http://api.openai.com/v1", "--model", "m", "--"]
+    options = place(tmp_path, OPENAI_API_KEY="key-of-openai", OPENAI_BASE_URL="", http_proxy=mock.url)
+    assert "All done." in run_isolated([*RUN, *flags, *one_turn("codex", "Say it")], mock.port, **options)
+    assert "key-b" not in str([each.headers for each in mock.requests])
+
+
+def test_codex_with_its_built_in_local_provider(tmp_path, mock):
+    mock.handler = all_done
+    set_up_codex(tmp_path, "http://127.0.0.1:9")
+    in_codex('model_provider="ollama"\n')(tmp_path, "")
+    command = [*RUN, "--agent", "codex", "--", *one_turn("codex", "Say it")]
+    output = run_isolated(command, mock.port, **place(tmp_path, CODEX_OSS_PORT=str(mock.port)))
+    assert "All done." in output and "chatmend: 1 request" in output, output
+
+
+@pytest.mark.parametrize("agent", ["codex", "opencode"])
+def test_an_agents_own_complaint_is_shown(tmp_path, mock, agent):
+    write(tmp_path / ".codex/config.toml", "model = mistyped")
+    write(tmp_path / ".config/opencode/opencode.json", {"model": ["mistyped"]})
+    output = run_isolated([*RUN, "--agent", agent, "--", *one_turn(agent, "Say it")], mock.port, **place(tmp_path))
+    assert re.search(r"It said: .*(config\.toml|opencode\.json)", output), output

@@ -15,6 +15,7 @@ from tests.support.isolated import isolated, network_of, processes_in, run_isola
 from tests.support.items import function_call, said, tool_use
 from tests.support.llama import TEMPLATES, llama_server
 from tests.support.messages import call, text
+from tests.support.mock import Mock
 from tests.support.running import ROOT, eventually
 from tests.support.terminal import CTRL_C, Terminal
 
@@ -286,3 +287,23 @@ print("got", httpx.get(os.environ["OPENAI_BASE_URL"] + "/models").status_code)
     command = [*RUN, "--upstream", "llama-server", "--", sys.executable, "-c", program]
     assert "got 204" in run_isolated([*command, str(port)], mock.port, **place(home))
     assert "got 200" in run_isolated([*command, "1234"], {port: mock.port}, **place(home))
+
+
+def test_the_name_llama_server_keeps_to_the_port_of_the_agents_own_provider(mock, home):
+    give_provider("codex", home, "http://127.0.0.1:8080")
+    with contextlib.closing(Mock()) as other:
+        mock.handler = other.handler = all_done
+        command = [*RUN, "--agent", "codex", "--upstream", "llama-server", "--", *one_turn("codex", "Say it")]
+        output = run_isolated(command, {8080: mock.port, 9931: other.port}, **place(home, OWN_KEY="own-key"))
+        assert ("All done." in output, keys_sent(mock), other.requests) == (True, {"own-key"}, []), output
+
+
+def test_claude_code_keeps_the_limits_in_its_settings(mock, home):
+    def handler(request):
+        request.reply({"data": [{"id": "m", "meta": {"n_ctx": 40_000}}]}) if not request.body else all_done(request)
+
+    own = {"ANTHROPIC_BASE_URL": mock.url, "ANTHROPIC_AUTH_TOKEN": "k", "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "4000"}
+    write(home / FILES["claude"], {"env": own})
+    mock.handler = handler
+    assert "All done." in run_with(mock, home, "claude")
+    assert posts(mock)[-1].json["max_tokens"] == 4000

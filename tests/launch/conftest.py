@@ -13,12 +13,16 @@ told = json.loads(os.environ.get("TOLD", "{{}}"))
 if "app-server" in sys.argv:
     for each in "start", "config":
         print(json.dumps({{"id": each, "result": {{"config": {{"model": None, **told}}}}}}))
+elif "status" in sys.argv and "CLAUDE_CONFIG_DIR" in os.environ:
+    settings = open(os.environ["CLAUDE_CONFIG_DIR"] + "/settings.json", "rb").read()
+    print("Anthropic base URL:", json.loads(settings)["env"]["ANTHROPIC_BASE_URL"])
 elif "status" in sys.argv:
     print(os.environ.get("STATUS", "Not logged in"))
 elif "debug" in sys.argv:
     print(json.dumps({{"$schema": "", **told}}))
 elif "VIA_CHATMEND_QUESTION" in os.environ:
-    print(json.dumps({{"providers": {{}}, "chosen": "auto", "model": None, "has_context": False, **told}}))
+    usual = {{"providers": {{}}, "chosen": "auto", "model": None, "has_context": False, "has_fixed_url": False}}
+    print(json.dumps({{**usual, **told}}))
 elif "rpc" not in sys.argv:
     print(json.dumps([sys.argv[1:], dict(os.environ)]))
 """

@@ -208,14 +208,23 @@ def test_claudes_project_settings_are_read_and_a_doubt_stops_the_run(run, mock):
     (run.home / "repo/sub").mkdir()
     run.cwd = run.home / "repo/sub"
     assert "VIA_CHATMEND_KEY" not in run.shown("--upstream", mock.url, "claude")[1]
-    for content in ({"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}, '{"env": {"ANTHROPIC_BASE_URL": '):
-        write(run.home / "repo/.claude/settings.json", content)
-        done = run("--upstream", mock.url, "claude")
-        assert (done.returncode, "cannot be sure" in done.stderr, "repo/.claude/settings.json" in done.stderr) == (
-            2,
-            True,
-            True,
-        )
+    write(run.home / "repo/.claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}})
+    done = run("--upstream", mock.url, "claude")
+    assert done.returncode == 2
+    assert "cannot be sure" in done.stderr and "repo/.claude/settings.json" in done.stderr
+
+
+def test_a_key_that_a_program_finds_for_itself_stays_here_and_a_held_one_is_not_handed_out(run, mock):
+    run("--upstream", mock.url, "--", "env", "OPENAI_API_KEY=from-a-dotenv-file", *sending(cut_off())[1:])
+    assert mock.last.header("authorization") == "Bearer no-key"
+    given = run.shown("--upstream", DEEPSEEK, "show", DEEPSEEK_API_KEY="own", http_proxy=mock.url)[1]
+    assert given["OPENAI_API_KEY"] not in ("own", "no-key")
+
+
+def test_a_server_that_is_loading_or_states_no_context_size_is_named(run, mock):
+    mock.handler = lambda request: request.refuse("Loading model", 503)
+    assert "answers 503" in run("--upstream", mock.url, "codex").stderr
+    assert "add --context" in run("--upstream", mock.url, "--model", "m", "codex").stderr
 
 
 def test_an_upstream_that_is_down_or_lacks_the_api_is_named_before_all_else(run, mock):
@@ -233,7 +242,7 @@ def test_an_upstream_that_is_down_or_lacks_the_api_is_named_before_all_else(run,
         (["--api", "chat", "codex"], {}, "Codex is run with the responses API"),
         (["--model", "m", "show"], {}, "for known agents"),
         (["claude", "--settings={}"], {}, "cannot be run with --settings"),
-        (["show"], {"CHATMEND_CLIENT_TOKEN": "t"}, "client_token"),
+        (["--upstream", "openai", "show"], {"CHATMEND_CLIENT_TOKEN": "t"}, "client_token"),
         (["--api-key-env", "KEY", "hermes"], {"KEY": "a\nb"}, "one line of ASCII"),
         (["--agent", "hermes", "true"], {}, "cannot be sure where Hermes Agent sends its key"),
         (["--agent", "codex", "true"], {}, "cannot be sure where Codex sends its key"),

@@ -15,6 +15,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any, ClassVar
 
+import click
+
 from proxy import headers
 from proxy.config import ConfigError
 from proxy.repair.codec import object_in
@@ -25,6 +27,7 @@ NEW_PROVIDER = "chatmend"
 TOKEN_VARIABLE = "VIA_CHATMEND_KEY"  # not CHATMEND_*, which would stop any chatmend that the agent runs
 TOKEN_HEADER = headers.TOKEN_HEADER.decode()
 _MAX_SECONDS = 120
+_MAX_QUOTED = 500
 _MAX_OUTPUT_TOKENS = 32_000
 
 
@@ -46,6 +49,7 @@ class Target:
     token: str | None  # set if chatmend holds the key, as it always does for a new provider
     model: str | None
     context: int | None
+    is_context_chosen: bool  # with --context, so it wins over the agent's settings
 
     @property
     def max_output(self) -> int:
@@ -60,6 +64,7 @@ class Agent(ABC):
 
     def __init__(self, command: Command, environment: Mapping[str, str]) -> None:
         self.command, self.environment = command, environment
+        self._complaint = ""  # the end of what it last wrote to standard error
 
     @abstractmethod
     def ask(self, wanted: str | None) -> Configured:
@@ -77,8 +82,9 @@ class Agent(ABC):
         return self.command.value_of("-m", "--model")
 
     def unsure(self, why: str) -> ConfigError:
+        said = f" It said: {self._complaint}" if self._complaint else ""
         return ConfigError(
-            f"cannot be sure where {self.title} sends its key: {why}. Put that right, or use `chatmend serve`"
+            f"cannot be sure where {self.title} sends its key: {why}. Put that right, or use `chatmend serve`.{said}"
         )
 
     def output_of(
@@ -118,6 +124,7 @@ class Agent(ABC):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
 
+        errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             process = subprocess.Popen(
                 [*self.command.program, *arguments],
@@ -125,13 +132,14 @@ class Agent(ABC):
                 cwd=folder,
                 stdin=subprocess.PIPE,
                 stdout=out,
-                stderr=subprocess.DEVNULL,
+                stderr=errors,
                 start_new_session=True,
             )
         except OSError as error:
+            errors.close()
             raise ConfigError(f"{self.command.program[0]}: {error.strerror}") from None
         limit = threading.Timer(_MAX_SECONDS, end)
-        with process:
+        with errors, process:
             try:
                 limit.start()
                 yield process
@@ -139,6 +147,8 @@ class Agent(ABC):
                 limit.cancel()
                 limit.join()  # no thread may be left when the command starts
                 end()
+                errors.seek(0)
+                self._complaint = " ".join(click.unstyle(errors.read().decode(errors="replace")).split())[-_MAX_QUOTED:]
 
 
 def route(url: str, to: Target) -> dict[str, str]:

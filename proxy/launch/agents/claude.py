@@ -3,14 +3,15 @@
 import json
 import os
 import re
+import tempfile
 from pathlib import Path
-
-from proxy.repair.content import dig
 
 from ..command import Redirect
 from .agent import TOKEN_VARIABLE, Agent, Configured, Target
 
 _URL = "ANTHROPIC_BASE_URL"
+_CONTEXT, _OUTPUT = "CLAUDE_CODE_MAX_CONTEXT_TOKENS", "CLAUDE_CODE_MAX_OUTPUT_TOKENS"
+_UNSET = "http://unset.invalid"
 _USUAL_URL = "https://api.anthropic.com"
 _STATUS = re.compile(r"^(Auth token|API key|Login method|Not logged in|Anthropic base URL|API provider)", re.MULTILINE)
 _OTHER_WAYS_IN = (
@@ -30,13 +31,10 @@ class Claude(Agent):
         sources = self.command.value_of("--setting-sources")
         flags: list[str] = [each for each in ("--bare", "--restricted") if each in self.command.arguments]
         flags += [] if sources is None else [f"--setting-sources={sources}"]
-        status = self.output_of(*flags, "auth", "status", "--text").decode(errors="replace")
-        if not _STATUS.search(status):
-            raise self.unsure("`claude auth status` did not tell its base URL")
-        stated = re.search(r"^Anthropic base URL: (\S+)", status, re.MULTILINE)
+        users_url = self._stated_url(flags, {})
         in_use = [] if "--restricted" in flags else [e for e in _FILES if sources is None or e in sources]
-        url = self._project_url(in_use, stated[1] if stated else _USUAL_URL)
-        is_told = bool(self.environment.get("CLAUDE_CODE_MAX_CONTEXT_TOKENS"))
+        url = self._project_url(in_use, users_url)
+        is_told = bool(self.environment.get(_CONTEXT))
         return Configured({"anthropic": url}, "anthropic", self.own_model(), is_told)
 
     def takes_token(self, provider: str) -> bool:
@@ -46,17 +44,16 @@ class Claude(Agent):
         variables, flags = {_URL: to.url}, ["--model", to.model] if to.model and not self.own_model() else []
         if to.model:
             variables |= {f"ANTHROPIC_DEFAULT_{each}_MODEL": to.model for each in ("HAIKU", "SONNET", "OPUS")}
+        limits = {}
         if to.context:  # it keeps room for the longest answer, which could be the whole of a small context
-            variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(to.context)
-            variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = self.environment.get(
-                "CLAUDE_CODE_MAX_OUTPUT_TOKENS", str(to.max_output)
-            )
+            limits = {_CONTEXT: str(to.context), _OUTPUT: self.environment.get(_OUTPUT, str(to.max_output))}
+            variables |= {_CONTEXT: limits[_CONTEXT]} if to.is_context_chosen or not to.provider else {}
         # Its settings win over the environment, and --settings over them.
         if not to.token:
-            return Redirect(["--settings", json.dumps({"env": variables}), *flags], variables)
+            return Redirect(["--settings", json.dumps({"env": variables}), *flags], variables | limits)
         # Without a key from a helper it would send its Anthropic login.
         settings = {"env": variables | dict.fromkeys(_OTHER_WAYS_IN, ""), "apiKeyHelper": f"printenv {TOKEN_VARIABLE}"}
-        return Redirect(["--settings", json.dumps(settings), *flags], {**variables, TOKEN_VARIABLE: to.token})
+        return Redirect(["--settings", json.dumps(settings), *flags], {**variables, **limits, TOKEN_VARIABLE: to.token})
 
     def _project_url(self, sources: list[str], url: str) -> str:
         here = Path.cwd()
@@ -72,14 +69,21 @@ class Claude(Agent):
         return url
 
     def _url_in(self, path: Path) -> str | None:
+        """It drops a whole file for one bad value, so it is asked about a copy that stands for the user's settings."""
         try:
             data = path.read_bytes()
         except OSError:
             return None
-        try:
-            url = dig(json.loads(data), "env", _URL)
-        except (ValueError, RecursionError):
-            if _URL.encode() in data:
-                raise self.unsure(f"{path} names a base URL, and is not JSON") from None
+        if _URL.encode() not in data.replace(b"\0", b""):
             return None
-        return url if isinstance(url, str) else None
+        with tempfile.TemporaryDirectory(prefix="chatmend-") as folder:
+            Path(folder, "settings.json").write_bytes(data)
+            url = self._stated_url([], {"CLAUDE_CONFIG_DIR": folder, _URL: _UNSET})
+        return None if url == _UNSET else url
+
+    def _stated_url(self, flags: list[str], variables: dict[str, str]) -> str:
+        status = self.output_of(*flags, "auth", "status", "--text", variables=variables).decode(errors="replace")
+        if not _STATUS.search(status):
+            raise self.unsure("`claude auth status` did not tell its base URL")
+        stated = re.search(r"^Anthropic base URL: (\S+)", status, re.MULTILINE)
+        return stated[1] if stated else _USUAL_URL

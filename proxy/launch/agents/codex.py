@@ -15,6 +15,7 @@ from ..command import Redirect
 from .agent import NEW_PROVIDER, TOKEN_HEADER, TOKEN_VARIABLE, Agent, Configured, Target, mapping, merged, urls_among
 
 _BUILT_IN, _BUILT_IN_URL = "openai", "https://api.openai.com/v1"
+_LOCAL_PORTS, _LOCAL_URL = {"ollama": 11434, "lmstudio": 1234}, "CODEX_OSS_BASE_URL"  # of its other built-in ones
 _OVERRIDE = ("-c", "--config")
 _SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -48,8 +49,12 @@ class Codex(Agent):
         self._session_provider = dig(next(iter(listed(found.get("data"))), found.get("thread")), "modelProvider")
 
         urls = {name: dig(each, "base_url") for name, each in self._providers.items()}
-        # A key in OPENAI_API_KEY goes with the base URL beside it.
-        usual = None if self.environment.get("OPENAI_BASE_URL") else _BUILT_IN_URL
+        for name, port in _LOCAL_PORTS.items():
+            usual_local = f"http://localhost:{self.environment.get('CODEX_OSS_PORT') or port}/v1"
+            urls |= {name: self.environment.get(_LOCAL_URL) or usual_local} if name == self._chosen else {}
+        # A key in OPENAI_API_KEY goes with the base URL beside it, and its login with a provider that asks for that.
+        lends_login = any(dig(each, "requires_openai_auth") for each in self._providers.values())
+        usual = None if self.environment.get("OPENAI_BASE_URL") or lends_login else _BUILT_IN_URL
         urls[_BUILT_IN] = config.get("openai_base_url") or usual
         is_chosen = self._chosen != _BUILT_IN or config.get("openai_base_url")
         model = self.own_model() or text_of(config.get("model")) or None
@@ -58,7 +63,7 @@ class Codex(Agent):
         )
 
     def takes_token(self, provider: str) -> bool:
-        return provider != _BUILT_IN
+        return provider not in (_BUILT_IN, *_LOCAL_PORTS)
 
     def own_model(self) -> str | None:
         return super().own_model() or text_of(self._overrides.get("model")) or None
@@ -78,6 +83,9 @@ class Codex(Agent):
         if to.provider == _BUILT_IN:
             settings["openai_base_url"] = to.base
             providers = {NEW_PROVIDER: {"name": NEW_PROVIDER, "requires_openai_auth": True, **ours}}
+        elif to.provider in _LOCAL_PORTS:
+            variables[_LOCAL_URL] = to.base
+            providers = {NEW_PROVIDER: {"name": NEW_PROVIDER, **ours}}
         elif to.provider:  # a session that began under `run` is tied to our name, so that name gets the same key
             twin = _without_secrets(self._providers[to.provider], variables)
             providers = {**({NEW_PROVIDER: merged(twin, _given(ours))} if twin else {}), to.provider: ours}
@@ -108,8 +116,8 @@ class Codex(Agent):
             return {}
         try:
             return tomllib.loads(Path(str(home), f"{name}.config.toml").read_text("utf-8-sig"))
-        except (OSError, ValueError):
-            raise self.unsure(f"the profile {name} cannot be read") from None
+        except (OSError, ValueError) as error:
+            raise self.unsure(f"the profile {name} cannot be read ({error})") from None
 
 
 def _override(text: str) -> dict[str, Any]:

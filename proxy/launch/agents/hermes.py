@@ -28,7 +28,7 @@ _LAUNCHER = re.compile(rb'\A#!.*^unset PYTHONPATH$.*^exec "([^"$]+)" "\$@"$', re
 class Hermes(Agent):
     title = "Hermes Agent"
     apis = ("chat",)
-    why_silent = "It may have fallen back on another provider, or its .env may set CUSTOM_BASE_URL."
+    why_silent = "It may have fallen back on another provider."
 
     def ask(self, wanted: str | None) -> Configured:
         self._skip_launcher()
@@ -42,6 +42,7 @@ class Hermes(Agent):
         answer = object_in(self.output_of(*profile, "--version", variables=variables).strip().rpartition(b"\n")[2])
         if "providers" not in answer:
             raise self.unsure("it did not tell its provider when asked")
+        self._has_fixed_url = answer["has_fixed_url"]
         providers = mapping(answer["providers"])
         return Configured(
             urls_among({name: each["url"] for name, each in providers.items()}),
@@ -54,6 +55,8 @@ class Hermes(Agent):
     def redirect(self, configured: Configured, to: Target) -> Redirect:
         flags = ["--model", to.model] if to.model and not self.own_model() else []
         variables = self._with_hook() | route(configured.urls[to.provider] if to.provider else to.url, to)
+        if to.provider is None and self._has_fixed_url:
+            raise self.unsure("CUSTOM_BASE_URL in its .env would take its requests past the proxy")
         if to.provider is None:  # OPENAI_BASE_URL keeps it from starting its set-up
             variables |= dict.fromkeys(("CUSTOM_BASE_URL", "OPENAI_BASE_URL"), to.base)
         if to.provider is None or to.provider != configured.chosen:

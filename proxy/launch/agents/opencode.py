@@ -41,14 +41,20 @@ class Opencode(Agent):
         output = self.output_of("debug", "config", *["--pure"] * ("--pure" in self.command.arguments), folder=folder)
         if not (config := object_in(output[output.find(b"{") :])):
             raise self.unsure("`opencode debug config` did not print its settings")
-        providers = mapping(config.get("provider"))
+        self._config, providers = config, mapping(config.get("provider"))
         urls = {
             name: self.environment.get(_URL_VARIABLES.get(name, "")) or PROVIDERS[ours].url
             for name, ours in _BUILT_IN.items()
         }
+        agent = self.command.value_of("--agent") or text_of(config.get("default_agent")) or "build"
+        given = self.command.value_of("-m", "--model") or dig(config, "agent", agent, "model") or config.get("model")
+        chosen, _, model = text_of(given or (len(providers) == 1 and next(iter(providers)))).partition("/")
         for name, each in providers.items():
-            urls[name] = dig(each, "options", "baseURL") or dig(each, "api") or urls.get(name)
-        chosen, _, model = (self.command.value_of("-m", "--model") or text_of(config.get("model"))).partition("/")
+            usual, models = dig(each, "api") or urls.get(name), mapping(dig(each, "models")).values()
+            own = {dig(each, "options", "baseURL") or dig(one, "provider", "api") or usual for one in models or [None]}
+            if len(own) > 1 and name == chosen:
+                raise self.unsure(f"the models of its provider {name} have different URLs")
+            urls[name] = own.pop() if len(own) == 1 else None
         has_context = bool(dig(providers, chosen, "models", model, "limit", "context"))
         return Configured(urls_among(urls), chosen or None, model or None, has_context)
 
@@ -72,13 +78,26 @@ class Opencode(Agent):
             provider["models"] = {model: {"limit": {"context": context, "output": to.max_output}} if context else {}}
         content: dict[str, Any] = {"provider": {name: provider}}
         flags = []
-        if to.model and self.command.value_of("-m", "--model") is None:
-            content["model"] = f"{name}/{to.model}"
+        if isinstance(enabled := self._config.get("enabled_providers"), list) and name not in enabled:
+            content["enabled_providers"] = [*enabled, name]
+        own = self.command.value_of("-m", "--model")
+        if own and not own.startswith(f"{name}/"):
+            raise ConfigError(f"{self.title} would not send {own} to this upstream; write {name}/MODEL")
+        if own is None and (to.model or name != configured.chosen):
+            content["model"] = f"{name}/{to.model or self._only_model(name)}"
+            agents = mapping(self._config.get("agent")).items()
+            leading = [key for key, each in agents if dig(each, "model") and dig(each, "mode") != "subagent"]
+            content["agent"] = {key: {"model": content["model"]} for key in leading}
             # A resumed session's own model wins over the setting, and most subcommands refuse the flag.
             if self.command.value_of("-c", "--continue", "-s", "--session") is not None:
                 flags = ["--model", content["model"]]
         variables = {_CONTENT: json.dumps(merged(self._content, content))}
         return Redirect(flags, variables | ({TOKEN_VARIABLE: to.token} if to.token else {}))
+
+    def _only_model(self, provider: str) -> str:
+        if len(models := mapping(dig(self._config, "provider", provider, "models"))) != 1:
+            raise ConfigError(f"choose a model with --model: {self.title}'s usual one is not at this upstream")
+        return next(iter(models))
 
     def _given_content(self) -> Any:
         try:

@@ -9,6 +9,7 @@ from ..command import Redirect
 from .agent import NEW_PROVIDER, TOKEN_VARIABLE, Agent, Configured, Target, mapping, route, urls_among
 
 _EXTENSION = Path(__file__).with_name("pi_extension.js")
+_USUAL_CONTEXT = 128_000  # where none is configured
 _APIS = {"chat": "openai-completions", "responses": "openai-responses", "messages": "anthropic-messages"}
 
 
@@ -18,7 +19,10 @@ class Pi(Agent):
     why_silent = "The model that it used may belong to another provider."
 
     def ask(self, wanted: str | None) -> Configured:
-        flags = ["--no-session"]
+        # A session has its own model, and an extension can bring a provider.
+        flags = ["--session", session] if (session := self.command.value_of("--session")) else []
+        flags = flags or ["--no-session" if {"-c", "--continue"}.isdisjoint(self.command.arguments) else "--continue"]
+        flags += [word for each in self.command.values_of("-e", "--extension") for word in ("--extension", each)]
         for flag in ("--provider", "--model", "--models"):
             flags += [flag, value] if (value := self.command.value_of(flag)) and NEW_PROVIDER not in value else []
         questions = ({"id": kind, "type": kind} for kind in ("get_state", "get_available_models"))
@@ -31,7 +35,8 @@ class Pi(Agent):
             urls_among({name: each["baseUrl"] for name, each in self._first.items()}),
             current.get("provider"),
             current.get("id"),
-            apis={name: apis.get(each["api"], "chat") for name, each in self._first.items()},
+            current.get("contextWindow", _USUAL_CONTEXT) != _USUAL_CONTEXT,
+            {name: apis.get(each["api"], "chat") for name, each in self._first.items()},
         )
 
     def own_model(self) -> str | None:
@@ -51,7 +56,7 @@ class Pi(Agent):
                 "baseUrl": to.url if to.api == "messages" else to.base,
                 "api": _APIS[to.api],
                 "apiKey": TOKEN_VARIABLE,
-                "models": [{**model, "contextWindow": 128_000, "maxTokens": to.max_output, **limits}],
+                "models": [{**model, "contextWindow": _USUAL_CONTEXT, "maxTokens": to.max_output, **limits}],
             }
             variables[TOKEN_VARIABLE] = to.token or ""
         if to.model or to.provider != configured.chosen:

@@ -11,7 +11,10 @@ from typing import Any
 
 def _answer(question: dict[str, Any]) -> None:
     """Print where Hermes would send its requests, without any key, and end."""
+    given = os.environ.pop("CUSTOM_BASE_URL", "")
     importlib.import_module("hermes_cli.main")  # this applies the profile and its .env
+    has_fixed_url = "CUSTOM_BASE_URL" in os.environ
+    os.environ.setdefault("CUSTOM_BASE_URL", given)
     runtime = importlib.import_module("hermes_cli.runtime_provider")
     model = importlib.import_module("hermes_cli.config").load_config().get("model")
     model = model if isinstance(model, dict) else {"default": model}
@@ -22,7 +25,7 @@ def _answer(question: dict[str, Any]) -> None:
             if found.get("api_key"):
                 providers[name] = {"url": found["base_url"], "api": found["api_mode"]}
     about = {"chosen": chosen, "model": model.get("default") or None, "has_context": bool(model.get("context_length"))}
-    print("\n" + json.dumps({"providers": providers, **about}), flush=True)
+    print("\n" + json.dumps({"providers": providers, "has_fixed_url": has_fixed_url, **about}), flush=True)
     os._exit(0)
 
 
