@@ -13,15 +13,13 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["proxy"]):
-    from proxy.pipeline.apis import APIS
-    from proxy.repair import codec, repair
-    from proxy.repair.history import Hints
-    from proxy.repair.order import RULES
-    from proxy.repair.recovery import recover
+    from proxy import codec
+    from proxy.apis import APIS, CHAT, RULES
+    from proxy.history.history import Hints
+    from proxy.repair import repair
     from proxy.replies.opening import Opening
-    from proxy.replies.reasoning_reader import ReasoningReader
     from proxy.replies.sse import EventReader
-    from proxy.replies.unique_ids import IdEditor
+    from proxy.rules.recovery import recover
     from proxy.transcripts.finding import Wanted
     from proxy.transcripts.forms import Unreadable, is_message
     from proxy.transcripts.transcript import Transcript
@@ -62,8 +60,8 @@ def fuzz_sse(data):
     def outcome(chunks, streamed):
         events, kept = EventReader(), []
         assert b"".join([*(piece for chunk in chunks for piece in events.feed(chunk)), events.flush()]) == data
-        reader = ReasoningReader(lambda *found: kept.append(found), b"", streamed)
-        editor = IdEditor({"c1"}, True, streamed, lambda: None)
+        reader = CHAT.reader(kept.append, b"", streamed)
+        editor = CHAT.id_editor({"c1"}, True, streamed, lambda: None)
         for chunk in chunks:
             reader.feed(chunk)
         reader.finish()
@@ -79,10 +77,10 @@ def fuzz_item_requests(data):
     except (codec.NotJSON, codec.TooDeep):
         return
     for name, profiles in (("responses", ("openai", "llama-server")), ("messages", ("claude", "deepseek"))):
-        if (api := APIS[name]).summarise(request):
-            api.has_image(request), api.call_ids(request), api.count_items(request)
-            history = api.dialect.read(request, Hints())
-            history.pieces(), history.extra_keys()
+        if (api := APIS[name]).history.is_request(request):
+            api.summarise(request), api.has_image(request), api.call_ids(request), api.count_items(request)
+            history = api.history(request, Hints())
+            [rule.pieces_in(history) for rule in api.rules.values()]
             codec.encode(repair(request, rules=dict.fromkeys(RULES, True), api=name).request)
             for profile in profiles:
                 once = codec.encode(repair(request, profile, api=name).request)
@@ -109,7 +107,7 @@ def fuzz_transcript(data):
 
     def mended(text):
         transcript = Transcript.read(text, Wanted(apis[0] if len(apis) == 1 else None))
-        apis[:] = {each.api for each in transcript.conversations}
+        apis[:] = {each.api.name for each in transcript.conversations}
         for conversation in transcript.conversations:
             conversation.repair(None, [])
         changed = [each for each in transcript.conversations if each.repairs]

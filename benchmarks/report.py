@@ -38,7 +38,17 @@ def tables(figures):
     ratios = [("chatmend", "nginx"), ("LiteLLM", "chatmend")]
     found = [
         _times(figures["rows"], "Processor time", names, ratios, with_latency=True),
-        _times(figures["firsts"], "First request", ["nginx", "baseline", "chatmend"], [("chatmend", "baseline")]),
+        table(
+            ["Against the baseline", "Going on", "First request", "Its processor time"],
+            [
+                [
+                    title,
+                    *(_ratio(each, "chatmend", "baseline") for each in (figures["rows"][title], first)),
+                    duration(first["chatmend"][0]),
+                ]
+                for title, first in figures["firsts"].items()
+            ],
+        ),
         _times(figures["stores"], "With a store", ["chatmend", *STORES], [(name, "chatmend") for name in STORES]),
     ]
 

@@ -95,6 +95,7 @@ async def with_stores(peers, rounds):
 
 async def measure(peers, options):
     ours, others = peers["chatmend"], [peers[name] for name in ("direct", "nginx", "LiteLLM") if name in peers]
+    baseline = [peers["baseline"]] if "baseline" in peers else []
     figures = {
         "rows": {},
         "firsts": {},
@@ -124,10 +125,10 @@ async def measure(peers, options):
         for damaged in (False, True):
             title = f"{size}, {{}}" + ", damaged" * damaged
             for kind, (api, profile) in KINDS.items():
-                await add_rows("rows", title, Work(calls, damaged, api), others, {kind: profile})
-            kinds = {kind: profile for kind, (api, profile) in KINDS.items() if api == "chat" and size == "400 KB"}
-            rivals = [peers[name] for name in ("nginx", "baseline") if name in peers]
-            await add_rows("firsts", title, Work(calls, damaged, grows=False), rivals, kinds, 3 * options.rounds)
+                await add_rows("rows", title, Work(calls, damaged, api), [*others, *baseline], {kind: profile})
+                if baseline and size == "400 KB":
+                    first = Work(calls, damaged, api, grows=False)
+                    await add_rows("firsts", title, first, baseline, {kind: profile}, 3 * options.rounds)
     if options.only in "stores":
         figures["stores"] = await with_stores(
             [ours, *(peers[name] for name in report.STORES if name in peers)], options.rounds
@@ -142,7 +143,7 @@ async def measure(peers, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", nargs="*", choices=PROXIES, default=list(PROXIES))
-    parser.add_argument("--baseline", type=Path, help="another version's `chatmend`, to compare first requests with")
+    parser.add_argument("--baseline", type=Path, help="another version's `chatmend`, to compare with")
     parser.add_argument("--only", default="", help="only rows with these words, such as '400 KB'")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--stream-rounds", type=int, default=3)

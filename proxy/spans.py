@@ -1,70 +1,79 @@
-"""Where values stand in JSON text, so that one can be replaced while every other byte stays."""
+"""Where values stand in valid JSON text, so that one can be replaced while every other byte stays."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import NamedTuple
 
-from proxy.repair import codec
+import msgspec
+
+from proxy import codec
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _SPACE = re.compile(rb"(?:\xef\xbb\xbf)?[\s,:]*+")
 _SCALAR = re.compile(_STRING + rb"|[^\s,\]}]++", re.DOTALL)
 _NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+(.)", re.DOTALL)
 
-Edit = tuple[int, int, bytes]  # start, end, replacement
+_KEY = re.compile(rb"\s*+[{,]\s*+(" + _STRING + rb"\s*+:\s*+)", re.DOTALL)
+# msgspec finds the ends of values many times faster than those patterns, but refuses some texts that we take.
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
+_REFUSED = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     start: int  # of the key, in an object
     value: int
     end: int
+
+
+def at(text: bytes, *path: str | int) -> Span:
+    end = len(text)
+    while text[end - 1 : end].isspace():
+        end -= 1
+    span = Span(start := first_value(text), start, end)
+    for step in path:
+        span = members(text, span)[step] if isinstance(step, str) else elements(text, span)[step]
+    return span
 
 
 def first_value(text: bytes, position: int = 0) -> int:
     return _match(_SPACE, text, position).end()
 
 
-def elements(text: bytes, start: int) -> list[Span]:
-    """The entries of the array that opens at `start`. The text must be valid JSON."""
-    found = []
-    position = first_value(text, start + 1)
-    while text[position] not in b"]}":
-        found.append(Span(position, position, _end_of(text, position)))
-        position = first_value(text, found[-1].end)
-    return found
+def elements(text: bytes, array: Span) -> list[Span]:
+    return [Span(start, start, end) for start, end in zip(*bounds(text, array), strict=True)]
 
 
-def members(text: bytes, start: int) -> dict[str, Span]:
-    """The members of the object that opens at `start`."""
-    flat = elements(text, start)  # keys and values in turn
+def bounds(text: bytes, outer: Span) -> tuple[list[int], list[int]]:
+    """The starts and the ends of an array's values, or of an object's keys and values in turn."""
+    try:
+        lengths = map(len, _ELEMENTS.decode(memoryview(text)[outer.value : outer.end]))
+    except _REFUSED:
+        lengths = map(len, ())
+    starts, ends, position, skip = [], [], outer.value + 1, _SPACE.match
+    while text[position := skip(text, position).end()] not in b"]}":  # type: ignore[union-attr]  # it matches anywhere
+        starts.append(position)
+        ends.append(position := position + length if (length := next(lengths, 0)) else _end_of(text, position))
+    return starts, ends
+
+
+def members(text: bytes, outer: Span) -> dict[str, Span]:
+    with suppress(*_REFUSED):
+        found, position = {}, outer.value
+        for name, value in _MEMBERS.decode(memoryview(text)[outer.value : outer.end]).items():
+            key = _KEY.match(text, position)
+            if not (key and text.startswith(memoryview(value), key.end())):
+                break  # a key is there twice
+            position = key.end() + len(value)
+            found[name] = Span(key.start(1), key.end(), position)
+        else:
+            if first_value(text, position) == outer.end - 1:
+                return found
+    flat = elements(text, outer)
     return {
         codec.decode(text[key.start : key.end]).value: Span(key.start, value.start, value.end)
         for key, value in zip(flat[::2], flat[1::2], strict=True)
     }
-
-
-def start_of(text: bytes, *path: str | int) -> int:
-    start = first_value(text)
-    for step in path:
-        start = (members(text, start)[step] if isinstance(step, str) else elements(text, start)[step]).value
-    return start
-
-
-def set_member(text: bytes, start: int, key: str, value: bytes) -> Edit:
-    """In the object that opens at `start`."""
-    found = members(text, start)
-    if old := found.get(key):
-        return old.value, old.end, value
-    return start + 1, start + 1, codec.encode(key) + b":" + value + (b"," if found else b"")
-
-
-def apply(text: bytes, edits: Iterable[Edit]) -> bytes:
-    pieces, position = [], 0
-    for start, end, replacement in sorted(edits):
-        pieces += [text[position:start], replacement]
-        position = end
-    return b"".join([*pieces, text[position:]])
 
 
 def _end_of(text: bytes, position: int) -> int:

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from proxy.learning.recognise import ALL_CURES
+from proxy.apis import RULES
+from proxy.learning.recognise import cures_of
 from tests.support.running import ROOT, chatmend
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -17,7 +18,9 @@ def test_the_manual_of_rules_is_current():
 def test_the_errors_that_open_the_readme_are_known_ones():
     errors = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1].splitlines()
     assert errors
-    assert [error for error in errors if not any(error in cure.error for cure in ALL_CURES)] == []
+    assert [
+        error for error in errors if not any(error in cure.error for rule in RULES.values() for cure in cures_of(rule))
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,10 +10,10 @@ import pytest
 
 from tests.support.running import ROOT
 
-# A folder imports only from those before it. Single files at the top are for all but `repair`.
+# A folder imports only from those before it. Single files at the top are for all.
 LAYERS = [
-    *("repair", "config", "transcripts", "display", "learning", "replies", "store", "upstream", "telemetry"),
-    *("pipeline", "server", "launch", "demo", "cli"),
+    *("history", "rules", "replies", "apis", "repair", "config", "transcripts", "display", "learning", "store"),
+    *("upstream", "telemetry", "pipeline", "server", "launch", "demo", "cli"),
 ]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 

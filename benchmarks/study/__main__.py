@@ -6,8 +6,8 @@ import json
 from collections import Counter
 from pathlib import Path
 
+from proxy.history.builders import assistant, user
 from proxy.repair import repair
-from proxy.repair.builders import assistant, user
 
 from .model import NAME, Model, call_text, prompt_for
 from .tasks import EARLIER, TASKS, TOOLS, round_of

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from proxy.repair.builders import assistant, call, calling, result, tool, user
+from proxy.history.builders import assistant, call, calling, result, tool, user
 
 TEXT = {"type": "string"}
 TOOLS = [

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from proxy.apis import APIS, RULES
 from proxy.display.terminal import complain, printable
-from proxy.repair.order import DIALECTS, RULES
 from proxy.transcripts.finding import Wanted
 from proxy.transcripts.forms import Unreadable
 from proxy.transcripts.transcript import Transcript
@@ -25,7 +25,7 @@ def check(
 ) -> None:
     """Report the defects in stored conversations. FILE may be - for standard input.
 
-    Exits with 0 if all are healthy, 1 if there are defects, and 2 if a file cannot be read.
+    Exits with 1 if there is damage, with 2 if a file cannot be read, and otherwise with 0.
     """
     choice = choose_rules(profile, config)
     defects, unreadable = [], []
@@ -43,7 +43,7 @@ def check(
         click.echo("\n".join(_as_text(damage, [defect for defect in defects if defect["harmless"]])))
     elif not unreadable:
         click.echo("No damage." if damage_only else "No defects.")
-    raise SystemExit(2 if unreadable else 1 if defects else 0)
+    raise SystemExit(2 if unreadable else 1 if damage else 0)
 
 
 def _defects(name: str, transcript: Transcript) -> list[dict[str, Any]]:
@@ -52,7 +52,8 @@ def _defects(name: str, transcript: Transcript) -> list[dict[str, Any]]:
             "file": name,
             "line": conversation.line_of(repair.index),
             "index": None if conversation.lines else repair.index,
-            **({} if conversation.api == "chat" else {"api": conversation.api, "block": repair.block}),
+            "api": conversation.api.name,
+            "block": repair.block,
             **({} if conversation.place == conversation.key else {"path": conversation.place}),
             "rule": repair.rule,
             "harmless": not repair.corruption,
@@ -88,7 +89,7 @@ def _as_line(defect: dict[str, Any]) -> str:
     if defect["line"] is not None:
         place += f":{defect['line']}"
     if defect["index"] is not None:
-        place += f": {defect.get('path') or DIALECTS[defect.get('api', 'chat')].key}[{defect['index']}]"
+        place += f": {defect.get('path') or APIS[defect['api']].key}[{defect['index']}]"
     elif "path" in defect:
         place += f": {defect['path']}"
     if defect.get("block") is not None:

@@ -23,7 +23,7 @@ def learned(url: str) -> None:
     lines = [f"Store: {found['store']}", f"Recalled reasoning: {found['reasoning_bytes']:,} bytes"]
     for each in found["models"]:
         lines.append(f"{each['model'] or '(no model)'} at {each['upstream']} ({each['api']})")
-        lines += [f"  {rule}{_settings(switch)}" for rule, switch in each["rules"].items()]
+        lines += [f"  {rule}{_settings(override)}" for rule, override in each["rules"].items()]
         lines += [f"  {rule}, in {n} conversation{'s' * (n != 1)}" for rule, n in each["conversations"].items()]
     click.echo("\n".join(map(printable, lines if found["models"] else [*lines, "No cure has been learned."])))
 
@@ -42,8 +42,8 @@ def forget(model: str | None, everything: bool, url: str) -> None:
     click.echo("Forgot everything." if model is None else printable(f"Forgot the cures for {model}."))
 
 
-def _settings(switch: Any) -> str:
-    return "" if switch is True else " off" if switch is False else f" {json.dumps(switch)}"
+def _settings(override: Any) -> str:
+    return "" if override is True else " off" if override is False else f" {json.dumps(override)}"
 
 
 def _ask(method: str, url: str, query: dict[str, str]) -> Any:

@@ -36,7 +36,7 @@ def repair(file: str, profile: str | None, config: str | None, show_diff: bool, 
         for conversation in damaged:
             click.echo("\n".join(diff(conversation)))
     elif not in_place:
-        sys.stdout.buffer.write(transcript.written())
+        sys.stdout.buffer.write(transcript.written() if damaged else data)
     elif damaged:
         backup = _replace(file, data, transcript.written())
         count = sum(len(conversation.repairs) for conversation in damaged)

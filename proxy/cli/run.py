@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from proxy.apis import APIS
 from proxy.display.terminal import fail
 from proxy.launch.agents import AGENTS
-from proxy.repair.order import DIALECTS
 
 from .serve import server_options
 
@@ -17,7 +17,7 @@ from .serve import server_options
 @server_options("0")
 @click.option(
     "--api",
-    type=click.Choice(list(DIALECTS)),
+    type=click.Choice(list(APIS)),
     help="The API to redirect. messages sets ANTHROPIC_BASE_URL, and the others OPENAI_BASE_URL.  [default: chat]",
 )
 @click.option("--agent", type=click.Choice([*AGENTS, "none"]), help="Which agent it is.  [default: by its name]")

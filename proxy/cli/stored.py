@@ -6,23 +6,24 @@ from pathlib import Path
 
 import click
 
+from proxy.apis import APIS
 from proxy.display.terminal import complain, fail
-from proxy.repair.order import DIALECTS
-from proxy.repair.plan import Switches, listing, unknown
+from proxy.repair.plan import listing, unknown
 from proxy.repair.profiles import PROFILES
+from proxy.rules.rule import Overrides
 from proxy.transcripts.finding import Wanted
 from proxy.transcripts.forms import Unreadable
 from proxy.transcripts.transcript import Transcript
 
 from .options import together
 
-Choice = tuple[str | None, list[Switches]]  # a built-in profile, and the user's rules over it
+Choice = tuple[str | None, list[Overrides]]  # a built-in profile, and the user's rules over it
 
 
 reading_options = together(
     click.option("--profile", metavar="NAME", help="Whose rules apply.  [default: generic, or a capture's own]"),
     click.option("--config", metavar="FILE", help="Take `profile`, `profiles` and `rules` from these settings."),
-    click.option("--api", type=click.Choice(list(DIALECTS)), help="Which API it is in.  [default: by its content]"),
+    click.option("--api", type=click.Choice(list(APIS)), help="Which API it is in.  [default: by its content]"),
     click.option("--key", "keys", metavar="PATH", multiple=True, help="Where the messages are, such as run.history."),
     click.option(
         "--examples/--no-examples",
@@ -33,7 +34,7 @@ reading_options = together(
 
 
 def choose_rules(profile: str | None, config: str | None) -> Choice:
-    layers: list[Switches] = []
+    layers: list[Overrides] = []
     if config:
         from proxy.config import ConfigError, load_settings
 

@@ -5,10 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
 
-from proxy.repair.codec import MAX_DEPTH
-from proxy.repair.order import DIALECTS
-from proxy.repair.plan import Switches, unknown
+from proxy.apis import APIS
+from proxy.codec import MAX_DEPTH
+from proxy.repair.plan import unknown
 from proxy.repair.profiles import PROFILES
+from proxy.rules.rule import Overrides
 
 from .values import (
     ANY_CASE,
@@ -53,7 +54,7 @@ class Shared(_Strict):
     """At the top level these apply to every upstream, and an upstream can set its own."""
 
     mode: Annotated[Literal["repair", "observe"], ANY_CASE] = "repair"
-    apis: Apis = tuple(DIALECTS)
+    apis: Apis = tuple(APIS)
     rules: Rules = {}
     learn: Switch = True
     guess: Switch = True
@@ -144,7 +145,7 @@ class Settings(Shared, Private):
         """A store is for conversations that go on the next morning."""
         return 24 * 3600 if self.store and "recall_max_age" not in self.model_fields_set else self.recall_max_age
 
-    def resolve_profile(self, name: str) -> tuple[str, list[Switches]]:
+    def resolve_profile(self, name: str) -> tuple[str, list[Overrides]]:
         """The built-in profile underneath, and the user's layers over it."""
         chain: list[str] = []
         while name in self.profiles:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
-from proxy.repair.order import DIALECTS
-from proxy.repair.plan import check_switches, unknown
+from proxy.apis import APIS
+from proxy.repair.plan import check_overrides, unknown
 
 _YES, _NO = ("true", "on", "yes"), ("false", "off", "no", "none", "null", "")
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -84,7 +84,7 @@ def _is_near(host: str) -> bool:
 
 
 def _rules(value: dict[str, Any]) -> dict[str, Any]:
-    check_switches(value)
+    check_overrides(value)
     return value
 
 
@@ -105,10 +105,10 @@ def _hosts(value: Any) -> tuple[str, ...]:
 
 def _apis(value: Any) -> tuple[str, ...]:
     if _word(value) in ("all", *_YES):
-        return tuple(DIALECTS)
+        return tuple(APIS)
     for name in (chosen := _words(value)):
-        if name not in DIALECTS:
-            raise ValueError(unknown("API", name, DIALECTS))
+        if name not in APIS:
+            raise ValueError(unknown("API", name, APIS))
     return chosen
 
 

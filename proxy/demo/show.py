@@ -10,19 +10,17 @@ import click
 import httpx
 import uvicorn
 
+from proxy.apis import APIS
+from proxy.codec import Json
 from proxy.config import Settings
 from proxy.display.diff import diff
-from proxy.repair.builders import assistant, call, calling, result, system, tool_result, tool_use, user
-from proxy.repair.content import text_part
-from proxy.repair.handles import Json
-from proxy.repair.order import DIALECTS
+from proxy.history.builders import assistant, call, calling, result, system, tool_result, tool_use, user
+from proxy.history.content import text_part
 from proxy.server.process import Server
 from proxy.telemetry import logs
 from proxy.transcripts.conversation import Conversation
 
 from .mock import app
-
-_PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 
 CONVERSATIONS: dict[str, tuple[str, list[Json]]] = {
     "Context compression cut a call's arguments off": (
@@ -106,13 +104,13 @@ async def show(keep_running: bool) -> bool:
 async def _show_one(
     client: httpx.AsyncClient, title: str, api: str, entries: list[Json], direct: str, proxied: str
 ) -> bool:
-    request = {"model": "mock", DIALECTS[api].key: entries}
-    refused = await client.post(direct + _PATHS[api], json=request)
-    accepted = await client.post(proxied + _PATHS[api], json=request)
+    request = {"model": "mock", APIS[api].key: entries}
+    refused = await client.post(direct + APIS[api].path, json=request)
+    accepted = await client.post(proxied + APIS[api].path, json=request)
     click.secho(f"\n{title}", bold=True)
     click.echo(f"  directly:      {_status(refused)} {refused.json().get('error', {}).get('message', '')}")
     click.echo(f"  with chatmend: {_status(accepted)} x-chatmend-repairs: {accepted.headers.get('x-chatmend-repairs')}")
-    conversation = Conversation(request, api=api)
+    conversation = Conversation(request, api=APIS[api])
     conversation.repair(None, [])
     lines = list(diff(conversation))
     if len(lines) > 10:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from proxy.repair import codec
+from proxy import codec
 from proxy.transcripts.conversation import Conversation
 
 from .terminal import printable

@@ -5,28 +5,13 @@ from dataclasses import dataclass
 
 import httpx
 
+from proxy.apis import APIS
+from proxy.apis.api import Sdk
 from proxy.upstream.address import is_loopback
 from proxy.upstream.providers import provider_at
 from proxy.upstream.upstream import Upstream
 
 NO_KEY = "no-key"  # a local server needs none, but agents do not start without one
-
-
-@dataclass(frozen=True)
-class Sdk:
-    """The variables that an API's official package reads, and with it most programs."""
-
-    url_variables: tuple[str, ...]  # the others are changed only if they are set
-    key_variables: tuple[str, ...]
-    maker: str  # where its keys go if no base URL is set
-
-    def url_in(self, environment: Mapping[str, str]) -> str | None:
-        return next(filter(None, (environment.get(name, "").strip() for name in self.url_variables)), None)
-
-
-_OPENAI = Sdk(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",), "https://api.openai.com")
-_ANTHROPIC = Sdk(("ANTHROPIC_BASE_URL",), ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "https://api.anthropic.com")
-SDKS = {"chat": _OPENAI, "responses": _OPENAI, "messages": _ANTHROPIC}
 
 
 @dataclass(frozen=True)
@@ -41,7 +26,7 @@ def key_for(upstream: Upstream, sdk: Sdk, environment: Mapping[str, str]) -> Key
         return is_same_upstream(each.url_in(environment) or each.maker, str(upstream.address))
 
     own = upstream.known.key_variable if upstream.known else None
-    if any(own in each.key_variables and not is_for_it(each) for each in SDKS.values()):
+    if any(own in api.sdk.key_variables and not is_for_it(api.sdk) for api in APIS.values()):
         own = None
     names = [*(sdk.key_variables if is_for_it(sdk) else ()), *([own] if own else ())]
     if name := next((each for each in names if environment.get(each)), None):

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from proxy.apis.api import Api
+from proxy.codec import object_in
 from proxy.errors import ProxyError
-from proxy.repair.codec import object_in
-from proxy.repair.content import dig, listed
+from proxy.history.content import dig, listed
 from proxy.upstream.upstream import Upstream
 
-API_PATHS = {"chat": b"/v1/chat/completions", "responses": b"/v1/responses", "messages": b"/v1/messages"}
 _MAX_SECONDS = 5
 _MAX_BYTES = 16 * 1024 * 1024
 _CONTEXT_KEYS = (("meta", "n_ctx"), ("max_model_len",), ("context_length",), ("context_window",))
@@ -29,13 +29,13 @@ class Offer:
         return next((size for size in sizes if type(size) is int and size > 0), None)
 
 
-def offer_of(upstream: Upstream, api: str | None) -> Offer:
+def offer_of(upstream: Upstream, api: Api | None) -> Offer:
     """With `api`, its path is tried too, with an empty object that no server would run a model on."""
 
     async def ask() -> Offer:
         status, body = await _answer(upstream, "GET", b"/v1/models", b"")
         models = {each["id"]: each for each in listed(object_in(body).get("data")) if isinstance(dig(each, "id"), str)}
-        on_path, words = await _answer(upstream, "POST", API_PATHS[api], b"{}") if api else (None, b"")
+        on_path, words = await _answer(upstream, "POST", api.path.encode(), b"{}") if api else (None, b"")
         await upstream.close()
         # Some say 404 of a model that they lack.
         return Offer(models, status, on_path in (404, 405, 501) and b"model" not in words.lower())

@@ -7,6 +7,8 @@ from typing import Any
 
 import httpx
 
+from proxy.apis import APIS, CHAT
+from proxy.apis.api import Api
 from proxy.config import ConfigError, Settings, load_settings
 from proxy.repair.plan import listing
 from proxy.server.guard import RunToken
@@ -17,8 +19,8 @@ from proxy.upstream.upstream import Upstream
 
 from .agents.agent import Agent, Configured, Target
 from .command import Redirect
-from .keys import NO_KEY, SDKS, Key, is_same_upstream, key_for
-from .offer import API_PATHS, offer_of
+from .keys import NO_KEY, Key, is_same_upstream, key_for
+from .offer import offer_of
 
 # A `serve` that shares the configuration may be listening on its addresses.
 _OWN_ADDRESS = {"host": "127.0.0.1", "port": "0", "admin_port": "off"}
@@ -34,9 +36,9 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     settings: Settings
-    api: str
+    api: Api
     base_path: str  # of the base URL that the command is given
     key: Key
     token: RunToken | None = None
@@ -47,7 +49,7 @@ class Plan:
     is_context_chosen: bool = False  # by the user
 
     def redirect(self, agent: Agent | None, url: str, environment: Mapping[str, str]) -> Redirect:
-        token, base, sdk = self.token.value if self.token else None, url + self.base_path, SDKS[self.api]
+        token, base, sdk = self.token.value if self.token else None, url + self.base_path, self.api.sdk
         if agent:
             to = Target(url, base, self.api, self.provider, token, self.model, self.context, self.is_context_chosen)
             return agent.redirect(self.configured, to)
@@ -55,13 +57,13 @@ class Plan:
         def first_and_those_set(names: tuple[str, ...]) -> list[str]:
             return [names[0], *(name for name in names[1:] if environment.get(name))]
 
-        variables = dict.fromkeys(first_and_those_set(sdk.url_variables), url if self.api == "messages" else base)
+        variables = dict.fromkeys(first_and_those_set(sdk.url_variables), url if sdk.adds_version else base)
         if self.token:  # a placeholder also keeps the program from loading a key from a .env file
             variables |= dict.fromkeys(first_and_those_set(sdk.key_variables), token or NO_KEY)
         return Redirect((), variables)
 
 
-def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], environment: Mapping[str, str]) -> Plan:
+def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], environment: Mapping[str, str]) -> RunPlan:
     """Raises ConfigError."""
     api = _api(agent, wishes)
     flags = {**flags, **{name: value for name, value in _OWN_ADDRESS.items() if flags.get(name) is None}}
@@ -69,13 +71,13 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
     given = _upstream(only_default(settings), environment) if settings.upstream or settings.upstreams else None
     configured = agent.ask(_hosted_name(given)) if agent else Configured()
     provider = _own_provider(configured, given)
-    api = configured.apis.get(provider or "", api)
+    api = APIS[configured.apis.get(provider or "", api.name)]
     # A name can stand for several ports or plans, and the agent's key is for its own.
     url = configured.urls.get(provider or "") if given is None or _is_named(given) else None
-    if given is None and not (url := url or SDKS[api].url_in(environment)):
-        other = next((name for name, sdk in SDKS.items() if sdk.url_in(environment)), None)
-        hint = f", or give `--api {other}` to use {SDKS[other].url_variables[0]}" if other and not agent else ""
-        raise ConfigError(f"no upstream: give --upstream URL, or set {SDKS[api].url_variables[0]}{hint}")
+    if given is None and not (url := url or api.sdk.url_in(environment)):
+        other = next((each for each in APIS.values() if each.sdk.url_in(environment)), None)
+        hint = f", or give `--api {other.name}` to use {other.sdk.url_variables[0]}" if other and not agent else ""
+        raise ConfigError(f"no upstream: give --upstream URL, or set {api.sdk.url_variables[0]}{hint}")
     settings = load_settings({**flags, "upstream": url}, environment) if given is None else settings
     if given and url:
         is_auto = given.settings.profile == "auto"
@@ -87,9 +89,10 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
 
     if upstream.holds_key and agent and provider and not agent.takes_token(provider):
         provider = None
-    # Claude Code reads the same variables as Anthropic's SDK, but may have their base URL from its files.
-    beside = {"ANTHROPIC_BASE_URL": configured.urls["anthropic"]} if agent and agent.apis == ("messages",) else {}
-    key = key_for(upstream, SDKS[api], {**environment, **beside})
+    beside = (
+        {api.sdk.url_variables[0]: configured.urls[configured.chosen or ""]} if agent and agent.uses_sdk_keys else {}
+    )
+    key = key_for(upstream, api.sdk, {**environment, **beside})
     # Whatever key the command finds for itself is then meant for another server.
     is_new = provider is None if agent else not key.is_usual
     if upstream.holds_key:
@@ -105,8 +108,8 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
     else:
         run_token = None
     # A command that had no /v1 goes on without it.
-    base_path = "" if url and not upstream.address.base and api != "messages" else "/v1"
-    plan = Plan(
+    base_path = "" if url and not upstream.address.base and not api.sdk.adds_version else "/v1"
+    plan = RunPlan(
         settings,
         api,
         base_path,
@@ -121,17 +124,17 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
     return _fitted(plan, agent, _upstream(settings, environment)) if agent else plan
 
 
-def _api(agent: Agent | None, wishes: Wishes) -> str:
+def _api(agent: Agent | None, wishes: Wishes) -> Api:
     if agent is None:
         if wishes.model or wishes.context:
             raise ConfigError("--model and --context are for known agents; give this command its model yourself")
-        return wishes.api or "chat"
+        return APIS[wishes.api] if wishes.api else CHAT
     if wishes.api not in (None, *agent.apis):
         raise ConfigError(f"--api: {agent.title} is run with the {agent.apis[0]} API")
     for flag, reason in agent.refused_flags.items():
         if agent.command.value_of(flag) is not None:
             raise ConfigError(f"{agent.title} cannot be run with {flag}: {reason}")
-    return wishes.api or agent.apis[0]
+    return APIS[wishes.api or agent.apis[0]]
 
 
 def _own_provider(configured: Configured, given: Upstream | None) -> str | None:
@@ -150,7 +153,7 @@ def _own_provider(configured: Configured, given: Upstream | None) -> str | None:
     return next((name for name in names if goes_there(configured.urls[name])), None)
 
 
-def _fitted(plan: Plan, agent: Agent, upstream: Upstream) -> Plan:
+def _fitted(plan: RunPlan, agent: Agent, upstream: Upstream) -> RunPlan:
     """With the upstream's model and its context size. An agent knows the models of its own hosted provider."""
     if plan.provider:
         configured = plan.configured
@@ -160,8 +163,10 @@ def _fitted(plan: Plan, agent: Agent, upstream: Upstream) -> Plan:
     model, offer = agent.own_model() or plan.model, offer_of(upstream, plan.api)
     where = f"the upstream at {upstream.address}"
     if offer.lacks_api:
-        path = upstream.target(API_PATHS[plan.api], b"").partition(b"?")[0].decode()
-        raise ConfigError(f"{where} does not have the {plan.api} API, which {agent.title} needs: {path} is not there")
+        path = upstream.target(plan.api.path.encode(), b"").partition(b"?")[0].decode()
+        raise ConfigError(
+            f"{where} does not have the {plan.api.name} API, which {agent.title} needs: {path} is not there"
+        )
     if model is None and offer.status in (401, 403):
         raise ConfigError(f"{where} does not accept the key. {plan.key.note}")
     if model is None and (offer.status or 0) >= 500:
@@ -174,9 +179,9 @@ def _fitted(plan: Plan, agent: Agent, upstream: Upstream) -> Plan:
 
 
 def _holding_key(
-    settings: Settings, upstream: Upstream, key: Key, api: str, environment: Mapping[str, str]
+    settings: Settings, upstream: Upstream, key: Key, api: Api, environment: Mapping[str, str]
 ) -> Settings:
-    """The proxy then replaces whatever key the command sends. Servers of Messages differ in the header they read."""
+    """The proxy then replaces whatever key the command sends."""
     own = upstream.settings
     if upstream.holds_key and not (own.api_key_env and own.api_key_header == "authorization"):
         return settings
@@ -184,17 +189,14 @@ def _holding_key(
     if not (secret.isascii() and secret.isprintable()):
         raise ConfigError(f"the key must be one line of ASCII. {key.note}")
     headers = {} if upstream.holds_key else {"authorization": f"Bearer {secret}"}
-    return only_default(
-        settings, headers={**headers, **({"x-api-key": secret} if api == "messages" else {}), **own.headers}
-    )
+    return only_default(settings, headers={**headers, **dict.fromkeys(api.sdk.key_headers, secret), **own.headers})
 
 
-def _with_version(settings: Settings, api: str, environment: Mapping[str, str]) -> Settings:
-    """Anthropic's SDK adds /v1 to a base URL, where OpenAI's expects it to be there."""
+def _with_version(settings: Settings, api: Api, environment: Mapping[str, str]) -> Settings:
     upstream = _upstream(settings, environment)
     if (
-        api != "messages"
-        or b"/v1/messages" in upstream.target(b"/v1/messages", b"")
+        not api.sdk.adds_version
+        or api.path.encode() in upstream.target(api.path.encode(), b"")
         or "://" not in upstream.settings.url
     ):
         return settings

@@ -2,33 +2,32 @@
 
 from collections.abc import Iterator
 
-from proxy.repair.order import RULES
+from proxy.apis import APIS, RULES
 from proxy.server.services import Services
 from proxy.telemetry.metrics import totals
 
 from .agents.agent import Agent
-from .keys import SDKS
-from .plan import Plan
+from .plan import RunPlan
 
 _MAX_RULES = 5
 _MAX_TROUBLES = 3
 
 
-def summary(services: Services, agent: Agent | None, plan: Plan, status: int) -> Iterator[str]:
+def summary(services: Services, agent: Agent | None, plan: RunPlan, status: int) -> Iterator[str]:
     conversations, upstream = services.reporter.conversations, services.upstreams.default
     lasting = {each.trouble.kind: each.trouble for each in conversations.incidents() if not each.is_over}
     if missing := lasting.pop("path", None):  # all else follows from that
-        yield f"the upstream at {upstream.address} does not seem to have the {plan.api} API."
+        yield f"the upstream at {upstream.address} does not seem to have the {plan.api.name} API."
         yield f"Next step: {missing.advice}"
-    if conversations.results.total() > conversations.results["passed"]:
+    if conversations.results.total() > conversations.results["passthrough"]:
         yield conversations.totals()
     else:
-        yield from _silence(agent, plan, status, conversations.results["passed"])
+        yield from _silence(agent, plan, status, conversations.results["passthrough"])
     found = totals(services.reporter.metrics.new_defects, "rule")
-    rules = sorted(+found, key=lambda name: (not RULES[name].corruption, -found[name]))
+    rules = sorted(+found, key=lambda name: (not RULES[name].is_damage, -found[name]))
     for name in rules[:_MAX_RULES]:
         rule = RULES[name]
-        remark = ", lossy" if rule.lossy else "" if rule.corruption else ", harmless"
+        remark = ", lossy" if rule.lossy else "" if rule.is_damage else ", harmless"
         yield f"{rule.told(found[name], done=upstream.settings.mode == 'repair')} ({name}{remark})."
     if rules[_MAX_RULES:]:
         yield f"Also: {', '.join(rules[_MAX_RULES:])}."
@@ -42,7 +41,7 @@ def summary(services: Services, agent: Agent | None, plan: Plan, status: int) ->
     yield from services.reporter.notices.get(upstream.name, ())
 
 
-def _silence(agent: Agent | None, plan: Plan, status: int, others: int) -> Iterator[str]:
+def _silence(agent: Agent | None, plan: RunPlan, status: int, others: int) -> Iterator[str]:
     yield "no request for a model came through" + (f", only {others} on other paths" if others else "")
     if status:
         yield "The command may have ended before it sent one."
@@ -51,6 +50,6 @@ def _silence(agent: Agent | None, plan: Plan, status: int, others: int) -> Itera
     if agent:
         yield f"If {agent.title} did get answers: {agent.why_silent}"
         return
-    other = "messages" if plan.api != "messages" else "chat"
-    yield f"The command may not read {SDKS[plan.api].url_variables[0]}, or may have a base URL of its own."
-    yield f"`--api {other}` sets {SDKS[other].url_variables[0]} instead, and `--agent NAME` is for a wrapped agent."
+    other = next(each for each in APIS.values() if each.sdk != plan.api.sdk)
+    yield f"The command may not read {plan.api.sdk.url_variables[0]}, or may have a base URL of its own."
+    yield f"`--api {other.name}` sets {other.sdk.url_variables[0]} instead, and `--agent NAME` is for a wrapped agent."

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from time import time
 
-from proxy.repair.plan import Switches
-from proxy.repair.rule import Settings
+from proxy.rules.rule import Overrides, RuleSettings
 
-ByOptions = dict[str, Switches]  # "" holds those for any options
+ByOptions = dict[str, Overrides]  # "" holds those for any options
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CureEntry:
     cures: ByOptions = field(default_factory=dict)
     set_aside: ByOptions = field(default_factory=dict)
     served: tuple[bytes, ...] = ()  # the names in its replies, the latest last
@@ -20,10 +19,10 @@ class Entry:
     rules_changed: dict[str, float] = field(default_factory=dict, compare=False)  # also those that were removed
 
     @property
-    def rules(self) -> Switches:
-        return {rule: switch for switches in self.cures.values() for rule, switch in switches.items()}
+    def rules(self) -> Overrides:
+        return {rule: override for overrides in self.cures.values() for rule, override in overrides.items()}
 
-    def succeeding(self, old: "Entry", renewed: Iterable[str] = ()) -> "Entry":
+    def succeeding(self, old: "CureEntry", renewed: Iterable[str] = ()) -> "CureEntry":
         """With the time on whatever differs, or was found to be still needed."""
         now = max(time(), old.changed + 0.001)  # later, whatever another host's clock says
         differing = [rule for rule in {**old.rules, **self.rules} if old._uses(rule) != self._uses(rule)]
@@ -31,9 +30,9 @@ class Entry:
             self, changed=now, rules_changed={**old.rules_changed, **dict.fromkeys([*differing, *renewed], now)}
         )
 
-    def merged(self, other: "Entry") -> "Entry":
+    def merged(self, other: "CureEntry") -> "CureEntry":
         """Each rule as it stands in the one that changed it last."""
-        cures: dict[str, dict[str, bool | Settings]] = {}
+        cures: dict[str, dict[str, bool | RuleSettings]] = {}
         times, settled = {}, set[str]()
         for rule in {**self.rules_changed, **other.rules_changed}:
             later = max(self, other, key=lambda entry: entry.rules_changed.get(rule, 0))
@@ -45,4 +44,4 @@ class Entry:
         return replace(latest, cures={**cures}, settled=frozenset(settled), rules_changed=times)
 
     def _uses(self, rule: str) -> dict[str, object]:
-        return {options: switches[rule] for options, switches in self.cures.items() if rule in switches}
+        return {options: overrides[rule] for options, overrides in self.cures.items() if rule in overrides}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from proxy.repair.plan import Switches
+from proxy.rules.rule import Overrides
 
 from .steps import Basis
 
@@ -34,9 +34,9 @@ class Notes:
 
     accepted: int = 0  # the number of messages in the last request that was
     tools: frozenset[int] = frozenset()  # of that request
-    guess: Switches = field(default_factory=dict)  # that it needed
+    guess: Overrides = field(default_factory=dict)  # that it needed
     tried: frozenset[int] = frozenset()  # the guesses that were refused
-    cured: Switches = field(default_factory=dict)  # known cures that a short search got as far as
+    cured: Overrides = field(default_factory=dict)  # known cures that a short search got as far as
     failed_at: float | None = None
     refused: Mapping[str, int] = field(default_factory=dict)  # new attachments, each with the length of the user's text
     late: LateError | None = None
@@ -48,7 +48,7 @@ NO_NOTES = Notes()
 
 @dataclass(frozen=True, slots=True)
 class Knowledge:
-    cures: Switches
+    cures: Overrides
     notes: Notes = NO_NOTES
     due: Collection[str] = ()  # cures that have to show that they are still needed
     liked: frozenset[str] = frozenset()  # the rules of the last good guess for this model, in any conversation
@@ -58,11 +58,11 @@ class Knowledge:
 @dataclass(frozen=True, slots=True)
 class Lesson:
     notes: Notes | None = None
-    found: Switches = field(default_factory=dict)  # all that got the request past its refusal
+    found: Overrides = field(default_factory=dict)  # all that got the request past its refusal
     dropped: Collection[str] = ()
     renewed: Collection[str] = ()
-    shared: Switches = field(default_factory=dict)  # where a rule can hold for other conversations
-    own: Switches = field(default_factory=dict)
+    shared: Overrides = field(default_factory=dict)  # where a rule can hold for other conversations
+    own: Overrides = field(default_factory=dict)
     settled: Collection[str] = ()
     basis: Basis | None = None  # of the version that got past a refusal
 

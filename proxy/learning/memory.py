@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from time import monotonic, time
 
+from proxy.apis import RULES
+from proxy.apis.chat.items import REASONING
+from proxy.history.content import dig
 from proxy.lru import Lru
-from proxy.repair.chat.turns import REASONING
-from proxy.repair.content import dig
-from proxy.repair.order import RULES
-from proxy.repair.plan import Switches
-from proxy.repair.rule import Settings
+from proxy.rules.keys import unsupported_field
+from proxy.rules.roles import trailing_assistant
+from proxy.rules.rule import Overrides, RuleSettings
 
-from .entry import ByOptions, Entry
+from .entry import ByOptions, CureEntry
 from .knowledge import NO_NOTES, Knowledge, LateError, Lesson, Notes, Scope
 from .recognise import BEFORE_SIGNED, combine
 from .steps import Version
@@ -28,57 +29,35 @@ _MAX_VARIANTS = 32  # of one model's options, and of its served names
 _SHORTEST_NAME = 4  # a shorter one can be in another by chance
 _SERVED_MODEL = re.compile(rb'"model":\s*"([^"]{1,300})"')
 
-# Any rule that is in neither list may have been about what one conversation holds.
-_FACTS_ABOUT_A_MODEL = {
-    *("call-id-format", "tool-name-format", "call-content", "parallel-calls", "foreign-call", "image-in-result"),
-    *("role-alternation", "late-system", "developer-role", "missing-user", "history-without-tools"),
-    *("incomplete-schema", "media-type", "text-parts", "thinking-part", "text-and-reasoning", "hollow-reasoning"),
-    *(
-        "standalone-output",
-        "custom-call",
-        "incomplete-item",
-        "foreign-reasoning",
-        "item-id-format",
-        "duplicate-item-id",
-    ),
-    *("text-document", "text-beside-result", "additional-tools"),
-}
-_DEPEND_ON_OPTIONS = {
-    "trailing-assistant",
-    "missing-reasoning",
-    "missing-signature",
-    "reasoning-only",
-    "unsupported-field",
-}
-
-
-_NOTHING = Entry()
+_NOTHING = CureEntry()
 
 
 class CureMemory:
     """A conversation of None stands for all of that model's."""
 
     def __init__(self) -> None:
-        self._models: Lru[tuple[str, str | None], Entry] = Lru(MAX_MODELS, max_idle=MAX_IDLE_SECONDS, clock=monotonic)
-        self._conversations: Lru[tuple[str, str | None], Entry] = Lru(
+        self._models: Lru[tuple[str, str | None], CureEntry] = Lru(
+            MAX_MODELS, max_idle=MAX_IDLE_SECONDS, clock=monotonic
+        )
+        self._conversations: Lru[tuple[str, str | None], CureEntry] = Lru(
             MAX_CONVERSATIONS, max_idle=MAX_IDLE_SECONDS, clock=monotonic
         )
         self._notes: Lru[int, Notes] = Lru(4 * MAX_CONVERSATIONS, max_idle=MAX_IDLE_SECONDS, clock=monotonic)
         self._liked: Lru[str, frozenset[str]] = Lru(MAX_MODELS)
-        self.on_change: Callable[[str, str | None, Entry], None] | None = None
+        self.on_change: Callable[[str, str | None, CureEntry], None] | None = None
 
     @property
     def is_empty(self) -> bool:
         return not (len(self._models) or len(self._conversations))
 
-    def recall(self, scope: Scope) -> Switches:
+    def recall(self, scope: Scope) -> Overrides:
         """Use renews an entry, so a live conversation keeps its repairs and its cached prefix."""
-        found: Switches = {}
+        found: Overrides = {}
         for entry in self._entries_for(scope):
             found = combine(combine(found, entry.cures.get("", {})), entry.cures.get(scope.options, {}))
         return found
 
-    def load(self, scope: Scope, cures: Switches) -> Knowledge:
+    def load(self, scope: Scope, cures: Overrides) -> Knowledge:
         """`cures` are those that `recall` gave."""
         latest = (self._notes.get(hash((scope.model, each))) for each in reversed(scope.turns))
         notes = next(filter(None, latest), NO_NOTES)
@@ -101,8 +80,8 @@ class CureMemory:
         if lesson.basis == "guess":
             self._liked.put(scope.model, frozenset(lesson.found))
         # A signed reply needs its "Continue." in every later request, whatever options those have.
-        trailing = dig(sent.learned, "trailing-assistant")
-        is_continued = trailing and any(each.rule == "trailing-assistant" for each in sent.repairs)
+        trailing = dig(sent.learned, trailing_assistant.name)
+        is_continued = trailing and any(each.rule == trailing_assistant.name for each in sent.repairs)
         if not (lesson.changes_cures or is_continued):
             return
         shared = _shareable(lesson.shared)
@@ -110,7 +89,7 @@ class CureMemory:
         general, particular = self._entries_for(scope)
         self._change(scope, None, general, lesson, lesson.dropped, _by_options(shared, scope.options))
         # What a conversation holds of its own would hide the newer setting.
-        gone, added = {*lesson.dropped, *shared.keys() - {"unsupported-field"}}, _by_options(own, scope.options)
+        gone, added = {*lesson.dropped, *shared.keys() - {unsupported_field.name}}, _by_options(own, scope.options)
         if is_continued and (dig(trailing, "refuses_prefill") or dig(trailing, "before_signed")):
             added = _united(added, {"": BEFORE_SIGNED})
         self._change(scope, scope.conversation[-1], particular, lesson, gone, added)
@@ -125,7 +104,7 @@ class CureMemory:
             scope, replace(known.notes, late=late._replace(body=late.body[:_MAX_ERROR_LENGTH]), doubted=(*known.cures,))
         )
 
-    def check_served(self, scope: Scope, just_learned: Switches, reply_start: bytes) -> None:
+    def check_served(self, scope: Scope, just_learned: Overrides, reply_start: bytes) -> None:
         """When a new model answers to the name, the old one's cures are set aside until it answers again."""
         model, options = scope.model, scope.options
         match, entry = _SERVED_MODEL.search(reply_start), self.entry(model, None)
@@ -141,17 +120,17 @@ class CureMemory:
         names = (*(name for name in entry.served[-_MAX_VARIANTS:] if name != served), served)
         self._replace(model, None, entry, replace(entry, cures=cures, set_aside=set_aside, served=names))
 
-    def everything(self) -> dict[str, Switches]:
+    def everything(self) -> dict[str, Overrides]:
         """What is shared among conversations, by model."""
         return {model: entry.rules for (model, _), entry in self._models.items() if entry.cures}
 
-    def entry(self, model: str, conversation: str | None) -> Entry | None:
+    def entry(self, model: str, conversation: str | None) -> CureEntry | None:
         return self._kept_for(conversation).get((model, conversation))
 
-    def entries(self) -> list[tuple[str, str | None, Entry]]:
+    def entries(self) -> list[tuple[str, str | None, CureEntry]]:
         return [(*key, entry) for key, entry in (*self._models.items(), *self._conversations.items())]
 
-    def adopt(self, model: str, conversation: str | None, entry: Entry) -> bool:
+    def adopt(self, model: str, conversation: str | None, entry: CureEntry) -> bool:
         """Take in what the store holds, and give back what it lacks. True if that changes any cure here."""
         own = self.entry(model, conversation) or _NOTHING
         both = own.merged(entry)
@@ -167,10 +146,10 @@ class CureMemory:
         self._notes.clear()
         self._liked.clear()
 
-    def _kept_for(self, conversation: str | None) -> Lru[tuple[str, str | None], Entry]:
+    def _kept_for(self, conversation: str | None) -> Lru[tuple[str, str | None], CureEntry]:
         return self._models if conversation is None else self._conversations
 
-    def _entries_for(self, scope: Scope) -> tuple[Entry, ...]:
+    def _entries_for(self, scope: Scope) -> tuple[CureEntry, ...]:
         """The model's, and the one under the conversation's latest name that has any."""
         if self.is_empty:
             return _NOTHING, _NOTHING
@@ -183,7 +162,13 @@ class CureMemory:
             self._notes.put(hash((scope.model, each)), notes)
 
     def _change(
-        self, scope: Scope, conversation: str | None, old: Entry, lesson: Lesson, gone: Collection[str], new: ByOptions
+        self,
+        scope: Scope,
+        conversation: str | None,
+        old: CureEntry,
+        lesson: Lesson,
+        gone: Collection[str],
+        new: ByOptions,
     ) -> None:
         changed = replace(old, cures=_united(_without(old.cures, scope.options, gone), new))
         settled = (old.settled - {*lesson.own}).union(lesson.settled) & changed.rules.keys()
@@ -191,7 +176,7 @@ class CureMemory:
         self._replace(scope.model, conversation, old, replace(changed, settled=frozenset(settled)), renewed)
 
     def _replace(
-        self, model: str, conversation: str | None, old: Entry, new: Entry, renewed: Collection[str] = ()
+        self, model: str, conversation: str | None, old: CureEntry, new: CureEntry, renewed: Collection[str] = ()
     ) -> None:
         if new != old or renewed:
             new = new.succeeding(old, renewed)
@@ -200,23 +185,23 @@ class CureMemory:
                 self.on_change(model, conversation, new)
 
 
-def is_shareable(rule: str, switch: bool | Settings) -> bool:
-    if rule == "unsupported-field" and not isinstance(switch, bool):  # a key that was refused in one place only
-        return all("." in key or key in REASONING for key in switch.get("remove", ()))
-    return rule in _FACTS_ABOUT_A_MODEL or rule in _DEPEND_ON_OPTIONS
+def is_shareable(rule: str, override: bool | RuleSettings) -> bool:
+    if rule == unsupported_field.name and not isinstance(override, bool):  # a key that was refused in one place only
+        return all("." in key or key in REASONING for key in override.get("remove", ()))
+    return RULES[rule].scope != "conversation"
 
 
-def _shareable(switches: Switches) -> Switches:
-    return {rule: switch for rule, switch in switches.items() if is_shareable(rule, switch)}
+def _shareable(overrides: Overrides) -> Overrides:
+    return {rule: override for rule, override in overrides.items() if is_shareable(rule, override)}
 
 
-def _only(switches: Switches, rules: set[str]) -> Switches:
-    return {rule: switch for rule, switch in switches.items() if rule in rules}
+def _only(overrides: Overrides, rules: set[str]) -> Overrides:
+    return {rule: override for rule, override in overrides.items() if rule in rules}
 
 
-def _by_options(switches: Switches, options: str) -> ByOptions:
-    general = _only(switches, switches.keys() - _DEPEND_ON_OPTIONS)
-    return _united({"": general}, {options: _only(switches, _DEPEND_ON_OPTIONS)})
+def _by_options(overrides: Overrides, options: str) -> ByOptions:
+    dependent = {rule for rule in overrides if RULES[rule].scope == "options"}
+    return _united({"": _only(overrides, overrides.keys() - dependent)}, {options: _only(overrides, dependent)})
 
 
 def _united(old: ByOptions, new: ByOptions) -> ByOptions:
@@ -228,7 +213,7 @@ def _united(old: ByOptions, new: ByOptions) -> ByOptions:
 
 def _without(cures: ByOptions, options: str, rules: Collection[str]) -> ByOptions:
     kept = {key: _only(each, each.keys() - {*rules}) if key in ("", options) else each for key, each in cures.items()}
-    return {key: switches for key, switches in kept.items() if switches}
+    return {key: overrides for key, overrides in kept.items() if overrides}
 
 
 def _plain(name: bytes) -> bytes:

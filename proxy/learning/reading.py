@@ -1,12 +1,14 @@
 """What an upstream's error says."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
-from proxy.repair.plan import Switches
+from proxy.apis.api import Api
+from proxy.rules.media import unsupported_media
+from proxy.rules.rule import Overrides
 
-from .dead_ends import dead_end
-from .recognise import cures_in, switches_of
+from .recognise import cures_in, overrides_of
 from .texts import Sent, gist, words_of
 from .unrelated import Unrelated, unrelated_kind
 
@@ -14,12 +16,12 @@ _MAX_PASTED_ERRORS = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ParsedError:
     status: int
     words: str = field(repr=False)
-    cures: Switches = field(default_factory=dict)  # that its own words point to
+    cures: Overrides = field(default_factory=dict)  # that its own words point to
     # Those of words that are in the request too. Users paste the errors that they get, so it may be no quotation.
-    doubtful: Switches = field(default_factory=dict)
+    doubtful: Overrides = field(default_factory=dict)
     is_specific: bool = False  # its words name one cause
     unrelated: Unrelated | None = None
     advice: str | None = None  # for the user, should no repair help
@@ -29,9 +31,12 @@ class Reading:
     def gist(self) -> str:
         return gist(self.words)
 
+    def mentions(self, pattern: str) -> bool:
+        return bool(pattern and re.search(pattern, self.words[:500], re.IGNORECASE))
+
     @property
     def is_about_media(self) -> bool:
-        return self.is_specific and "unsupported-media" in self.cures
+        return self.is_specific and unsupported_media.name in self.cures
 
     @property
     def came_before_generation(self) -> bool:
@@ -44,25 +49,26 @@ def read(
     body: str,
     request: bytes,
     parameters: Iterable[str],
-    api: str = "chat",
+    api: Api,
     features: Collection[str] = (),
     meaning: Unrelated | None = None,
-) -> Reading:
-    """`parameters` are the request's top-level keys, and `features` those of `dead_ends` that it has.
+) -> ParsedError:
+    """`parameters` are the request's top-level keys, and `features` those that a DeadEnd asks about.
 
     `meaning` is what this provider means by such a reply, unless its words are those of a known cure.
     """
     words = words_of(body)
-    end = dead_end(words, features) if api != "chat" else None
+    fitting = (each for each in api.dead_ends if not each.feature or each.feature in features)
+    end = next((each for each in fitting if re.search(each.error, words[:1000], re.IGNORECASE)), None)
     if end and end.is_certain:
-        return Reading(status, words, advice=end.advice, is_hopeless=True)
+        return ParsedError(status, words, advice=end.advice, is_hopeless=True)
     reading = _read(status, words, Sent(request), parameters, api, meaning)
     return replace(reading, advice=end.advice) if end else reading
 
 
 def _read(
-    status: int, words: str, sent: Sent, parameters: Iterable[str], api: str, meaning: Unrelated | None
-) -> Reading:
+    status: int, words: str, sent: Sent, parameters: Iterable[str], api: Api, meaning: Unrelated | None
+) -> ParsedError:
     found = cures_in(words, api)
     own, quoted = [each for each in found if each.words not in sent], [each for each in found if each.words in sent]
     kind = meaning or unrelated_kind(status, words, sent, parameters)
@@ -71,8 +77,8 @@ def _read(
     elif status in (402, 403, 429) or kind == "generation":  # the latter quotes the model, which may say anything
         own = []
     if kind and not own:
-        return Reading(status, words, unrelated=kind)
+        return ParsedError(status, words, unrelated=kind)
     if status == 413 and not own:
-        return Reading(status, words, {"unsupported-media": True}, is_specific=True)
-    doubtful = switches_of(quoted) if len({each.words for each in quoted}) <= _MAX_PASTED_ERRORS else {}
-    return Reading(status, words, switches_of(own), doubtful, any(not each.is_vague for each in own))
+        return ParsedError(status, words, {unsupported_media.name: True}, is_specific=True)
+    doubtful = overrides_of(quoted) if len({each.words for each in quoted}) <= _MAX_PASTED_ERRORS else {}
+    return ParsedError(status, words, overrides_of(own), doubtful, any(not each.is_vague for each in own))

@@ -1,96 +1,95 @@
-"""From a refusal's body to the rule switches that cure it."""
+"""From a refusal's words to the rule switches that cure it."""
 
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from proxy.repair.content import dig
-from proxy.repair.order import DIALECTS
-from proxy.repair.plan import Switches
-from proxy.repair.rule import Settings
+from proxy.apis import APIS
+from proxy.apis.api import Api
+from proxy.history.content import dig
+from proxy.rules.rule import Cure, Overrides, Rule, RuleSettings
 
-from .api_cures import IMPLIED, MESSAGES_CURES, RESPONSES_CURES
-from .cure import Cure
-from .cures import CURES
 from .texts import words_of
 
-OWN_CURES = {"chat": (), "responses": RESPONSES_CURES, "messages": MESSAGES_CURES}
-ALL_CURES = (*CURES, *RESPONSES_CURES, *MESSAGES_CURES)
-
-BEFORE_SIGNED: Switches = {"trailing-assistant": {"before_signed": True}}
-
+BEFORE_SIGNED: Overrides = {"trailing-assistant": {"before_signed": True}}
 _MAX_KEYS = 32
 _MOST_LISTED = {"remove": _MAX_KEYS, "only": 100_000, "seen": _MAX_KEYS}
-_ROLES = ("system", "developer", "user", "assistant", "tool")
 _QUOTES = "'\"`"
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class Recognised:
     words: str
-    switches: Switches
+    overrides: Overrides
     is_vague: bool
     names_a_key: bool
 
 
-def recognise(body: str, api: str = "chat") -> Switches:
+def recognise(body: str, api: Api) -> Overrides:
     """Empty if no cure knows this error."""
-    return switches_of(cures_in(words_of(body), api))
+    return overrides_of(cures_in(words_of(body), api))
 
 
-def cures_in(words: str, api: str) -> list[Found]:
+def cures_in(words: str, api: Api) -> list[Recognised]:
     return [
-        Found(match[0], switches, cure.vague, "KEY" in cure.marked)
-        for cure, pattern in _patterns(api)
+        Recognised(match[0], overrides, cure.vague, "KEY" in cure.marked)
+        for name, cure, pattern in _patterns(api)
         for match in islice(pattern.finditer(words), _MAX_KEYS)
-        if (switches := _switches(cure, match, api))
+        if (overrides := _overrides(name, cure, match, api))
     ]
 
 
-def switches_of(found: list[Found]) -> Switches:
-    return functools.reduce(combine, (each.switches for each in found), {})
+def overrides_of(found: list[Recognised]) -> Overrides:
+    return functools.reduce(combine, (each.overrides for each in found), {})
 
 
-def combine(old: Switches, new: Switches) -> Switches:
+def combine(old: Overrides, new: Overrides) -> Overrides:
     """The newer setting wins, except that refused keys and pieces add up."""
     merged = dict(old)
-    for name, switch in new.items():
+    for name, override in new.items():
         before = merged.get(name)
-        if isinstance(before, bool | None) or switch is False:
-            merged[name] = switch
-        elif not isinstance(switch, bool):
-            lists = (key for key in _MOST_LISTED if key in before and key in switch)
-            united = {key: list(dict.fromkeys([*before[key], *switch[key]]))[-_MOST_LISTED[key] :] for key in lists}
-            merged[name] = {**before, **switch, **united}
+        if isinstance(before, bool | None) or override is False:
+            merged[name] = override
+        elif not isinstance(override, bool):
+            lists = (key for key in _MOST_LISTED if key in before and key in override)
+            united = {key: list(dict.fromkeys([*before[key], *override[key]]))[-_MOST_LISTED[key] :] for key in lists}
+            merged[name] = {**before, **override, **united}
     return merged
 
 
-def common(one: Switches, other: Switches) -> Switches:
+def common(one: Overrides, other: Overrides) -> Overrides:
     """What both do."""
-    both: dict[str, bool | Settings] = {}
-    for name, switch in other.items():
+    both: dict[str, bool | RuleSettings] = {}
+    for name, override in other.items():
         own = one.get(name)
-        if own == switch:
-            both[name] = switch
-        elif not (isinstance(own, bool | None) or isinstance(switch, bool)):
-            lists = {key: [e for e in switch[key] if e in own.get(key, ())] for key in _MOST_LISTED if key in switch}
+        if own == override:
+            both[name] = override
+        elif not (isinstance(own, bool | None) or isinstance(override, bool)):
+            lists = {
+                key: [e for e in override[key] if e in own.get(key, ())] for key in _MOST_LISTED if key in override
+            }
             if lists and all(names or key == "seen" for key, names in lists.items()):
-                both[name] = {**switch, **lists}
+                both[name] = {**override, **lists}
     return both
 
 
-def without(learned: Switches, rules: Collection[str]) -> Switches:
+def without(learned: Overrides, rules: Collection[str]) -> Overrides:
     """A "Continue." that a signed reply depends on has to stay."""
-    kept = {name: switch for name, switch in learned.items() if name not in rules}
+    kept = {name: override for name, override in learned.items() if name not in rules}
     return {**BEFORE_SIGNED, **kept} if dig(learned, "trailing-assistant", "before_signed") else kept
 
 
+def cures_of(rule: Rule, apis: Iterable[Api] = APIS.values()) -> list[Cure]:
+    return [*rule.cures, *(cure for api in apis for cure in api.cures.get(rule.name, ()))]
+
+
 @functools.cache
-def _patterns(api: str) -> list[tuple[Cure, re.Pattern[str]]]:
-    cures = [cure for cure in (*CURES, *OWN_CURES[api]) if cure.rule in DIALECTS[api].rule_names]
-    return [(cure, re.compile(_pattern(cure), re.IGNORECASE)) for cure in cures]
+def _patterns(api: Api) -> list[tuple[str, Cure, re.Pattern[str]]]:
+    """An API's own wording comes last, so that its settings win."""
+    cures = [(name, cure) for name, rule in api.rules.items() for cure in cures_of(rule, [api])]
+    return [(name, cure, re.compile(_pattern(cure), re.IGNORECASE)) for name, cure in cures]
 
 
 def _pattern(cure: Cure) -> str:
@@ -100,53 +99,12 @@ def _pattern(cure: Cure) -> str:
     return pattern.replace("KEY", r"(?<![\w.\[\]-])(?P<KEY>[\w.\[\]-]{1,200})")
 
 
-def _switches(cure: Cure, match: re.Match[str], api: str) -> Switches:
-    settings: Settings = cure.settings
+def _overrides(name: str, cure: Cure, match: re.Match[str], api: Api) -> Overrides:
+    settings: RuleSettings = cure.settings
     if settings.get("max_length") == "N":
         settings = {"max_length": max(9, int(match["N"]))}
     elif settings.get("remove") == ["KEY"]:
         steps = [step for step in re.split(r"[.\[\]]", match["KEY"]) if step]
-        if not steps or len(steps[-1]) > 64:
-            return {}
-        if api == "chat":
-            return _for_refused_key(steps, settings.get("rename", {}))
-        key = _in_input(steps) if api == "responses" else _in_blocks(steps)
-        return {"unsupported-field": {"remove": [key]}} if key else {}
-    switches = combine(IMPLIED.get(api, {}).get(cure.rule, {}), {**cure.also, cure.rule: settings or True})
-    return {rule: switch for rule, switch in switches.items() if rule in DIALECTS[api].rule_names}
-
-
-def _in_input(steps: list[str]) -> str | None:
-    """The path is like input[3].status or input[3].content[0].logprobs."""
-    if steps[0] != "input" or len(steps) < 3:
-        return None
-    return f"{'item' if len(steps) == 3 else 'part'}.{steps[-1]}"
-
-
-def _in_blocks(steps: list[str]) -> str | None:
-    """The path is like messages.3.content.0.thinking.cache_control or system.1.cache_control.ephemeral.scope."""
-    *parents, key = steps
-    if len(parents) < 2 or parents[0] not in ("messages", "system", "tools"):
-        return None
-    if "cache_control" in parents:
-        return f"cache_control.{key}"
-    if parents[0] == "messages" and "content" not in parents:
-        return key
-    return f"{parents[-1] if parents[0] == 'messages' and not parents[-1].isdigit() else 'part'}.{key}"
-
-
-def _for_refused_key(steps: list[str], renames: dict[str, str]) -> Switches:
-    """The path is a bare key, or one like messages.2.assistant.tool_calls.0.name."""
-    *parents, key = steps
-    if parents and "messages" not in parents:
-        return {}
-    if "tool_calls" in parents:
-        key = f"call.{key}"
-    elif "content" in parents:
-        key = f"part.{key}"
-    elif key == "reasoning_content":
-        change = {"rename": renames} if key in renames else {"remove": [key]}
-        return {"unsupported-field": change, "missing-reasoning": False}
-    elif parents and parents[-1] in _ROLES:
-        key = f"{parents[-1]}.{key}"
-    return {"unsupported-field": {"remove": [key]}}
+        return api.for_refused_key(steps, settings.get("rename", {})) if steps and len(steps[-1]) <= 64 else {}
+    overrides = combine(api.implied.get(name, {}), {**cure.also, name: settings or True})
+    return {rule: override for rule, override in overrides.items() if rule in api.rules}

@@ -6,18 +6,29 @@ A request that was accepted is never sent again, so there is no going back to tr
 import re
 from collections.abc import Collection, Iterator
 
-from proxy.repair import schemas
-from proxy.repair.content import dig
-from proxy.repair.pieces import Piece
-from proxy.repair.plan import Switches
+from proxy.apis import RULES
+from proxy.history.content import dig
+from proxy.history.pieces import Piece
+from proxy.rules import schemas
+from proxy.rules.keys import unsupported_field
+from proxy.rules.media import unsupported_media
+from proxy.rules.reasoning import refused_signature
+from proxy.rules.rule import Overrides
+from proxy.rules.text import special_token
+from proxy.rules.tools import unsupported_schema
 
-from .guesses import REMOVALS, Guess
 from .knowledge import Notes
-from .reading import Reading
+from .reading import ParsedError
 from .recognise import combine
+from .steps import Guess
 from .survey import MANY_IMAGES, UNFIT, Survey
 
-_MEDIA, _SCHEMA = "unsupported-media", "unsupported-schema"
+_MEDIA, _SCHEMA, _KEY, _TOKEN = (
+    each.name for each in (unsupported_media, unsupported_schema, unsupported_field, special_token)
+)
+_REMOVALS = dict(
+    sorted(((name, each.removal) for name, each in RULES.items() if each.removal), key=lambda e: e[1].weight)
+)
 _PLACE = r"[.\[](\d{1,6})(?:\]?\.(?:content|output)[.\[](\d{1,6}))?"
 # The model or the provider makes use of these keys.
 _WORTH_KEEPING = re.compile(r"(^|\.)(phase|namespace|async|name|strict|cache_control|reason\w+|thinking)$")
@@ -43,30 +54,35 @@ _NAMED, _NEW, _OLD = range(3)
 _Group = tuple[int, int, list[Piece]]  # one of those three, a rank, and the pieces
 
 
-def removals(survey: Survey, error: Reading, notes: Notes, rules: Collection[str] = REMOVALS) -> list[Guess]:
+def is_unstated(rule: str) -> bool:
+    """An error that is known to call for such a rule does not say which pieces. One about a key does."""
+    return rule in _REMOVALS and rule != _KEY
+
+
+def removals(survey: Survey, error: ParsedError, notes: Notes, rules: Collection[str] = _REMOVALS) -> list[Guess]:
     found = []
-    for order, (rule, clue) in enumerate(REMOVALS.items()):
+    for order, (rule, removal) in enumerate(_REMOVALS.items()):
         pieces = _removable(rule, survey, notes) if rule in rules else []
-        is_suggested = bool(re.search(clue, error.words[:500], re.IGNORECASE))
+        is_suggested = error.mentions(removal.pattern)
         for tier, rank, group in _groups(rule, pieces, survey, error, notes) if pieces else ():
             # The first guess without a refused attachment has to work, even if the request has another fault.
             last = notes.guess if rank < 0 else {}
-            guess = Guess(combine(last, _switches(rule, group, survey)), rank=rank - (is_suggested and rank > 0))
+            guess = Guess(combine(last, _overrides(rule, group, survey)), rank=rank - (is_suggested and rank > 0))
             found += [((not is_suggested, tier, order, len(group)), guess)] if group else []
     return [guess for _, guess in sorted(found, key=lambda pair: pair[0])]
 
 
 def everything(survey: Survey, notes: Notes) -> list[Guess]:
     """One for each rule. A reasoning key goes with the reasoning."""
-    found = ((rule, _removable(rule, survey, notes)) for rule in REMOVALS)
+    found = ((rule, _removable(rule, survey, notes)) for rule in _REMOVALS)
     lists = ((rule, [each for each in pieces if not each.name.startswith("reasoning")]) for rule, pieces in found)
-    return [Guess(_switches(rule, pieces, survey)) for rule, pieces in lists if pieces]
+    return [Guess(_overrides(rule, pieces, survey)) for rule, pieces in lists if pieces]
 
 
 def _removable(rule: str, survey: Survey, notes: Notes) -> list[Piece]:
     """A new attachment stays until the user has seen it refused, and has written more."""
     plan = survey.plan.get(rule) if rule != _SCHEMA else None
-    gone = set(plan.get("only", plan.get("remove", ()))) if plan else set()
+    gone = set(getattr(plan, "remove" if rule == _KEY else "only", ()))
     return [
         each
         for each in survey.pieces
@@ -79,25 +95,25 @@ def _removable(rule: str, survey: Survey, notes: Notes) -> list[Piece]:
     ]
 
 
-def _switches(rule: str, pieces: list[Piece], survey: Survey) -> Switches:
+def _overrides(rule: str, pieces: list[Piece], survey: Survey) -> Overrides:
     names = list(dict.fromkeys(each.name for each in pieces))
-    if rule == "unsupported-field":
+    if rule == _KEY:
         return {rule: {"remove": names}}
     settings = {"remove": list(dict.fromkeys(each.kind for each in pieces))} if rule == _SCHEMA else {}
     if seen := [each.name for each in pieces if each.new_text is not None]:
         settings["seen"] = seen
-    takes_all = rule in survey.plan and not survey.plan[rule]["only"]
+    takes_all = not getattr(survey.plan.get(rule), "only", True)
     return {rule: settings if takes_all else {**settings, "only": names}}
 
 
-def _groups(rule: str, pieces: list[Piece], survey: Survey, error: Reading, notes: Notes) -> Iterator[_Group]:
+def _groups(rule: str, pieces: list[Piece], survey: Survey, error: ParsedError, notes: Notes) -> Iterator[_Group]:
     def is_new(piece: Piece) -> bool:
         if rule == _SCHEMA:
             return bool(notes.accepted) and hash(piece.name) not in notes.tools
         return piece.new_text is not None or 0 < notes.accepted <= piece.index
 
     named, new = _named(rule, pieces, survey, error.words), list(filter(is_new, pieces))
-    if rule == "refused-signature" and survey.dialect.name == "chat":  # never from the middle, or later ones break
+    if rule == refused_signature.name and survey.api.chains_signatures:
         named = [each for each in pieces if named and each.index <= named[-1].index]
         yield from _oldest(pieces)
     if rule == _MEDIA:
@@ -111,7 +127,7 @@ def _groups(rule: str, pieces: list[Piece], survey: Survey, error: Reading, note
             names = list(dict.fromkeys(each.name for each in some))
             alone = [[each for each in group if each.name == name] for group in [*kinds, some] for name in names[:12]]
             yield from ((tier, 2 * rank + 3 * (len(names) > _FEW), group) for group in alone)
-        if len(kinds) > _FEW // 2 and rule in ("unsupported-field", "special-token"):
+        if len(kinds) > _FEW // 2 and rule in (_KEY, _TOKEN):
             yield tier, rank, [each for each in some if not _is_worth_keeping(each)]
         # The user has seen it refused, so the next attempt has to work. Earlier ones may never have been accepted.
         is_seen = any(each.new_text is not None for each in some) and (tier == _NEW or not notes.accepted)
@@ -128,11 +144,11 @@ def _by_kind(pieces: list[Piece]) -> list[list[Piece]]:
 
 def _is_worth_keeping(piece: Piece) -> bool:
     """<video> is likelier to be HTML than a token."""
-    return piece.name.isalpha() if piece.rule == "special-token" else bool(_WORTH_KEEPING.search(piece.name))
+    return piece.name.isalpha() if piece.rule == _TOKEN else bool(_WORTH_KEEPING.search(piece.name))
 
 
 def _media_groups(
-    pieces: list[Piece], new: list[Piece], survey: Survey, error: Reading, notes: Notes
+    pieces: list[Piece], new: list[Piece], survey: Survey, error: ParsedError, notes: Notes
 ) -> Iterator[_Group]:
     opening, images = error.words[:500], [each for each in pieces if each.kind.startswith("image")]
     about_size = error.status == 413 or bool(_ABOUT_SIZE.search(opening))
@@ -173,11 +189,11 @@ def _named(rule: str, pieces: list[Piece], survey: Survey, words: str) -> list[P
         clues = {schemas.UNANCHORED: "Pattern", schemas.REF_SIBLINGS: "$ref"}
         keywords = [each for each in tools or pieces if clues.get(each.kind, each.kind) in quoted]
         return keywords or (tools if len({each.kind for each in tools}) == 1 else [])
-    if rule == "unsupported-field":
+    if rule == _KEY:
         return [each for each in pieces if each.name.rpartition(".")[2] in quoted][:1]
     if by_id := [each for each in pieces if quoted.intersection(each.ids)]:
         return by_id
-    if not (path := re.search(survey.dialect.key + _PLACE, words)):
+    if not (path := re.search(survey.api.key + _PLACE, words)):
         return []
     index = int(path[1])
     indexes = (survey.sources[index] if index < len(survey.sources) else ()) if survey.sources else (index,)

@@ -5,17 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import monotonic
 
-from proxy.repair.order import RULES
-from proxy.repair.plan import Switches
+from proxy.apis import RULES
+from proxy.rules.rule import Overrides
 
 from .choosing import best, guesses_for, in_effect, last_guess_again, needed, stated
-from .guesses import UNSTATED, Guess
 from .knowledge import Knowledge, Lesson, Notes
 from .probes import is_probed, is_template_error, probe
-from .reading import Reading
+from .reading import ParsedError
 from .recognise import combine, common
-from .removals import removals
-from .steps import Attempt, Inspect, Prepare, Render, Steps, Verdict, Version
+from .removals import is_unstated, removals
+from .steps import Attempt, Guess, Inspect, Prepare, Render, Steps, Verdict, Version
 from .survey import Survey
 
 MAX_ATTEMPTS = 12
@@ -33,7 +32,7 @@ class Request:
     messages: int
     tools: frozenset[int]  # a hash of each name
     may_guess: bool
-    late_error: Reading | None = None  # that came inside a 200 when the agent last sent this
+    late_error: ParsedError | None = None  # that came inside a 200 when the agent last sent this
 
 
 def search(request: Request, known: Knowledge) -> Steps[Lesson]:
@@ -53,7 +52,7 @@ class _Over(Exception):
 
 
 class _Search:
-    error: Reading  # that `base` drew
+    error: ParsedError  # that `base` drew
     answer: Verdict  # what the client gets if nothing better comes
 
     def __init__(self, request: Request, known: Knowledge) -> None:
@@ -64,7 +63,7 @@ class _Search:
         self.errors: set[str] = set()
         self.tried: set[int] = set()
         self.survey: Survey | None = None
-        self.proven: Switches | None = None  # by probes
+        self.proven: Overrides | None = None  # by probes
         self.renders: bool | None = None
         self.is_resting = known.has_failed
         self.rechecked: list[str] = []
@@ -92,7 +91,8 @@ class _Search:
         if self.error.is_hopeless:
             return False
         cures = [
-            replace(each, switches=combine(self.notes.cured, each.switches or {})) for each in stated(self.error.cures)
+            replace(each, overrides=combine(self.notes.cured, each.overrides or {}))
+            for each in stated(self.error.cures)
         ]
         if (yield from self._try(cures)):
             return True
@@ -119,8 +119,8 @@ class _Search:
             self.renders = None
             return False
         # What the probes show replaces what was shared, which may be from another model.
-        shared = [rule for rule, switch in self.base.version.learned.items() if is_probed(rule, switch)]
-        cures = {rule: switch for rule, switch in self.error.cures.items() if rule not in UNSTATED}
+        shared = [rule for rule, override in self.base.version.learned.items() if is_probed(rule, override)]
+        cures = {rule: override for rule, override in self.error.cures.items() if not is_unstated(rule)}
         return (yield from self._try([Guess(combine(cures, self.proven), "cure", drops=shared)]))
 
     def try_guesses(self) -> Steps[bool]:
@@ -171,7 +171,7 @@ class _Search:
             return Lesson(notes, renewed=self.rechecked)
         proven = {rule: learned[rule] for rule in self.proven or () if rule in learned}
         dropped = known.keys() - learned.keys()
-        new: Switches
+        new: Overrides
         if version.body == request.own_bytes and not learned:
             dropped = set(in_effect(known, request.first))
             basis, new = "guess", {each.rule: False for each in request.first.repairs if each.rule not in known}
@@ -179,7 +179,9 @@ class _Search:
             new = yield from needed(
                 version, {rule: learned[rule] for rule in learned.keys() & {*known, *proven}}, known
             )
-        found = {rule: switch for rule, switch in {**proven, **new}.items() if switch and known.get(rule) != switch}
+        found = {
+            rule: override for rule, override in {**proven, **new}.items() if override and known.get(rule) != override
+        }
         renewed = [rule for rule in self.rechecked if rule not in dropped]
         lesson = Lesson(notes, found, dropped, renewed, proven, basis=basis)
         if basis == "guess":
@@ -201,7 +203,7 @@ class _Search:
         has_failed = self.has_guessed or len(self.sent) > MAX_ATTEMPTS_AFTER_FAILURE
         attached, earlier = self.survey.attached if self.survey else {}, self.notes
         tried = self.tried | earlier.tried if self.tried - earlier.tried else self.tried  # or else start again
-        is_cut_short = self.base.basis == "cure" and self.is_resting and not self.error.cures.keys() & UNSTATED
+        is_cut_short = self.base.basis == "cure" and self.is_resting and not any(map(is_unstated, self.error.cures))
         return replace(
             earlier,
             late=None,
@@ -215,7 +217,7 @@ class _Search:
     def _try(self, guesses: Iterable[Guess]) -> Steps[bool]:
         """True once one of them has drawn an error that is worth answering."""
         for guess in guesses:
-            is_own_bytes = guess.switches is None
+            is_own_bytes = guess.overrides is None
             if not is_own_bytes and (self._room() < 1 or monotonic() > self.deadline):
                 continue
             version = self.base.version
@@ -298,7 +300,7 @@ class _Search:
         return False
 
     def _removals(self) -> Steps[list[Guess]]:
-        rules = (self.error.cures or self.error.doubtful).keys() & UNSTATED
+        rules = list(filter(is_unstated, self.error.cures or self.error.doubtful))
         found = removals((yield from self._survey()), self.error, self.notes, rules) if rules else []
         return [replace(each, basis="remedy") for each in found]
 

@@ -1,13 +1,14 @@
 """What a search asks its driver to do, and what it is told. The search itself does no I/O and repairs nothing."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
-from proxy.repair import Repair
-from proxy.repair.plan import Switches
+from proxy.history.history import Repair
+from proxy.rules.rule import Overrides
 
-from .reading import Reading
+from .reading import ParsedError
+from .recognise import combine, without
 
 # Why an attempt is made:
 # known    it is what the request gets in advance
@@ -19,6 +20,29 @@ from .reading import Reading
 Basis = Literal["known", "cure", "remedy", "again", "undo", "guess"]
 
 
+@dataclass(frozen=True)
+class Guess:
+    """A change to try after a refusal."""
+
+    overrides: Overrides | None  # None stands for the client's own bytes
+    basis: Basis = "guess"
+    name: str = ""  # tells it from another with the same switches
+    risky: bool = False  # some providers refuse what it adds, so it is kept out of the first combination
+    drops: Sequence[str] = ()  # learned cures to leave out
+    rank: int = 0  # when attempts are short, the highest go untried
+
+    @property
+    def rules(self) -> Set[str]:
+        return (self.overrides or {}).keys()
+
+    @property
+    def key(self) -> int:
+        return hash(repr((self.overrides, self.name, self.drops)))
+
+    def applied_to(self, learned: Overrides) -> Overrides | None:
+        return None if self.overrides is None else combine(without(learned, self.drops), self.overrides)
+
+
 class Version(Protocol):
     """The request, repaired in one way."""
 
@@ -26,7 +50,7 @@ class Version(Protocol):
     def body(self) -> bytes: ...
 
     @property
-    def learned(self) -> Switches: ...
+    def learned(self) -> Overrides: ...
 
     @property
     def repairs(self) -> Sequence[Repair]: ...
@@ -36,7 +60,7 @@ class Version(Protocol):
 class Prepare:
     """Answered with a Version, or with None if the repair failed."""
 
-    learned: Switches | None  # None asks for the client's own bytes
+    learned: Overrides | None  # None asks for the client's own bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +81,7 @@ class Render:
 @dataclass(frozen=True, slots=True)
 class Verdict:
     status: int | None  # None if the upstream gave no answer
-    reading: Reading | None = None
+    reading: ParsedError | None = None
     is_refusal: bool = False  # the request was not carried out, and its history may be why
     can_render: bool = False
 

@@ -7,14 +7,15 @@ from typing import Self
 
 import imagesize
 
-from proxy.repair import codec, schemas
-from proxy.repair.content import text_of
-from proxy.repair.engine import Dialect
-from proxy.repair.handles import Json
-from proxy.repair.history import History
-from proxy.repair.media import image_type, inline_data, url_of
-from proxy.repair.pieces import Piece
-from proxy.repair.rule import Plan
+from proxy import codec
+from proxy.apis.api import Api
+from proxy.codec import Json
+from proxy.history.history import History
+from proxy.history.media import image_type, inline_data, url_of
+from proxy.history.pieces import Piece
+from proxy.rules.keys import unsupported_field
+from proxy.rules.media import unsupported_media
+from proxy.rules.rule import Plan
 
 # Claude's limits, which are the tightest of the usual ones.
 MANY_IMAGES, _MAX_PIXELS_IF_MANY, _MAX_PIXELS, _MAX_URL_LENGTH = 20, 2000, 8000, 5 * 1024 * 1024
@@ -29,13 +30,13 @@ class Survey:
     sizes: Mapping[str, int]  # of media, by name
     sources: Sequence[tuple[int, ...]]  # for each message that went up, the client's indexes; none if unchanged
     plan: Plan
-    dialect: Dialect
+    api: Api
     template_options: Json
 
     @classmethod
-    def of(cls, history: History, sources: Sequence[tuple[int, ...]], plan: Plan, dialect: Dialect) -> Self:
-        pieces = [*history.pieces(), *_in_schemas(history)]
-        is_image = [(each.rule, each.kind) == ("unsupported-media", "image") for each in pieces]
+    def of(cls, history: History, sources: Sequence[tuple[int, ...]], plan: Plan, api: Api) -> Self:
+        pieces = [piece for rule in api.rules.values() for piece in rule.pieces_in(history)]
+        is_image = [(each.rule, each.kind) == (unsupported_media.name, "image") for each in pieces]
         images = sum(is_image)
         sizes = {each.name: len(codec.encode(each.value)) for each in pieces if each.value}
         kinds = (
@@ -44,7 +45,7 @@ class Survey:
         )
         bare = [replace(each, kind=kind, value=None) for each, kind in zip(pieces, kinds, strict=True)]
         options = {key: history.request[key] for key in _TEMPLATE_OPTIONS if key in history.request}
-        return cls(bare, sizes, sources, plan, dialect, options)
+        return cls(bare, sizes, sources, plan, api, options)
 
     @property
     def images(self) -> int:
@@ -52,24 +53,12 @@ class Survey:
 
     @property
     def keys(self) -> set[str]:
-        return {each.name for each in self.pieces if each.rule == "unsupported-field"}
+        return {each.name for each in self.pieces if each.rule == unsupported_field.name}
 
     @property
     def attached(self) -> dict[str, int]:
         """What the user has just attached, with the length of their text."""
         return {each.name: each.new_text for each in self.pieces if each.new_text is not None}
-
-
-def _in_schemas(history: History) -> list[Piece]:
-    """One for each tool and each keyword that it could do without."""
-    tools: list[tuple[str, list[str]]] = []
-
-    def look(tool: Json, key: str) -> Json:
-        tools.append((text_of(tool.get("name")), codec.recursing(schemas.removable, tool.get(key))))
-        return tool
-
-    history.edit_tools(look)
-    return [Piece("unsupported-schema", name, 0, n, kind) for n, (name, kinds) in enumerate(tools) for kind in kinds]
 
 
 def _image_kind(url: str, among: int) -> str:

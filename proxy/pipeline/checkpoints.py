@@ -9,11 +9,15 @@ from time import monotonic
 
 from xxhash import xxh3_128
 
+from proxy.history.before import START, Before
+from proxy.history.history import Repair
 from proxy.lru import Lru
-from proxy.repair.rule import Plan
+from proxy.replies.recall import Cursor
+from proxy.rules.rule import Plan
 from proxy.telemetry.identity import Thread
+from proxy.telemetry.tally import NO_REPAIRS, Tally
 
-from .progress import Progress
+from .text import Packed, Stretch
 
 MIN_BODY = 2048  # a smaller request is repaired whole as quickly
 MIN_LENGTH = 256  # a power of two
@@ -28,6 +32,31 @@ _OPENS_A_LIST = re.compile(rb"\s*+:\s*+\[\s*+")
 _FIXED_SIZE = 2048
 
 _Name = tuple[bytes, bytes]  # the digests of its first 2**n bytes, with n as large as can be, and of all its bytes
+
+
+_EMPTY = Packed()
+
+
+@dataclass(slots=True)
+class Progress:
+    """All that is known of a request's first `count` entries. It is never changed once it is made."""
+
+    count: int = 0
+    before: Before = START
+    placed: tuple[Repair, ...] = ()  # those with an index
+    unplaced: tuple[Repair, ...] = ()
+    tally: Tally = NO_REPAIRS  # of the placed ones
+    kinds: tuple[int, ...] = ()  # for each of those that is corruption
+    anchor: int = 0  # of the last entry, for a defect in the next
+    call_ids: frozenset[str] | None = frozenset()
+    has_image: bool = False
+    cursor: Cursor | None = None
+    packed: Packed = _EMPTY
+    pieces: list[Stretch] | None = None  # of the last part, if the list has to be written
+    size: int = 0  # about how many bytes its repairs and its trail hold
+
+
+NOTHING = Progress()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +74,8 @@ class Checkpoint:
         """About how many bytes it holds."""
         own = self.progress
         ids = sum(map(sys.getsizeof, own.call_ids)) + 70 * len(own.call_ids) if own.call_ids else 0
-        marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_corrupt))
-        missing = 130 * len(own.trail.missing) if own.trail else 0
+        marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_damage))
+        missing = 130 * len(own.cursor.missing) if own.cursor else 0
         return _FIXED_SIZE + marks + missing + len(self.roles) + own.size + own.packed.size + own.before.size + ids
 
 
@@ -71,7 +100,7 @@ class Checkpoints:
         self.waits: Lru[int, tuple[int, int]] = Lru(_MAX_CONVERSATIONS)  # requests to wait, and failures in a row
 
 
-class Shelf:
+class CheckpointCache:
     """One caller's checkpoints, for one upstream and one API, as one request sees them."""
 
     def __init__(self, checkpoints: Checkpoints, owner: Hashable) -> None:

@@ -1,25 +1,30 @@
 """One request, from the client's body to the reply that the client gets. This drives the search."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 import structlog
 
+from proxy.apis import CHAT
+from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
-from proxy.learning.knowledge import Knowledge, Lesson, Scope
+from proxy.inflate import is_identity
+from proxy.learning.knowledge import Knowledge, LateError, Lesson, Scope
 from proxy.learning.memory import CureMemory
-from proxy.learning.reading import Reading, read
+from proxy.learning.reading import ParsedError, read
 from proxy.learning.search import Request, search
 from proxy.learning.steps import Attempt, Inspect, Prepare, Render, Step, Verdict
 from proxy.learning.texts import error_body
 from proxy.learning.unrelated import Unrelated
-from proxy.repair.plan import Switches
+from proxy.replies.filters import OnlyWatching, ReplyFilter
+from proxy.replies.opening import Opening
 from proxy.reply import Reply
+from proxy.rules.calls import call_id_format
+from proxy.rules.rule import Overrides
 from proxy.telemetry.outcome import Refusal, RefusalResult, Try
 
-from .api import Api
-from .handled import Handled
 from .policy import Policy
 from .prepare import Body, Prepared, prepare, survey, unrepaired
 from .worker import Worker
@@ -45,7 +50,7 @@ class Link(Protocol):
 
     async def send(self, attempt: Prepared) -> Reply: ...
 
-    async def renders(self, body: bytes, api: str) -> bool | None: ...
+    async def renders(self, body: bytes, api: Api) -> bool | None: ...
 
     async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:
         """Fetch from the store what memory lacks. True if the request has to be prepared again."""
@@ -65,7 +70,7 @@ class Handler:
     # What the client gets if nothing better comes.
     _answer: tuple[Reply, Prepared] | None = field(default=None, init=False)
 
-    async def handle(self) -> Handled:
+    async def handle(self) -> "Handled":
         first = await self._prepare_first()
         if first.findings.loop_action == "reject":
             self.tries.append(Try(first.findings, repair_seconds=first.seconds))
@@ -125,7 +130,7 @@ class Handler:
                     len(self.body.plain), survey, self.body, self.api, cast(Prepared, version)
                 )
             case Render(body, is_probe):
-                return await self.link.renders(body, "chat" if is_probe else self.api.dialect.name)
+                return await self.link.renders(body, CHAT if is_probe else self.api)
 
     async def _prepare_first(self) -> Prepared:
         """A stored cure can make reasoning due, which takes a second look-up."""
@@ -137,8 +142,8 @@ class Handler:
             with_reasoning = with_reasoning and not first.recall  # or what outgrows memory is fetched over and over
         return first
 
-    async def _prepare_again(self, learned: Switches | None) -> Prepared | None:
-        policy = replace(unrepaired(self.policy) if learned is None else self.policy, shelf=None)
+    async def _prepare_again(self, learned: Overrides | None) -> Prepared | None:
+        policy = replace(unrepaired(self.policy) if learned is None else self.policy, cache=None)
         version = await self.worker.share(len(self.body.plain), prepare, self.body, self.api, policy, learned or {})
         return None if version.findings.unparsed else version
 
@@ -179,8 +184,8 @@ class Handler:
         refusal = Refusal(status, text, result, tuple(reading.cures), advice=reading.advice)
         return Verdict(status, reading, is_whole, self.link.can_render), refusal
 
-    async def _read(self, status: int, text: str, sent: Prepared) -> Reading:
-        context = sent.parameters, self.api.dialect.name, sent.features, self.link.meaning(status, text)
+    async def _read(self, status: int, text: str, sent: Prepared) -> ParsedError:
+        context = sent.parameters, self.api, sent.features, self.link.meaning(status, text)
         return await self.worker.share(len(sent.body), read, status, text, sent.body, *context)
 
     async def _keep(self, answer: tuple[Reply, Prepared] | None) -> None:
@@ -203,3 +208,48 @@ def _runaway_loop(empties: int) -> ProxyError:
         f"the conversation ends in {empties} empty assistant messages, so the agent is in a loop (loop_reject). "
         "Send a new user message to go on. If the server reuses tool call ids, set unique_call_ids.",
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Handled:
+    """It does not hold on to the request's body."""
+
+    reply: Reply
+    sent: Prepared
+    api: Api
+    memory: CureMemory
+    known: Knowledge
+    lesson: Lesson
+    length: int  # of the client's body
+
+    def filters(
+        self, renews_ids: bool, on_bad_id: Callable[[], None], on_late_error: Callable[[str], None]
+    ) -> list[ReplyFilter]:
+        """Those that edit come first, so that the others see what the client sees."""
+        reply, sent, api = self.reply, self.sent, self.api
+
+        def on_start(start: bytes) -> None:
+            if sent.scope and not self.memory.is_empty:
+                self.memory.check_served(sent.scope, self.lesson.shared, start)
+
+        def on_error(body: str) -> None:
+            if sent.scope and self.lesson.notes:
+                late = LateError(body, len(sent.findings.roles), self.length, 0)
+                self.memory.note_late_error(sent.scope, late, self.known, self.lesson, sent)
+            on_late_error(body)
+
+        def keep(entries: list[Any]) -> None:
+            if sent.recall and (turns := list(api.turns_said(entries))):
+                sent.recall.keep(turns[0])
+
+        filters: list[ReplyFilter] = []
+        encoding = reply.header(b"content-encoding")
+        if sent.call_ids is not None and is_identity(encoding):
+            kimi_form = getattr(sent.plan.get(call_id_format.name), "format", None) == "kimi"
+            editor = api.id_editor(sent.call_ids, kimi_form, reply.is_event_stream, on_bad_id)
+            filters.append(editor if renews_ids else OnlyWatching(editor))
+        if sent.recall:
+            filters.append(api.reader(keep, encoding, reply.is_event_stream))
+        if is_identity(encoding):
+            filters.append(Opening(reply.is_event_stream, on_start, on_error, api.has_preamble))
+        return filters

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from proxy.codec import MAX_DEPTH, MAX_VALUES
 from proxy.headers import Headers
+from proxy.history.history import Nudge
 from proxy.learning.knowledge import Scope
-from proxy.repair.codec import MAX_DEPTH
-from proxy.repair.crowding import MAX_VALUES
-from proxy.repair.history import Nudge
-from proxy.repair.plan import Switches
-from proxy.repair.rule import Plan
-from proxy.replies.reasoning_store import Recall
+from proxy.replies.recall import Recall
+from proxy.rules.rule import Overrides, Plan
 from proxy.telemetry.outcome import LoopAction
 
-if TYPE_CHECKING:
-    from .checkpoints import Shelf
+from .checkpoints import CheckpointCache
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +44,15 @@ class ShapeLimits:
 @dataclass(frozen=True, slots=True)
 class Policy:
     headers: Headers  # the client's, which may name the conversation
-    known: Callable[[Scope], Switches]  # the cures learned so far
-    plan: Callable[[str, Switches], Plan]  # for a model, with these cures
+    known: Callable[[Scope], Overrides]  # the cures learned so far
+    plan: Callable[[str, Overrides], Plan]  # for a model, with these cures
     shape: ShapeLimits
     loops: LoopLimits
     repairing: bool = True  # false: only observe
     recall: Callable[[str], Recall] | None = None  # by conversation
     collects_ids: bool = False  # to compare the reply's with
     flags_images: bool = False
-    shelf: "Shelf | None" = None
+    cache: CheckpointCache | None = None
     caller: bytes = b""
     learns: bool = False
     guesses: bool = False

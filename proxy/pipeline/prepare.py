@@ -2,34 +2,32 @@
 
 import functools
 import random
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from time import perf_counter
 
+from proxy import codec
+from proxy.apis.api import Api
+from proxy.codec import has_more_values
 from proxy.errors import ProxyError, where_raised
+from proxy.history.before import ReachesAcross
+from proxy.history.content import listed, text_of, type_of
+from proxy.history.history import Hints, Repair, in_order
 from proxy.learning.knowledge import Scope
 from proxy.learning.survey import Survey
-from proxy.repair import Repair, RuleError, codec
-from proxy.repair.before import ReachesAcross
-from proxy.repair.chat.rules.reasoning import needs_reasoning
-from proxy.repair.content import listed, text_of, type_of
-from proxy.repair.crowding import has_more_values
+from proxy.repair import RuleError
 from proxy.repair.engine import run
-from proxy.repair.history import Hints, in_order
-from proxy.repair.plan import Switches
-from proxy.repair.rule import Plan
-from proxy.replies.reasoning_store import Recall
+from proxy.replies.recall import Recall
+from proxy.rules.reasoning import MissingReasoningOptions, missing_reasoning, needs_reasoning
+from proxy.rules.rule import Overrides, Plan
 from proxy.telemetry.identity import Thread, conversation_name, fingerprints, kinds_of
 from proxy.telemetry.outcome import Findings
 
-from .api import Api
-from .checkpoints import Checkpoint, Shelf
+from .checkpoints import Checkpoint, CheckpointCache
 from .policy import Policy
-from .progress import Work
-from .resume import repair_rest
-from .text import RequestText
-from .writing import MayBeRounded, written
+from .resume import Work, repair_rest
+from .text import MayBeRounded, RequestText, written
 
 _MAX_PARAMETERS = 200
 _MAX_TOOLS = 512
@@ -52,7 +50,7 @@ class Prepared:
     body: bytes = field(repr=False)  # what goes up, inflated
     changed: bool = False  # false: the client's own bytes go
     plan: Plan = field(default_factory=dict)
-    learned: Switches = field(default_factory=dict)
+    learned: Overrides = field(default_factory=dict)
     has_image: bool = False
     recall: Recall | None = None  # set if the reply's reasoning is worth keeping
     call_ids: frozenset[str] | None = None  # set if the reply's ids are to be compared with these
@@ -69,7 +67,7 @@ class Prepared:
         return self.findings.repairs
 
 
-def prepare(body: Body, api: Api, policy: Policy, learned: Switches | None = None) -> Prepared:
+def prepare(body: Body, api: Api, policy: Policy, learned: Overrides | None = None) -> Prepared:
     """Without `learned`, what is known already applies. Whatever goes wrong, the original can still go."""
     started = perf_counter()
     try:
@@ -91,14 +89,14 @@ def unrepaired(policy: Policy) -> Policy:
     return replace(policy, plan=lambda *_: {}, loops=replace(policy.loops, nudge=0))
 
 
-def _repair(body: bytes, api: Api, policy: Policy, learned: Switches | None) -> Prepared:
+def _repair(body: bytes, api: Api, policy: Policy, learned: Overrides | None) -> Prepared:
     """Each limit is checked before the work that it bounds."""
     started, values = perf_counter(), policy.shape.values
     if _may_be_crowded(body, values) and has_more_values(body, values):
         raise ProxyError("too_many_messages", f"the body has more than {values} JSON values (max_messages)")
-    preparing = _Preparing(body, api, policy, learned, policy.shelf, started)
-    if preparing.shelf:
-        for checkpoint, skipped in islice(preparing.shelf.matching(body, api.dialect.key), _MAX_CHECKPOINTS_TRIED):
+    preparing = _Preparing(body, api, policy, learned, policy.cache, started)
+    if preparing.cache:
+        for checkpoint, skipped in islice(preparing.cache.matching(body, api.key), _MAX_CHECKPOINTS_TRIED):
             with suppress(ReachesAcross):
                 return preparing.prepared(checkpoint, skipped)
     return preparing.prepared(None, None)
@@ -109,12 +107,12 @@ class _Preparing:
     body: bytes
     api: Api
     policy: Policy
-    learned: Switches | None
-    shelf: Shelf | None
+    learned: Overrides | None
+    cache: CheckpointCache | None
     started: float
 
     def prepared(self, checkpoint: Checkpoint | None, skipped: slice | None) -> Prepared:
-        body, key, depth = self.body, self.api.dialect.key, self.policy.shape.depth
+        body, key, depth = self.body, self.api.key, self.policy.shape.depth
         try:
             return self._of(RequestText(body, key, skipped, depth, exactly=False), checkpoint)
         except MayBeRounded:
@@ -123,9 +121,10 @@ class _Preparing:
 
     def _of(self, text: RequestText, checkpoint: Checkpoint | None) -> Prepared:
         api, policy = self.api, self.policy
-        self._check_count(text, checkpoint)
-        if (summary := api.summarise(text.request)) is None:
+        if not api.history.is_request(text.request):
             return Prepared(Findings(unparsed=f"the body has no list of {text.key}"), self.body)
+        self._check_count(text, checkpoint)
+        summary = api.summarise(text.request)
         model, empties, roles, features = summary.model, summary.trailing_empties, summary.roles, summary.features
         name = conversation_name(policy.headers, summary.conversation, api.session_headers)
         thread = Thread.of(summary.opening, text.entries, roles, checkpoint.thread if checkpoint else None)
@@ -144,8 +143,8 @@ class _Preparing:
         if checkpoint and not _suits(checkpoint, work):
             raise ReachesAcross
 
-        progress, repaired = repair_rest(work, checkpoint, summary.roles, self.shelf, conversation)
-        repairs, tally, kinds, trail = progress.placed, progress.tally, progress.kinds, progress.trail
+        progress, repaired = repair_rest(work, checkpoint, summary.roles, self.cache, conversation)
+        repairs, tally, kinds, cursor = progress.placed, progress.tally, progress.kinds, progress.cursor
         if progress.unplaced:
             unplaced = in_order(progress.unplaced)
             repairs, tally = (*repairs, *unplaced), tally.with_more(unplaced)
@@ -158,11 +157,11 @@ class _Preparing:
             fingerprints(kinds) if kinds else (),
             empties,
             action,
-            reasoning_hits=trail.hits if trail else 0,
-            reasoning_misses=trail.misses if trail else 0,
+            reasoning_hits=cursor.hits if cursor else 0,
+            reasoning_misses=cursor.misses if cursor else 0,
             tally=tally,
             has_tools=bool(text.request.get("tools")),
-            resumed=bool(checkpoint) if self.shelf else None,
+            resumed=bool(checkpoint) if self.cache else None,
             marks=() if name else thread.marks[: thread.answered + 1],
         )
         changed = bool(repairs) and policy.repairing
@@ -198,14 +197,12 @@ class _Preparing:
 
     def _recall(self, text: RequestText, plan: Plan, conversation: str, has_results: bool) -> Recall | None:
         """None if the provider will not want reasoning back in this conversation."""
-        if not (self.policy.recall and "missing-reasoning" in plan):
+        if not (
+            self.policy.recall and isinstance(options := plan.get(missing_reasoning.name), MissingReasoningOptions)
+        ):
             return None
         uses_tools = has_results or self.api.declares_tools(text.request)
-        return (
-            self.policy.recall(conversation)
-            if needs_reasoning(text.request, uses_tools, plan["missing-reasoning"])
-            else None
-        )
+        return self.policy.recall(conversation) if needs_reasoning(text.request, uses_tools, options) else None
 
 
 def _scope(model: str, options: str, caller: str, name: str, thread: Thread) -> Scope:
@@ -228,18 +225,16 @@ def _kept_once(names: frozenset[int]) -> frozenset[int]:
 
 
 def _suits(checkpoint: Checkpoint, work: Work) -> bool:
-    trail = checkpoint.progress.trail
-    holds = work.recall.still_holds(trail) if work.recall and trail else not (work.recall or trail)
+    cursor = checkpoint.progress.cursor
+    holds = work.recall.still_holds(cursor) if work.recall and cursor else not (work.recall or cursor)
     return holds and (checkpoint.plan is work.plan or checkpoint.plan == work.plan)
 
 
 def survey(body: Body, api: Api, attempt: Prepared) -> Survey:
     request = codec.load(body.plain)
-    sources = run(request, attempt.plan, api.dialect).sources if attempt.changed else ()
-    history = api.dialect.read(request, Hints())
-    assert history
-    history.unlink()
-    return Survey.of(history, sources, attempt.plan, api.dialect)
+    sources = run(request, attempt.plan, api).sources if attempt.changed else ()
+    with closing(api.history(request, Hints())) as history:
+        return Survey.of(history, sources, attempt.plan, api)
 
 
 def _may_be_crowded(body: bytes, limit: int) -> bool:

@@ -1,18 +1,26 @@
-"""A request's text and its value, without the entries that a checkpoint has dealt with."""
+"""A request's text: read without the entries that a checkpoint has dealt with, and written from the client's bytes."""
 
 import secrets
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from proxy import spans
+from proxy import codec, spans
+from proxy.codec import Json
 from proxy.errors import ProxyError
-from proxy.repair import codec
-from proxy.repair.before import ReachesAcross
-
-from . import layout
+from proxy.history.before import ReachesAcross
+from proxy.repair import Repaired
+from proxy.splice import Splicer
 
 # Stands for the skipped entries. No client can know it, so finding it first in the list proves where they stood.
 _STAND_IN = secrets.token_hex(16)
 _STAND_IN_TEXT = codec.encode(_STAND_IN)
+Stretch = slice | bytes  # of the client's list, or something new
+
+_TEXT = frozenset((str, type(None)))
+_LONG_TEXT = 128
+_MAX_MISSES = 3
 
 
 class RequestText:
@@ -44,7 +52,7 @@ class RequestText:
     @property
     def members(self) -> dict[str, spans.Span]:
         """In `data`."""
-        self._members = self._members or layout.members(self.data)
+        self._members = self._members or spans.members(self.data, spans.at(self.data))
         return self._members
 
     @property
@@ -55,7 +63,7 @@ class RequestText:
     def bounds(self) -> tuple[list[int], list[int]]:
         """For each entry, where it starts, and where the one before it ends. The second list ends with the last end."""
         if self._bounds is None:
-            starts, ends = layout.elements(self.data, self.members[self.key])
+            starts, ends = spans.bounds(self.data, self.members[self.key])
             if self._skipped:
                 shift, starts = self._skipped.stop - self._skipped.start - ends[0], starts[1:]
             else:
@@ -67,3 +75,119 @@ class RequestText:
         """Of these entries, in `body`."""
         starts, ends = self.bounds
         return self.origin + starts[first], self.origin + ends[stop]
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """Pieces as they are kept, in a third of the memory."""
+
+    new: bytes = b""
+    places: "array[int]" = field(default_factory=lambda: array("Q"))  # in threes: an end in `new`, and a stretch
+
+    def with_more(self, pieces: Iterable[Stretch]) -> "Packed":
+        new, places = bytearray(self.new), self.places[:]
+        for each in pieces:
+            if isinstance(each, bytes):
+                new += each
+            elif places and (places[-3], places[-1]) == (len(new), each.start):
+                places[-1] = each.stop
+            else:
+                places.extend((len(new), each.start, each.stop))
+        return Packed(bytes(new), places)
+
+    def unpacked(self, listed: memoryview) -> list[bytes | memoryview]:
+        out: list[bytes | memoryview] = []
+        new, done, places = self.new, 0, iter(self.places)
+        for end, start, stop in zip(places, places, places, strict=True):
+            out += new[done:end], listed[start:stop]
+            done = end
+        return [*out, new[done:]]
+
+    @property
+    def size(self) -> int:
+        return len(self.new) + self.places.itemsize * len(self.places)
+
+
+class MayBeRounded(Exception):
+    """A value that has to be written anew may hold a number that the quick parser changed."""
+
+
+def list_pieces(
+    text: RequestText, first: int, stop: int, repaired: Repaired, opens: bool, sparing: bool
+) -> list[Stretch]:
+    """For the entries from `first` to `stop`. `opens`: nothing goes before them. `sparing`: the pieces will be kept."""
+    starts, ends = text.bounds
+    if not repaired.repairs:
+        return [slice(ends[first], ends[stop])]
+    old, is_kept = text.entries, bytearray(stop)
+    pieces: list[Stretch] = []
+    start = end = 0  # of the stretch that is still growing
+    for value, sources in zip(repaired.request[text.key], repaired.sources, strict=True):
+        index = first + sources[0] if sources else -1
+        if sources and value is old[index]:
+            is_kept[index] = True
+            if ends[index] == end > start:
+                end = ends[index + 1]
+                continue
+        if end > start:
+            pieces.append(slice(start, end))
+        comma = b"," if pieces or not opens else b""
+        if sources and is_kept[index] and value is old[index]:
+            # It brings its own comma, unless it was or has become the very first.
+            has_own_comma = bool(comma) and ends[index] > 0
+            pieces += [comma] if comma and not has_own_comma else []
+            start, end = ends[index] if has_own_comma else starts[index], ends[index + 1]
+        else:
+            written, start, end = comma + codec.encode(value), 0, 0
+            pieces += _sharing_long_texts(text, index, value, written) if sparing and sources else [written]
+    if end > start:
+        pieces.append(slice(start, end))
+    origin = text.origin
+    touched = (index for index in range(first, stop) if not (is_kept[index] or _is_all_text(old[index])))
+    _check_numbers(text, (text.body[origin + starts[index] : origin + ends[index + 1]] for index in touched))
+    return pieces
+
+
+def written(text: RequestText, request: Json, earlier: Packed, pieces: Sequence[Stretch] | None) -> bytes:
+    """`earlier` and `pieces` make up its list. Without `pieces`, the list is a value like any other."""
+    old, members, lists = text.request, text.members, {}
+    if pieces is not None:
+        listed = memoryview(text.body)[text.origin :]
+        own = [listed[each] if isinstance(each, slice) else each for each in pieces]
+        lists[id(old[text.key])] = [b"[", *earlier.unpacked(listed), *own, b"]"]
+    changed = (key for key in old if request.get(key) is not old[key] and (key != text.key or pieces is None))
+    _check_numbers(text, (text.data[members[key].value : members[key].end] for key in changed))
+    return Splicer(text.data, written=lists).rewrite_members(members, old, request)
+
+
+def _is_all_text(entry: Any) -> bool:
+    """As a tool's result is, which spares looking through most of a request for numbers."""
+    return type(entry) is dict and _TEXT.issuperset(map(type, entry.values()))
+
+
+def _check_numbers(text: RequestText, values: Iterable[bytes]) -> None:
+    if not text.is_exact and (joined := b",".join(values)) and codec.may_round(joined):
+        raise MayBeRounded
+
+
+def _sharing_long_texts(text: RequestText, index: int, value: Any, new: bytes) -> list[Stretch]:
+    """The same bytes, with each long text taken from the client's entry where it is spelt the same there."""
+    pieces: list[Stretch] = []
+    (start, end), done, misses = text.span_of(index, index + 1), 0, 0
+    for spelt in map(codec.encode, _long_texts(value)) if len(new) > _LONG_TEXT else ():
+        here, there = new.find(spelt, done), text.body.find(spelt, start, end)
+        if min(here, there) >= 0:
+            pieces += [new[done:here], slice(there - text.origin, there - text.origin + len(spelt))]
+            done, start = here + len(spelt), there + len(spelt)
+        elif (misses := misses + 1) == _MAX_MISSES:
+            break
+    return [*pieces, new[done:]]
+
+
+def _long_texts(value: Any, depth: int = 6) -> Iterator[str]:
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if isinstance(each, str):
+            if len(each) >= _LONG_TEXT:
+                yield each
+        elif depth:
+            yield from _long_texts(each, depth - 1)

@@ -1,18 +1,19 @@
-"""The repair engine. It is pure: no I/O, no clock, no randomness, and nothing from the rest of chatmend."""
+"""The repair engine. It is pure: no I/O, no clock and no randomness."""
 
 from typing import Any
 
+from proxy.apis import APIS
+from proxy.rules.rule import Overrides
+
 from .engine import Repaired, RuleError, run
-from .history import Repair
-from .order import DIALECTS
-from .plan import Switches, check_switches, make_plan, unknown
+from .plan import check_overrides, make_plan, unknown
 from .profiles import profile_layers
 
 __all__ = ["Repair", "Repaired", "RuleError", "repair"]
 
 
 def repair(
-    request: dict[str, Any], profile: str = "generic", *, rules: Switches | None = None, api: str = "chat"
+    request: dict[str, Any], profile: str = "generic", *, rules: Overrides | None = None, api: str = "chat"
 ) -> Repaired:
     """Repair a request for a provider. The argument is left unchanged.
 
@@ -20,9 +21,9 @@ def repair(
     `api` is "chat" (chat completions), "responses" or "messages".
     An unknown API, profile, rule or setting raises ValueError.
     """
-    if api not in DIALECTS:
-        raise ValueError(unknown("api", api, DIALECTS))
-    check_switches(rules or {})
+    if api not in APIS:
+        raise ValueError(unknown("api", api, APIS))
+    check_overrides(rules or {})
     model = request.get("model") if isinstance(request, dict) else None
     layers = profile_layers("generic" if profile == "auto" else profile, model, api=api)
-    return run(request, make_plan(*layers, rules or {}), DIALECTS[api])
+    return run(request, make_plan(*layers, rules or {}), APIS[api])

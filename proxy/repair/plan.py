@@ -2,40 +2,42 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from types import MappingProxyType
 from typing import Any
 
-from .content import is_blank
-from .order import RULES
-from .rule import Plan, Setting, Settings
+from proxy.apis import RULES
+from proxy.history.content import is_blank
+from proxy.rules.rule import Option, Overrides, Plan
 
-# By rule name: off, on, or on with these settings.
-Switches = Mapping[str, bool | Settings]
 _MAX_NAMED = 8
+_USUAL = {name: rule.options() for name, rule in RULES.items()}
 
 
-def make_plan(*layers: Switches) -> Plan:
+def make_plan(*layers: Overrides) -> Plan:
     """Lay switches over the rules that are on everywhere. A later layer wins, setting by setting."""
     on = {name for name, rule in RULES.items() if rule.everywhere}
-    settings = {name: {key: s.default for key, s in rule.settings.items()} for name, rule in RULES.items()}
+    settings: dict[str, dict[str, Any]] = {}
     for layer in layers:
-        for name, switch in layer.items():
-            (on.discard if switch is False else on.add)(name)
-            if not isinstance(switch, bool):
-                settings[name].update(switch)
-    return MappingProxyType({name: MappingProxyType(settings[name]) for name in RULES if name in on})
+        for name, override in layer.items():
+            (on.discard if override is False else on.add)(name)
+            if not isinstance(override, bool):
+                settings.setdefault(name, {}).update(override)
+    return {
+        name: rule.options(**settings[name]) if name in settings else _USUAL[name]
+        for name, rule in RULES.items()
+        if name in on
+    }
 
 
-def check_switches(switches: Mapping[str, Any]) -> None:
+def check_overrides(overrides: Mapping[str, Any]) -> None:
     """Raise ValueError, naming the mistake, unless these are sound."""
-    for name, switch in switches.items():
+    for name, override in overrides.items():
         if name not in RULES:
             raise ValueError(unknown("rule", name, RULES))
-        if isinstance(switch, bool):
+        if isinstance(override, bool):
             continue
-        if not isinstance(switch, Mapping):
+        if not isinstance(override, Mapping):
             raise ValueError(f"{name} must be true, false or a mapping of its settings")
-        for key, value in switch.items():
+        for key, value in override.items():
             if key not in RULES[name].settings:
                 raise ValueError(unknown(f"{name} setting", key, RULES[name].settings))
             if problem := _problem(key, RULES[name].settings[key], value):
@@ -55,7 +57,7 @@ def listing(names: list[str]) -> str:
     return ", ".join(names[:_MAX_NAMED]) + ", ..." * (len(names) > _MAX_NAMED)
 
 
-def _problem(key: str, setting: Setting, value: Any) -> str | None:
+def _problem(key: str, setting: Option, value: Any) -> str | None:
     default = setting.default
     if setting.choices:
         return None if value in setting.choices else unknown("value", value, map(_spelled, setting.choices))

@@ -2,64 +2,59 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
-from .plan import Switches, unknown
+from proxy.apis import APIS
+from proxy.rules.rule import Overrides
+
+from .plan import unknown
 
 
-@dataclass(frozen=True)
 class Profile:
-    rules: Switches = field(default_factory=dict)  # for chat
-    refuses_prefill: re.Pattern[str] | None = None  # the models known to; any other has to refuse first
-    # A gateway adds the profile of the model's family, then `rules`, then that family's entry here.
-    gateway: bool = False
-    by_family: Mapping[str, Switches] = field(default_factory=dict)
-    prefills_for: tuple[str, ...] = ()  # families whose prefill the gateway passes on in a form that they take
-    responses: Switches = field(default_factory=dict)
-    messages: Switches = field(default_factory=dict)
+    """Each keyword is the name of an API, with the switches for it."""
 
-    def rules_for(self, api: str) -> Switches:
-        return {"responses": self.responses, "messages": self.messages}.get(api, self.rules)
-
-
-# How each API differs from chat, whoever serves it.
-API_RULES: dict[str, Switches] = {
-    "chat": {},
-    "responses": {"empty-tools": False, "reasoning-only": True},
-    "messages": {"empty-tools": False, "consecutive-assistant": False, "media-type": True},
-}
+    def __init__(
+        self,
+        *,
+        refuses_prefill: Mapping[str, re.Pattern[str]] = {},  # by API, the models known to; others have to refuse first
+        gateway: bool = False,  # it adds the profile of the model's family, its own, and its entry for that family
+        by_family: Mapping[str, "Profile"] = {},
+        prefills_for: tuple[str, ...] = (),  # families whose prefill the gateway passes on in a form that they take
+        **rules: Overrides,
+    ) -> None:
+        self.refuses_prefill, self.gateway, self.by_family = refuses_prefill, gateway, by_family
+        self.prefills_for, self.rules = prefills_for, rules
 
 
-_NO_PREFILL: Switches = {"trailing-assistant": {"refuses_prefill": True}}
+_NO_PREFILL: Overrides = {"trailing-assistant": {"refuses_prefill": True}}
 _ANY_MODEL = re.compile("")
 _CLAUDE_FROM_4_6 = re.compile(r"claude\D*(4[.-]([6-9]|[1-9]\d)|[5-9]|[1-2]\d)(?!\d)")
 _GEMINI_FROM_3_6 = re.compile(r"gemini-(3\.5-flash-lite|3\.([6-9]|[1-9]\d)|[4-9])")
-_STRICT_PAIRS: Switches = {"foreign-call": True}
-_NOTHING_EMPTY: Switches = {"empty-content": {"fill": "Continue.", "whitespace": True}}
-_GATEWAY_TRANSLATES: Switches = {"unsupported-field": False, "missing-signature": False}
+_STRICT_PAIRS: Overrides = {"foreign-call": True}
+_NOTHING_EMPTY: Overrides = {"empty-content": {"fill": "Continue.", "whitespace": True}}
+_GATEWAY_TRANSLATES: Overrides = {"unsupported-field": False, "missing-signature": False}
 
 # For servers that turn a Responses request into a chat request.
-_AS_CHAT: Switches = {"displaced-result": {"strict": True}, "standalone-output": True}
-_RECALL_ONLY: Switches = {"missing-reasoning": {"fill": False}}
+_AS_CHAT: Overrides = {"displaced-result": {"strict": True}, "standalone-output": True}
+_RECALL_ONLY: Overrides = {"missing-reasoning": {"fill": False}}
 
 
 def _reasoning_renamed(*assistant_keys: str) -> Profile:
     allow = {"assistant": ("name", "reasoning", *assistant_keys)}
     return Profile(
-        {"unsupported-field": {"rename": {"reasoning_content": "reasoning"}, "allow": allow}, **_STRICT_PAIRS}
+        chat={"unsupported-field": {"rename": {"reasoning_content": "reasoning"}, "allow": allow}, **_STRICT_PAIRS}
     )
 
 
 PROFILES: dict[str, Profile] = {
     "generic": Profile(),
     "vllm": Profile(
-        {"reasoning-key": True},
-        responses={**_AS_CHAT, "foreign-reasoning": {"refuses": "encrypted"}},
+        chat={"reasoning-key": True},
+        responses={**_AS_CHAT, "foreign-reasoning": {"refuses": "encrypted"}, **_STRICT_PAIRS},
         messages={"text-document": True},
     ),
-    "ollama": Profile({"reasoning-key": True}, responses=_AS_CHAT),
+    "ollama": Profile(chat={"reasoning-key": True}, responses=_AS_CHAT),
     "llama-server": Profile(
-        {"reasoning-only": {"action": "drop-last"}},
+        chat={"reasoning-only": {"action": "drop-last"}},
         responses={
             **_AS_CHAT,
             "reasoning-only": {"action": "drop-last"},
@@ -78,7 +73,7 @@ PROFILES: dict[str, Profile] = {
         },
     ),
     "openai": Profile(
-        {
+        chat={
             "call-id-format": {"format": "max-length", "max_length": 40},
             "tool-name-format": True,
             "image-in-result": True,
@@ -92,22 +87,23 @@ PROFILES: dict[str, Profile] = {
             "hollow-reasoning": True,
             "foreign-reasoning": True,
             "reasoning-only": {"action": "drop"},
+            **_STRICT_PAIRS,
         },
     ),
     "deepseek": Profile(
-        {
+        chat={
             "missing-reasoning": True,
             "reasoning-only": {"action": "keep"},
             "incomplete-schema": True,
             "developer-role": True,
             **_STRICT_PAIRS,
         },
-        _ANY_MODEL,
-        responses={**_AS_CHAT, "missing-reasoning": True},
-        messages={"missing-reasoning": True},
+        refuses_prefill={"chat": _ANY_MODEL},
+        responses={**_AS_CHAT, "missing-reasoning": True, **_STRICT_PAIRS},
+        messages={"missing-reasoning": True, **_STRICT_PAIRS},
     ),
     "kimi": Profile(
-        {
+        chat={
             "missing-reasoning": True,
             "reasoning-only": {"action": "drop"},
             "developer-role": True,
@@ -115,11 +111,11 @@ PROFILES: dict[str, Profile] = {
             **_STRICT_PAIRS,
         },
         # Filler is reported to disturb the model in these APIs, so it waits for a refusal.
-        responses={**_AS_CHAT, **_RECALL_ONLY},
-        messages=_RECALL_ONLY,
+        responses={**_AS_CHAT, **_RECALL_ONLY, **_STRICT_PAIRS},
+        messages={**_RECALL_ONLY, **_STRICT_PAIRS},
     ),
     "mistral": Profile(
-        {
+        chat={
             "call-id-format": {"format": "nine"},
             "tool-name-format": True,
             "unsupported-field": {
@@ -141,10 +137,10 @@ PROFILES: dict[str, Profile] = {
             "image-in-result": True,
             **_STRICT_PAIRS,
         },
-        _ANY_MODEL,
+        refuses_prefill={"chat": _ANY_MODEL},
     ),
     "claude": Profile(
-        {
+        chat={
             "call-id-format": {"format": "word"},
             "tool-name-format": True,
             "reasoning-only": {"action": "drop"},
@@ -153,7 +149,7 @@ PROFILES: dict[str, Profile] = {
             **_NOTHING_EMPTY,
             **_STRICT_PAIRS,
         },
-        _CLAUDE_FROM_4_6,
+        refuses_prefill=dict.fromkeys(APIS, _CLAUDE_FROM_4_6),
         messages={
             "call-id-format": {"format": "word"},
             "foreign-reasoning": True,
@@ -161,17 +157,21 @@ PROFILES: dict[str, Profile] = {
             "broken-server-call": {"foreign": True},
             "trailing-assistant": {"trim": True},
             **_NOTHING_EMPTY,
+            **_STRICT_PAIRS,
         },
     ),
-    "gemini": Profile({"missing-signature": True, "missing-user": True, **_STRICT_PAIRS}, _GEMINI_FROM_3_6),
-    "zai": Profile(_RECALL_ONLY, messages=_RECALL_ONLY),
+    "gemini": Profile(
+        chat={"missing-signature": True, "missing-user": True, **_STRICT_PAIRS},
+        refuses_prefill={"chat": _GEMINI_FROM_3_6},
+    ),
+    "zai": Profile(chat=_RECALL_ONLY, messages=_RECALL_ONLY),
     "groq": _reasoning_renamed("function_call"),
     "cerebras": _reasoning_renamed(),
-    "openrouter": Profile(_GATEWAY_TRANSLATES, gateway=True, prefills_for=("deepseek", "mistral")),
+    "openrouter": Profile(chat=_GATEWAY_TRANSLATES, gateway=True, prefills_for=("deepseek", "mistral")),
     "copilot": Profile(
-        _GATEWAY_TRANSLATES,
+        chat=_GATEWAY_TRANSLATES,
         gateway=True,
-        by_family={"claude": {"history-without-tools": True}},
+        by_family={"claude": Profile(chat={"history-without-tools": True})},
         responses={"item-id-format": False},  # its own ids are long, and have no prefix
     ),
 }
@@ -188,23 +188,22 @@ FAMILIES = {
 
 # K2 needs its own form of id. Moonshot's API sees to that itself; other hosts do not.
 _KIMI_K2 = re.compile(r"kimi.*k2")
-_KIMI_IDS: Switches = {"call-id-format": {"format": "kimi"}}
+_KIMI_IDS: Overrides = {"call-id-format": {"format": "kimi"}}
 
 
-def profile_layers(name: str, model: object = None, *, own_host: bool = True, api: str = "chat") -> list[Switches]:
+def profile_layers(name: str, model: object = None, *, own_host: bool = True, api: str = "chat") -> list[Overrides]:
     """The switches of a profile for this model. `own_host`: the provider itself serves it."""
     if name not in PROFILES:
         raise ValueError(unknown("profile", name, PROFILES))
     profile = PROFILES[name]
     model_name = model[:200].lower() if isinstance(model, str) else ""
     family = next((key for key, each in FAMILIES.items() if each.search(model_name)), None) if profile.gateway else name
-    layers = [API_RULES[api], profile.rules_for(api)]
+    layers = [APIS[api].defaults, profile.rules.get(api, {})]
     if profile.gateway and family:
-        layers.insert(1, PROFILES[family].rules_for(api))
-        layers += [profile.by_family.get(family, {})] if api == "chat" else []
-    refusers = PROFILES[family].refuses_prefill if family and family not in profile.prefills_for else None
-    # Only Claude is known to refuse it in every API.
-    if refusers and refusers.search(model_name) and (api == "chat" or family == "claude"):
+        layers.insert(1, PROFILES[family].rules.get(api, {}))
+        layers.append(profile.by_family.get(family, Profile()).rules.get(api, {}))
+    refusers = PROFILES[family].refuses_prefill.get(api) if family and family not in profile.prefills_for else None
+    if refusers and refusers.search(model_name):
         layers.append(_NO_PREFILL)
     if family == "kimi" and (profile.gateway or not own_host) and _KIMI_K2.search(model_name):
         layers.append(_KIMI_IDS)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from proxy.repair import codec
-from proxy.repair.codec import object_in
-from proxy.repair.content import dig
+from proxy import codec
+from proxy.codec import object_in
+from proxy.history.content import dig
 
 from .sse import EventReader, data_in_place
 

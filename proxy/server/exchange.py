@@ -3,25 +3,25 @@
 import secrets
 from time import perf_counter
 
+import httpx
 import structlog
 from starlette.types import Scope, Send
 
+from proxy.apis import api_at
+from proxy.apis.api import Api
+from proxy.codec import label
 from proxy.errors import ProxyError, where_raised
-from proxy.headers import Headers, first
-from proxy.pipeline.api import Api
-from proxy.pipeline.apis import api_at
-from proxy.replies.filters import ReplyFilter
+from proxy.headers import Headers, first, without
+from proxy.replies.filters import MAX_REPLY_BYTES, ReplyFilter, feed_all, finish_all
 from proxy.reply import Reply
 from proxy.telemetry.conversations import Receipt
-from proxy.telemetry.identity import label
-from proxy.telemetry.outcome import Outcome, Subject, Try
+from proxy.telemetry.outcome import Outcome, RequestInfo, Try
 
 from .body import open_upload, read_body
 from .client import Client
 from .incoming import Incoming
 from .limits import Allowance
 from .link import handle
-from .relay import relay
 from .services import Services
 
 log = structlog.get_logger()
@@ -73,17 +73,17 @@ class Exchange:
             # A history that was abandoned in mid-upload never became a request.
             if failure or tries or self._api is None:
                 upstream, observing = self._upstream, self._upstream.settings.mode == "observe"
-                api = self._api.dialect.name if self._api else None
+                api = self._api.name if self._api else None
                 counts = bool(self._api and self._api.only_counts(self._scope["raw_path"]))
-                subject = Subject(upstream.name, self._request_id, upstream.profile, observing, plain, api, counts)
+                subject = RequestInfo(upstream.name, self._request_id, upstream.profile, observing, plain, api, counts)
                 self._receipt = services.reporter.record(Outcome.of(subject, tries, failure))
 
     def _admit(self) -> Incoming:
         services, scope = self._services, self._scope
         self._upstream, path = services.upstreams.route(scope["raw_path"])
-        if scope["method"] == "POST" and (api := api_at(path)) and api.dialect.name in self._upstream.settings.apis:
+        if scope["method"] == "POST" and (api := api_at(path)) and api.name in self._upstream.settings.apis:
             self._api = api
-        services.reporter.note_arrival(self._upstream.name, self._api.dialect.name if self._api else None)
+        services.reporter.note_arrival(self._upstream.name, self._api.name if self._api else None)
         incoming = Incoming.admit(scope, self._upstream, path, services.guard)
         services.load.check_room_for_request()
         services.load.in_flight += 1
@@ -127,3 +127,34 @@ async def send_error(error: ProxyError, scope: Scope, send: Send, extra_headers:
         headers.append((b"connection", b"close"))
     await send({"type": "http.response.start", "status": error.status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
+
+
+async def relay(reply: Reply, send: Send, filters: list[ReplyFilter]) -> bool:
+    """False if the upstream cut the reply. It is then left unended, for the caller to cut in turn."""
+    if any(each.edits for each in filters) and reply.header(b"content-length"):
+        filters = await _settle_length(reply, filters)
+    if reply.status in (204, 304):  # uvicorn would wait for a body of that length
+        reply.headers = without(reply.headers, (b"content-length",))
+    await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+    whole = True
+    try:
+        async for chunk in reply.chunks():
+            body = feed_all(filters, chunk) if filters else chunk
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+    except httpx.TransportError:
+        whole = False
+    await send({"type": "http.response.body", "body": finish_all(filters, whole), "more_body": not whole})
+    return whole
+
+
+async def _settle_length(reply: Reply, filters: list[ReplyFilter]) -> list[ReplyFilter]:
+    """An edit changes the length, which goes out first. Returns the filters that still have work to do."""
+    if reply.is_event_stream:
+        reply.headers = without(reply.headers, (b"content-length",))
+        return filters
+    if not await reply.hold(MAX_REPLY_BYTES):
+        return [each for each in filters if not each.edits]
+    reply.held[:] = feed_all(filters, bytes(reply.held)) + finish_all(filters, True)
+    length = b"%d" % len(reply.held)
+    reply.headers = [(name, length if name == b"content-length" else value) for name, value in reply.headers]
+    return []

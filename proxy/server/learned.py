@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Iterable
 from typing import Any, TypeVar
 
 from proxy.errors import ProxyError
-from proxy.learning.entry import Entry
+from proxy.learning.entry import CureEntry
 from proxy.store import records
 from proxy.store.backend import Backend, Key
 from proxy.store.records import Subject
@@ -18,13 +18,13 @@ _T = TypeVar("_T")
 
 async def describe(services: Services) -> dict[str, Any]:
     """What this process holds, and what any has put in the store. It has no message text."""
-    entries: dict[Key, tuple[Subject, Entry]] = {}
+    entries: dict[Key, tuple[Subject, CureEntry]] = {}
     for upstream in services.upstreams.by_name.values():
         for api, memory in upstream.cures.items():
             for model, conversation, entry in memory.entries():
                 subject = Subject(str(upstream.address), api, model, conversation)
                 entries[subject.key] = subject, entry
-    if services.keeper is None:
+    if services.sync is None:
         return _description("memory", entries.values(), 0 if services.reasoning is None else services.reasoning.used)
 
     def read(backend: Backend) -> dict[str, Any]:
@@ -33,14 +33,14 @@ async def describe(services: Services) -> dict[str, Any]:
                 entries["cures", key] = held
         return _description(backend.label, entries.values(), backend.used("reasoning"))
 
-    return await _unless_it_fails(services.keeper.store, services.keeper.store.inspect(read))
+    return await _unless_it_fails(services.sync.store, services.sync.store.inspect(read))
 
 
 async def forget(services: Services, model: str | None) -> None:
     """A model's cures, or else all cures and all reasoning."""
     services.forget(model)
-    if services.keeper:
-        await _unless_it_fails(services.keeper.store, asyncio.to_thread(services.keeper.store.forget, model))
+    if services.sync:
+        await _unless_it_fails(services.sync.store, asyncio.to_thread(services.sync.store.forget, model))
 
 
 async def _unless_it_fails(store: Store, work: Awaitable[_T]) -> _T:
@@ -50,7 +50,7 @@ async def _unless_it_fails(store: Store, work: Awaitable[_T]) -> _T:
         raise ProxyError("store_unavailable", f"the store {store.backend.label} failed: {reason(error)}") from None
 
 
-def _description(place: str, entries: Iterable[tuple[Subject, Entry]], reasoning_bytes: int) -> dict[str, Any]:
+def _description(place: str, entries: Iterable[tuple[Subject, CureEntry]], reasoning_bytes: int) -> dict[str, Any]:
     models: dict[Subject, dict[str, Any]] = {}
     for subject, entry in sorted(entries, key=lambda pair: pair[0][:3]):
         if not entry.rules:

@@ -6,24 +6,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from proxy.apis.api import Api
 from proxy.errors import ProxyError
 from proxy.headers import Headers, first, replaced, without
 from proxy.learning.knowledge import Scope
 from proxy.learning.unrelated import Unrelated
-from proxy.pipeline.api import Api
-from proxy.pipeline.checkpoints import MIN_BODY, Shelf
+from proxy.pipeline.checkpoints import MIN_BODY, CheckpointCache
 from proxy.pipeline.handler import MAX_REFUSAL_BYTES, Handler
 from proxy.pipeline.policy import Policy
 from proxy.pipeline.prepare import Body, Prepared
 from proxy.replies.filters import ReplyFilter
-from proxy.replies.reasoning_store import Recall
+from proxy.replies.recall import Recall
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Try
 
 from .incoming import Incoming
-from .keeping import Keeper
 from .limits import Allowance
 from .services import Services
+from .store_sync import StoreSync
 
 _MAX_RENDER_SECONDS = 20
 _NAME_A_SUBAGENT = (b"x-claude-code-agent-id", b"x-openai-subagent")
@@ -40,10 +40,10 @@ async def handle(
     on_late_error: Callable[[str], None],
 ) -> tuple[Reply, list[ReplyFilter]]:
     """Nothing that this returns holds on to the body."""
-    upstream, reporter, name = incoming.upstream, services.reporter, api.dialect.name
+    upstream, reporter, name = incoming.upstream, services.reporter, api.name
     policy = _policy(services, incoming, api, len(body.plain))
     renews_ids = upstream.settings.unique_call_ids and policy.repairing
-    link = _Link(incoming, name, body, allowance, renews_ids, services.keeper if policy.repairing else None)
+    link = _Link(incoming, name, body, allowance, renews_ids, services.sync if policy.repairing else None)
     handled = await Handler(body, api, policy, link, upstream.cures[name], services.worker, tries).handle()
     reply, findings = handled.reply, handled.sent.findings
     if findings.repairs:
@@ -62,7 +62,7 @@ async def handle(
 
 
 def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Policy:
-    upstream, own, name, caller = incoming.upstream, incoming.upstream.settings, api.dialect.name, incoming.caller
+    upstream, own, name, caller = incoming.upstream, incoming.upstream.settings, api.name, incoming.caller
     repairing, only_counts = own.mode == "repair", api.only_counts(incoming.path)
     return Policy(
         incoming.headers,
@@ -74,7 +74,9 @@ def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Poli
         recall=partial(Recall, services.reasoning, caller) if services.reasoning is not None and repairing else None,
         collects_ids=(own.unique_call_ids and repairing) or services.reporter.watches_ids(upstream.name),
         flags_images=bool(upstream.provider.image_headers),
-        shelf=Shelf(services.checkpoints, (caller, name)) if services.checkpoints and size >= MIN_BODY else None,
+        cache=CheckpointCache(services.checkpoints, (caller, name))
+        if services.checkpoints and size >= MIN_BODY
+        else None,
         caller=caller,
         learns=own.learn and repairing,
         guesses=own.guess and not only_counts,
@@ -89,7 +91,7 @@ class _Link:
     body: Body
     allowance: Allowance
     renews_ids: bool
-    keeper: Keeper | None
+    sync: StoreSync | None
 
     @property
     def refusal_statuses(self) -> tuple[int, ...]:
@@ -111,7 +113,7 @@ class _Link:
             headers, data = without(headers, _DESCRIBE_THE_BODY), attempt.body
         if self.renews_ids and attempt.call_ids is not None:
             headers = replaced(headers, b"accept-encoding", b"identity")
-        if incoming.upstream.bills_by_initiator and attempt.scope and not first(headers, b"x-initiator"):
+        if incoming.upstream.provider.bills_by_initiator and attempt.scope and not first(headers, b"x-initiator"):
             is_users = attempt.is_from_user and not any(first(headers, name) for name in _NAME_A_SUBAGENT)
             headers = [*headers, (b"x-initiator", b"user" if is_users else b"agent")]
         self.allowance.add(extra := len(data) if attempt.changed else 0)
@@ -121,10 +123,13 @@ class _Link:
         self.allowance.add(-extra)
         return reply
 
-    async def renders(self, body: bytes, api: str) -> bool | None:
+    async def renders(self, body: bytes, api: Api) -> bool | None:
         """Older builds cannot render a Responses request without running the model."""
         incoming, upstream = self.incoming, self.incoming.upstream
-        path, headers = upstream.provider.render_paths.get(api, b"/"), without(incoming.forwarded, _DESCRIBE_THE_BODY)
+        path, headers = (
+            upstream.provider.render_paths.get(api.name, b"/"),
+            without(incoming.forwarded, _DESCRIBE_THE_BODY),
+        )
         with suppress(ProxyError, TimeoutError):
             async with asyncio.timeout(_MAX_RENDER_SECONDS):
                 reply = await upstream.send("POST", path, incoming.query, _sized(headers, body), body)
@@ -133,13 +138,13 @@ class _Link:
         return None
 
     async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:
-        if self.keeper is None or attempt.scope is None:
+        if self.sync is None or attempt.scope is None:
             return False
-        return await self.keeper.catch_up(self.incoming.upstream, self.api, attempt.scope, attempt, with_reasoning)
+        return await self.sync.catch_up(self.incoming.upstream, self.api, attempt.scope, attempt, with_reasoning)
 
     async def before_learning(self, scope: Scope) -> None:
-        if self.keeper:
-            await self.keeper.before_learning(self.incoming.upstream, self.api, scope)
+        if self.sync:
+            await self.sync.before_learning(self.incoming.upstream, self.api, scope)
 
 
 def _sized(headers: Headers, body: bytes) -> Headers:

@@ -82,8 +82,8 @@ class Server(uvicorn.Server):
             mode = ", observing only" if upstream.settings.mode == "observe" else ""
             lines.append(f"  {name}: {upstream.address}, profile {upstream.profile_label}{mode}")
             lines.append(f"    base_url: {self.url}{upstreams.base_path(upstream)}")
-        if self.services.keeper:
-            lines.append(f"  store: {self.services.keeper.store.backend.label}")
+        if self.services.sync:
+            lines.append(f"  store: {self.services.sync.store.backend.label}")
         if self.settings.status_page:
             lines.append(f"  status page: {self.page_url}")
         lines += [f"  metrics and health: {_url_of(each)}" for each in self.sockets[1:]]

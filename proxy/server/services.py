@@ -7,7 +7,7 @@ from proxy.config import Settings
 from proxy.pipeline.checkpoints import Checkpoints
 from proxy.pipeline.policy import LoopLimits, ShapeLimits
 from proxy.pipeline.worker import Worker
-from proxy.replies.reasoning_store import ReasoningStore
+from proxy.replies.recall import ReasoningStore
 from proxy.store.opening import open_backend
 from proxy.telemetry.capture import Capture
 from proxy.telemetry.metrics import Metrics
@@ -16,8 +16,8 @@ from proxy.upstream.routing import Upstreams
 
 from .body import BodyLimits
 from .guard import Guard, RunToken
-from .keeping import Keeper
 from .limits import Load
+from .store_sync import StoreSync
 
 
 class Services:
@@ -44,15 +44,15 @@ class Services:
         renews_ids = {name for name, each in self.upstreams.by_name.items() if each.settings.unique_call_ids}
         self.reporter = Reporter(metrics, capture, settings.log_previews, settings.status_page, renews_ids)
         self.worker = Worker()
-        self.keeper: Keeper | None = None
+        self.sync: StoreSync | None = None
         if settings.store:
             backend = open_backend(settings.store, settings)
-            self.keeper = Keeper(backend, self.upstreams.by_name.values(), self.reasoning, metrics, self.forget)
+            self.sync = StoreSync(backend, self.upstreams.by_name.values(), self.reasoning, metrics, self.forget)
 
     def start(self) -> None:
         """Optional. It spares the first request the wait for a connection to the store."""
-        if self.keeper:
-            self.keeper.store.start()
+        if self.sync:
+            self.sync.store.start()
 
     def forget(self, model: str | None) -> None:
         """From this process's memory: a model's cures, or else everything."""
@@ -68,7 +68,7 @@ class Services:
         for upstream in self.upstreams.by_name.values():
             await upstream.close()
         self.worker.close()
-        if self.keeper:
-            await asyncio.to_thread(self.keeper.store.close)
+        if self.sync:
+            await asyncio.to_thread(self.sync.store.close)
         if self.reporter.capture:
             self.reporter.capture.close()

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from proxy.learning.entry import Entry
-from proxy.repair import codec
-from proxy.repair.plan import check_switches
+from proxy import codec
+from proxy.learning.entry import CureEntry
+from proxy.repair.plan import check_overrides
 
 from .backend import Key
 
@@ -42,7 +42,7 @@ def read_server(value: bytes) -> bytes:
     return server.encode("latin-1", "replace") if isinstance(server, str) else b""
 
 
-def write_cures(subject: Subject, entry: Entry) -> bytes:
+def write_cures(subject: Subject, entry: CureEntry) -> bytes:
     about = {"upstream": subject.upstream, "api": subject.api, "model": subject.model}
     served = [name.decode("latin-1") for name in entry.served]
     learned = {"cures": entry.cures, "set_aside": entry.set_aside, "served": served, "settled": sorted(entry.settled)}
@@ -50,17 +50,17 @@ def write_cures(subject: Subject, entry: Entry) -> bytes:
     return codec.encode({**about, "shared": subject.conversation is None, **learned, **times})
 
 
-def read_cures(value: bytes) -> tuple[Subject, Entry] | None:
+def read_cures(value: bytes) -> tuple[Subject, CureEntry] | None:
     """None for what this version cannot use, such as an entry with a newer rule. Its conversation comes back blank."""
     held = _object(value)
     try:
-        for switches in (*held["cures"].values(), *held["set_aside"].values()):
-            check_switches(switches)
+        for overrides in (*held["cures"].values(), *held["set_aside"].values()):
+            check_overrides(overrides)
         served = tuple(name.encode("latin-1") for name in held["served"])
         subject = Subject(str(held["upstream"]), str(held["api"]), str(held["model"]), None if held["shared"] else "")
         times = {rule: float(when) for rule, when in held["rules_changed"].items()}
         settled = frozenset(map(str, held.get("settled", ())))  # the first entries of this format have none
-        return subject, Entry(held["cures"], held["set_aside"], served, settled, float(held["changed"]), times)
+        return subject, CureEntry(held["cures"], held["set_aside"], served, settled, float(held["changed"]), times)
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import structlog
 from prometheus_client import Counter
 
+from proxy import codec
 from proxy.config import ConfigError
-from proxy.repair import codec
-from proxy.transcripts import CAPTURE_KEY, CAPTURE_VERSION, CHAT_CAPTURE_VERSION
+from proxy.transcripts import CAPTURE_KEY, CAPTURE_VERSION
 
 from .logs import describe
 from .outcome import Outcome
@@ -88,9 +88,10 @@ class Capture:
 def _file_pieces(outcome: Outcome, now: datetime) -> list[bytes]:
     """The request goes in as the client's own bytes."""
     repairs = outcome.findings.repairs if outcome.findings else ()
-    refusal, is_chat = outcome.refusal, outcome.api in ("chat", None)
+    refusal = outcome.refusal
     head = {
-        **({CAPTURE_KEY: CHAT_CAPTURE_VERSION} if is_chat else {CAPTURE_KEY: CAPTURE_VERSION, "api": outcome.api}),
+        CAPTURE_KEY: CAPTURE_VERSION,
+        "api": outcome.api,
         "time": now.isoformat(),
         "upstream": outcome.upstream,
         "profile": outcome.profile,

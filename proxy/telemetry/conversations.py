@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from .identity import shown_name
-from .outcome import Outcome
+from .outcome import Outcome, OutcomeKind
 from .picture import Picture
 from .trouble import Trouble
 
 MAX_CARDS = 20  # in each state, so that harmless ones never push trouble out
 
 State = Literal["trouble", "damaged", "adapted"]
-Result = Literal["failed", "repaired", "observed", "healthy", "unread", "abandoned", "passed"]
+Result = OutcomeKind | Literal["abandoned"]  # here "error" also stands for the upstream's
 _RESULT_WORDS: dict[Result, str] = {
-    "failed": "failed",
+    "error": "failed",
     "repaired": "repaired",
     "observed": "with defects, sent unchanged",
-    "healthy": "healthy",
-    "unread": "not understood",
+    "clean": "healthy",
+    "unparsed": "not understood",
     "abandoned": "given up by the agent",
-    "passed": "on other paths",
+    "passthrough": "on other paths",
 }
 _STATES: tuple[State, ...] = ("trouble", "damaged", "adapted")
 
@@ -100,7 +100,7 @@ class Conversations:
 
     def add(self, request: Receipt, picture: Picture | None, trouble: Trouble | None, cures: tuple[str, ...]) -> None:
         self.results[request.result] += 1
-        if request.api and request.result == "passed":  # it only counted tokens
+        if request.api and request.result == "passthrough":  # it only counted tokens
             return
         if request.api and request.status and request.status < 300 and not trouble and self._cards:
             self._note_acceptance(request)
@@ -116,7 +116,7 @@ class Conversations:
     def fail(self, request: Receipt, trouble: Trouble) -> None:
         """For a request that was added, and whose reply then went wrong."""
         self.results[request.result] -= 1
-        self.results["failed"] += 1
+        self.results["error"] += 1
         self._update(self._card_for(request), request, trouble)
 
     def totals(self) -> str:
@@ -160,18 +160,11 @@ class Conversations:
 
 
 def _result(outcome: Outcome) -> Result:
-    findings = outcome.findings
-    if outcome.error:
-        return "failed"
-    if findings is None or outcome.only_counts:
-        return "passed"
-    if outcome.status is None:
-        return "abandoned"
-    if outcome.status >= 300:
-        return "failed"
-    if findings.unparsed:
-        return "unread"
-    return "healthy" if not findings.repairs else "observed" if outcome.observing else "repaired"
+    if outcome.kind in ("error", "passthrough"):
+        return outcome.kind
+    if outcome.only_counts:
+        return "passthrough"
+    return "abandoned" if outcome.status is None else "error" if outcome.status >= 300 else outcome.kind
 
 
 def _card_as_json(card: _Card) -> dict[str, Any]:

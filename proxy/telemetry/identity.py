@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
+from proxy.codec import MAX_LABEL, label
 from proxy.headers import Headers, first, names_a_secret
+from proxy.history.content import dig, listed, plain_text, text_of, type_of
+from proxy.history.history import Repair
+from proxy.history.media import url_of
 from proxy.lru import Lru
-from proxy.repair import Repair, codec
-from proxy.repair.content import dig, listed, plain_text, text_of, type_of
-from proxy.repair.media import url_of
 
-MAX_LABEL = 128  # clients choose ids and names, and can make them any length
 _MAX_MARKS, _MAX_ENTRIES, _MAX_NAMES = 6, 24, 32768
 _NAME_KEY = token_bytes(16)  # so that nobody can check a guess at a name
 _CREDENTIAL = re.compile(
@@ -24,12 +24,6 @@ _CREDENTIAL = re.compile(
 )
 _SESSION_HEADERS = (b"x-session-id", b"x-session-affinity")
 _PER_REQUEST = re.compile(rb"idempot|request|nonce|trace|[cx]srf|cache|tokens")
-
-
-def label(value: Any) -> str:
-    """A client's text, made safe to keep and to write as JSON."""
-    text = value.decode("latin-1") if isinstance(value, bytes) else value if isinstance(value, str) else ""
-    return codec.SURROGATE.sub("\ufffd", text[:MAX_LABEL])
 
 
 @functools.lru_cache(256)

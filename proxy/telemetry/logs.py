@@ -7,13 +7,13 @@ from typing import Any
 
 import structlog
 
+from proxy.apis import RULES
+from proxy.codec import label
 from proxy.errors import where_raised
-from proxy.repair import Repair
-from proxy.repair.order import RULES
-from proxy.repair.plan import Switches
+from proxy.history.history import Repair
+from proxy.rules.rule import Overrides
 
 from .conversations import Receipt
-from .identity import label
 from .outcome import Findings, Outcome, Refusal
 from .stderr import STDERR
 from .trouble import Trouble
@@ -90,11 +90,11 @@ def _write_findings(
         )
     elif findings.unparsed:
         log.warning("request not understood; forwarded unchanged", **about, reason=findings.unparsed)
-    corrupt = [repair for repair in new if repair.corruption]
-    if corrupt or (findings.repairs and log.is_enabled_for(logging.DEBUG)):
+    damage = [repair for repair in new if repair.corruption]
+    if damage or (findings.repairs and log.is_enabled_for(logging.DEBUG)):
         # New corruption first, so that the bound never hides it.
-        listed = list({id(r): r for r in (*corrupt[:MAX_LISTED], *findings.repairs[:MAX_LISTED])}.values())
-        (log.warning if corrupt else log.debug)(
+        listed = list({id(r): r for r in (*damage[:MAX_LISTED], *findings.repairs[:MAX_LISTED])}.values())
+        (log.warning if damage else log.debug)(
             "defects observed" if outcome.observing else "request repaired",
             **about,
             profile=outcome.profile,
@@ -150,7 +150,7 @@ def _lossy(rules: Iterable[str]) -> dict[str, list[str]]:
     return {"lossy": lossy} if lossy else {}
 
 
-def _without_names(cures: Switches) -> dict[str, Any]:
+def _without_names(cures: Overrides) -> dict[str, Any]:
     """The names of removed pieces are digests, and there can be hundreds."""
     return {rule: True if not isinstance(on, bool) and "only" in on else on for rule, on in cures.items()}
 

@@ -16,12 +16,12 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from proxy.apis import APIS, RULES
 from proxy.errors import STATUS_BY_CODE
+from proxy.history.history import Repair
 from proxy.learning.unrelated import Unrelated
-from proxy.repair import Repair
-from proxy.repair.order import DIALECTS, RULES
 
-from .outcome import Findings, Kind, LoopAction, Outcome, RefusalResult
+from .outcome import Findings, LoopAction, Outcome, OutcomeKind, RefusalResult
 from .stderr import STDERR
 
 
@@ -48,10 +48,8 @@ class Metrics:
             made = Histogram(f"chatmend_{name}", meaning, ["upstream"], registry=registry, buckets=buckets)
             return {upstream: made.labels(upstream) for upstream in names}
 
-        self.requests = counter("requests", "Requests, by outcome.", upstream=names, outcome=get_args(Kind))
-        self.api_requests = counter(
-            "api_requests", "Requests to an API that is repaired.", upstream=names, api=DIALECTS
-        )
+        self.requests = counter("requests", "Requests, by outcome.", upstream=names, outcome=get_args(OutcomeKind))
+        self.api_requests = counter("api_requests", "Requests to an API that is repaired.", upstream=names, api=APIS)
         self.repairs = counter("repairs", "Repairs, once for each client request.", rule=RULES, upstream=names)
         self.new_defects = counter("new_defects", "Defects not seen before.", rule=RULES, upstream=names)
         self.rule_errors = counter("rule_errors", "Rules that raised.", rule=RULES, upstream=names)

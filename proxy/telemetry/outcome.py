@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from proxy.errors import ProxyError
+from proxy.history.history import Repair
 from proxy.learning.steps import Basis
 from proxy.learning.unrelated import Unrelated
-from proxy.repair import Repair
-from proxy.repair.plan import Switches
+from proxy.rules.rule import Overrides
 
 from .tally import NO_REPAIRS, Tally
 
-Kind = Literal["clean", "repaired", "observed", "unparsed", "passthrough", "error"]
+OutcomeKind = Literal["clean", "repaired", "observed", "unparsed", "passthrough", "error"]
 RefusalResult = Literal["cured", "passed", "uncured", "unrecognised", "unrelated"]
 LoopAction = Literal["warn", "nudge", "reject"]
 
@@ -57,18 +57,18 @@ class Try:
     """One request to the upstream, or one that was made ready and never answered."""
 
     findings: Findings | None = None  # None on other paths
-    learned: Switches = field(default_factory=dict)  # all that was in force
+    learned: Overrides = field(default_factory=dict)  # all that was in force
     repair_seconds: float = 0
     status: int | None = None
     first_byte_seconds: float | None = None
     refusal: Refusal | None = None
-    cures: Switches | None = None  # set if it got past a refusal: the rules that this took
+    cures: Overrides | None = None  # set if it got past a refusal: the rules that this took
     basis: Basis = "known"
     discarded: bool = False  # a trial whose reply the client does not get
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class RequestInfo:
     """Which request this was."""
 
     upstream: str
@@ -81,21 +81,21 @@ class Subject:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome(Subject):
+class Outcome(RequestInfo):
     findings: Findings | None = None
     repair_seconds: float = 0
     statuses: tuple[int, ...] = ()  # one for each answered try
     first_byte_seconds: float | None = None
     refusal: Refusal | None = None
-    learned: Switches = field(default_factory=dict)
-    cures: Switches = field(default_factory=dict)
+    learned: Overrides = field(default_factory=dict)
+    cures: Overrides = field(default_factory=dict)
     error: ProxyError | None = None
     status: int | None = None  # what the client got; None if it hung up first
     guesses: int = 0
     cured_by_guess: bool = False
 
     @classmethod
-    def of(cls, subject: Subject, tries: Sequence[Try], error: ProxyError | None) -> Self:
+    def of(cls, subject: RequestInfo, tries: Sequence[Try], error: ProxyError | None) -> Self:
         kept = [each for each in tries if not each.discarded]
         last = kept[-1] if kept else Try()
         answered = [each for each in kept if each.status]
@@ -125,7 +125,7 @@ class Outcome(Subject):
         )
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> OutcomeKind:
         if self.error:
             return "error"
         if self.findings is None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
-from proxy.repair.order import RULES
+from proxy.apis import RULES
 
 from .outcome import Findings
 
@@ -24,10 +24,10 @@ class Picture:
         self._counts, self._harmless = findings.tally.counts, findings.tally.harmless
         self._marks = findings.tally.marks
         self._damaged: dict[str, array[int]] = defaultdict(lambda: array("I"))  # all places, by rule
-        for repair in findings.tally.corrupt:
+        for repair in findings.tally.damage:
             if repair.index is not None:
                 self._damaged[repair.rule].append(repair.index)
-        self.has_damage = bool(findings.tally.corrupt)
+        self.has_damage = bool(findings.tally.damage)
 
     @cached_property
     def turns(self) -> list[dict[str, Any]]:

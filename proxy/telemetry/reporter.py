@@ -6,7 +6,7 @@ from dataclasses import replace
 import structlog
 
 from proxy.errors import ProxyError, where_raised
-from proxy.repair import Repair
+from proxy.history.history import Repair
 
 from . import logs
 from .capture import Capture
@@ -15,7 +15,6 @@ from .identity import Names
 from .metrics import Metrics
 from .outcome import Outcome
 from .picture import Picture
-from .recent import Recent
 from .seen import SeenDefects
 from .trouble import CUT, REUSED_IDS, SKIPPED_TOOLS, Adviser
 
@@ -32,7 +31,6 @@ class Reporter:
         self.metrics = metrics
         self.capture = capture
         self.conversations = Conversations()
-        self.recent = Recent()
         self.notices: dict[str, list[str]] = {}  # by upstream, for the page and the last lines of a run
         self._has_told_of_host = False
         self._previews = previews
@@ -73,7 +71,7 @@ class Reporter:
     def note_cut(self, request: Receipt) -> None:
         self.metrics.cut_replies.labels(request.upstream).inc()
         log.warning("reply cut by the upstream", request_id=request.request_id, upstream=request.upstream)
-        if request.result != "failed":
+        if request.result != "error":
             self.conversations.fail(request, CUT)
 
     def note_late_error(self, request: Receipt, body: str) -> Receipt:
@@ -81,7 +79,7 @@ class Reporter:
         trouble = self._adviser.late_error()
         logs.write_late_error(request, trouble, body, self._previews)
         self.conversations.fail(request, trouble)
-        return request._replace(result="failed")
+        return request._replace(result="error")
 
     def watches_ids(self, upstream: str) -> bool:
         return self._may_suggest_ids(upstream) and self._watched[upstream] < _REPLIES_WATCHED
@@ -110,14 +108,13 @@ class Reporter:
         return upstream not in self._renews_ids and REUSED_IDS not in self.notices.get(upstream, ())
 
     def _record(self, outcome: Outcome, receipt: Receipt) -> None:
-        findings, picture = outcome.findings, None
+        findings = outcome.findings
         new = self._seen.new_in((outcome.upstream, outcome.api), findings) if findings and findings.repairs else []
         trouble = self._adviser.trouble_with(outcome)
         self.metrics.record(outcome, new)
         logs.write(outcome, new, trouble, self._previews)
-        if self._has_page and findings and (findings.repairs or outcome.refusal):
-            self.recent.add(outcome, findings, picture := Picture(findings, outcome.observing))
-        self.conversations.add(receipt, picture if findings and findings.repairs else None, trouble, (*outcome.cures,))
+        picture = Picture(findings, outcome.observing) if self._has_page and findings and findings.repairs else None
+        self.conversations.add(receipt, picture, trouble, (*outcome.cures,))
         if findings and any(_shows_bad_id(repair, findings.roles) for repair in new):
             self.suggest_unique_ids(outcome.upstream)
         refused = outcome.refusal and outcome.refusal.kind not in ("key", "quota")  # those say nothing of the body

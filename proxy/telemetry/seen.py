@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import islice
 
+from proxy.history.history import Repair
 from proxy.lru import Lru
-from proxy.repair import Repair
 
 from .outcome import Findings
 
@@ -28,9 +28,9 @@ class SeenDefects:
         key = hash((place, findings.conversation))
         before = self._seen.get(key)
         known = set(before.corruption if before else ())
-        corrupt = list(zip(findings.tally.corrupt, findings.fingerprints, strict=True))
-        latest = corrupt[-_MAX_IN_ONE_CONVERSATION:]
-        new = [repair for repair, mark in (latest if before else corrupt) if mark not in known]
+        damage = list(zip(findings.tally.damage, findings.fingerprints, strict=True))
+        latest = damage[-_MAX_IN_ONE_CONVERSATION:]
+        new = [repair for repair, mark in (latest if before else damage) if mark not in known]
 
         harmless = dict(before.harmless) if before else {}
         for rule, count in findings.tally.harmless.items():

@@ -6,7 +6,7 @@ from importlib import resources
 from typing import Any
 
 from proxy import __version__
-from proxy.repair.order import RULES
+from proxy.apis import RULES
 from proxy.upstream.routing import Upstreams
 
 from .metrics import totals
@@ -42,7 +42,7 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str,
                 "token": None if not has_token else "key" if upstream.holds_key else "header",
                 "advice": " ".join(reporter.notices.get(name, ())) or None,
                 "learned": {
-                    model if api == "chat" else f"{model} ({api})": cures
+                    f"{model} ({api})": cures
                     for api, memory in upstream.cures.items()
                     for model, cures in memory.everything().items()
                 },
@@ -56,5 +56,4 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str,
         },
         "totals": reporter.conversations.totals(),
         "conversations": reporter.conversations.as_json(),
-        "recent": reporter.recent.as_json(),
     }

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy.repair import Repair
-
-from .identity import label
+from proxy.codec import label
+from proxy.history.history import Repair
 
 MAX_MARKS = 120
 
@@ -24,26 +23,26 @@ class Mark(NamedTuple):
 class Tally:
     counts: dict[str, int]  # by rule, in the order of their names
     harmless: dict[str, int]
-    corrupt: tuple[Repair, ...]
+    damage: tuple[Repair, ...]
     latest_harmless: tuple[Mark, ...] = ()
-    latest_corrupt: tuple[Mark, ...] = ()
+    latest_damage: tuple[Mark, ...] = ()
 
     def with_more(self, repairs: Sequence[Repair]) -> "Tally":
         if not repairs:
             return self
         counts, harmless = self.counts.copy(), self.harmless.copy()
-        corrupt, routine = [each for each in repairs if each.corruption], [e for e in repairs if not e.corruption]
+        damage, routine = [each for each in repairs if each.corruption], [e for e in repairs if not e.corruption]
         for each in repairs:
             counts[each.rule] = counts.get(each.rule, 0) + 1
         for each in routine:
             harmless[each.rule] = harmless.get(each.rule, 0) + 1
-        marks = _latest(self.latest_harmless, routine), _latest(self.latest_corrupt, corrupt)
-        return Tally(dict(sorted(counts.items())), harmless, (*self.corrupt, *corrupt), *marks)
+        marks = _latest(self.latest_harmless, routine), _latest(self.latest_damage, damage)
+        return Tally(dict(sorted(counts.items())), harmless, (*self.damage, *damage), *marks)
 
     @property
     def marks(self) -> tuple[Mark, ...]:
         """A normalisation of every turn must not crowd out the damage."""
-        return (*self.latest_harmless, *self.latest_corrupt)[-MAX_MARKS:]
+        return (*self.latest_harmless, *self.latest_damage)[-MAX_MARKS:]
 
 
 NO_REPAIRS = Tally({}, {}, ())

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from proxy.apis import APIS
 from proxy.errors import ProxyError
 from proxy.learning.probes import is_template_error
 from proxy.learning.texts import words_of
@@ -135,7 +136,7 @@ def _suspect(refusal: Refusal) -> tuple[str, str | None]:
 
 def _failed(status: int, api: str | None) -> Trouble:
     if status in (404, 405, 501):
-        ending = "has no /v1" if api == "messages" else "ends in one /v1"
+        ending = "has no /v1" if api and APIS[api].sdk.adds_version else "ends in one /v1"
         advice = (
             f"Check that the agent's base URL {ending}, the path in --upstream, and that the server has the {api} API."
         )

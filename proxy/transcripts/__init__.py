@@ -1,5 +1,4 @@
 """Stored conversations and captured requests."""
 
 CAPTURE_KEY = "chatmend_capture"
-# Format 2 adds `api`. Chat keeps format 1, which older releases can read.
-CHAT_CAPTURE_VERSION, CAPTURE_VERSION = 1, 2
+CAPTURE_VERSION = 2  # format 1 has no `api`, and is always chat

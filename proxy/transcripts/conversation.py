@@ -4,24 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from proxy.repair import Repair
+from proxy.apis import CHAT
+from proxy.apis.api import Api
+from proxy.codec import Json
+from proxy.history.content import dig, listed
+from proxy.history.history import Hints, Repair
 from proxy.repair.engine import run
-from proxy.repair.handles import Json
-from proxy.repair.history import Hints
-from proxy.repair.order import DIALECTS
-from proxy.repair.plan import Switches, make_plan
+from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
+from proxy.rules.rule import Overrides
+from proxy.splice import Sourced
 
-from .forms import is_turn, role_in
-from .listed_ids import as_rules_read_it, as_stored, ids_of
+from .forms import is_turn
 
 Path = tuple[str | int, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    value: Any
-    sources: tuple[int, ...]  # places among the stored entries; none if a rule supplied it
 
 
 @dataclass
@@ -30,16 +26,16 @@ class Conversation:
     path: Path = ()  # to that list in the file's JSON value
     line: int | None = None  # where the whole conversation is one line
     lines: list[int] = field(default_factory=list)  # where each entry is a line
-    captured: tuple[str, Switches] | None = None  # the profile and the cures of a captured request
-    api: str = "chat"
+    captured: tuple[str, Overrides] | None = None  # the profile and the cures of a captured request
+    api: Api = CHAT
     is_example: bool = False  # for training, so it may end on the call that the model is to learn
     repairs: tuple[Repair, ...] = ()
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[Sourced] = field(default_factory=list)
     repaired: Json = field(default_factory=dict)
 
     @property
     def key(self) -> str:
-        return DIALECTS[self.api].key
+        return self.api.key
 
     @property
     def stored(self) -> list[Any]:
@@ -49,7 +45,7 @@ class Conversation:
 
     @property
     def ends_on_assistant(self) -> bool:
-        return bool(self.stored) and role_in(self.stored[-1], self.api) == "assistant"
+        return bool(self.stored) and self.api.role_of(self.stored[-1]) == "assistant"
 
     @property
     def place(self) -> str:
@@ -58,46 +54,48 @@ class Conversation:
         is_whole_file = not self.path or (self.captured and self.path[0] == "request")
         return self.key if is_whole_file else "".join(steps).removeprefix(".")
 
-    def repair(self, profile: str | None, rules: list[Switches]) -> None:
+    def repair(self, profile: str | None, rules: list[Overrides]) -> None:
         stored = self.stored
         places = [place for place, entry in enumerate(stored) if self.captured or is_turn(entry, self.api)]
         base, learned = (self.captured if not profile else None) or (profile or "generic", {})
-        plan = dict(make_plan(*profile_layers(base, self.request.get("model"), api=self.api), learned, *rules))
+        plan = dict(make_plan(*profile_layers(base, self.request.get("model"), api=self.api.name), learned, *rules))
         if not self.captured:  # only a request has to end on something to answer
             plan.pop("trailing-assistant", None)
-        read = stored if self.captured else list(map(as_rules_read_it, stored))
+        read = stored if self.captured else list(map(_as_rules_read_it, stored))
         request = {**self.request, self.key: [read[place] for place in places]} if stored else self.request
-        further = () if self.captured else (str(each) for entry in stored for each in ids_of(entry)[1:])
+        further = () if self.captured else (str(each) for entry in stored for each in _ids_of(entry)[1:])
         hints = Hints(may_end_on_call=self.is_example, answered=frozenset(further))
-        result = run(request, plan, DIALECTS[self.api], hints)
+        result = run(request, plan, self.api, hints)
         if not (result.repairs and stored):
             self.repairs, self.repaired = result.repairs, result.request
             return
         self.repairs = tuple(r if r.index is None else replace(r, index=places[r.index]) for r in result.repairs)
         messages = [
-            Entry(message, tuple(places[index] for index in sources))
+            Sourced(message, tuple(places[index] for index in sources))
             for message, sources in zip(result.request[self.key], result.sources, strict=True)
         ]
         if any(ours is not theirs for ours, theirs in zip(read, stored, strict=True)):
             messages = [_with_listed_id(entry, read, stored) for entry in messages]
         others = sorted(set(range(len(stored))).difference(places))
-        self.entries = list(_interleave(messages, [Entry(stored[place], (place,)) for place in others]))
+        self.entries = list(_interleave(messages, [Sourced(stored[place], (place,)) for place in others]))
         self.repaired = {**result.request, self.key: [entry.value for entry in self.entries]}
 
     def line_of(self, index: int | None) -> int | None:
         return self.lines[index] if self.lines and index is not None else self.line
 
 
-def _with_listed_id(entry: Entry, read: list[Any], stored: list[Any]) -> Entry:
+def _with_listed_id(entry: Sourced, read: list[Any], stored: list[Any]) -> Sourced:
     if not entry.sources:
-        return Entry(as_stored(entry.value, []), ())
+        return Sourced(_as_stored(entry.value, []), ())
     as_read, original = read[entry.sources[0]], stored[entry.sources[0]]
     if as_read is original:
         return entry
-    return Entry(original if entry.value is as_read else as_stored(entry.value, ids_of(original)[1:]), entry.sources)
+    return Sourced(
+        original if entry.value is as_read else _as_stored(entry.value, _ids_of(original)[1:]), entry.sources
+    )
 
 
-def _interleave(messages: list[Entry], others: list[Entry]) -> Iterator[Entry]:
+def _interleave(messages: list[Sourced], others: list[Sourced]) -> Iterator[Sourced]:
     """Metadata comes as soon as all the messages that stood before it have come, with what was supplied."""
     earliest_left = [0.0] * len(messages)
     earliest = float("inf")
@@ -110,3 +108,24 @@ def _interleave(messages: list[Entry], others: list[Entry]) -> Iterator[Entry]:
             yield waiting.pop()
         yield message
     yield from reversed(waiting)
+
+
+def _ids_of(entry: Any) -> list[Any]:
+    """Some agents store a result's id as `tool_call_ids: [ID]`. The file keeps that form."""
+    is_listing = dig(entry, "role") == "tool" and "tool_call_id" not in entry
+    return listed(entry.get("tool_call_ids")) if is_listing else []
+
+
+def _as_rules_read_it(entry: Any) -> Any:
+    if not (ids := _ids_of(entry)):
+        return entry
+    return dict(("tool_call_id", ids[0]) if key == "tool_call_ids" else (key, each) for key, each in entry.items())
+
+
+def _as_stored(message: Any, further_ids: list[Any]) -> Any:
+    if not isinstance(message, dict) or "tool_call_ids" in message:
+        return message
+    pairs = message.items()
+    return dict(
+        ("tool_call_ids", [each, *further_ids]) if key == "tool_call_id" else (key, each) for key, each in pairs
+    )

@@ -1,107 +1,61 @@
 """Telling from a file's content what it is."""
 
-import codecs
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from proxy.repair.content import dig, type_of
-from proxy.repair.responses.handles import role_of
+from proxy.apis import APIS, CHAT
+from proxy.apis.api import Api
 
 BROKEN = object()  # stands for a line that is not JSON
-CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _USE_CAPTURE = (
     "chatmend reads the histories of chat, Responses and Messages requests; "
     "to get those, run the agent through `chatmend run --capture DIR -- AGENT`"
 )
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _FOREIGN_PARTS = ("tool-call", "tool-result", "toolCall")
-_API_OF_PART = {
-    **dict.fromkeys(("tool_use", "tool_result", "server_tool_use"), "messages"),
-    **dict.fromkeys(("input_text", "output_text"), "responses"),
-}
 
 
 class Unreadable(Exception):
     """The message says why."""
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """All work is done on UTF-8, and this gives the file its own encoding back."""
-
-    name: str
-    mark: bytes
-    tail: bytes  # half a code unit, left by a crash
-
-    def restore(self, text: bytes) -> bytes:
-        if self.name != "utf-8":
-            text = text.decode("utf-8", "surrogatepass").encode(self.name, "surrogatepass")
-        return self.mark + text + self.tail
+def recoded(data: bytes, old: str, new: str) -> bytes:
+    """A broken character stays broken, for invalid-unicode to find."""
+    errors = "surrogateescape" if old.startswith("utf-8") and new.startswith("utf-8") else "surrogatepass"
+    return data.decode(old, errors).encode(new, errors)
 
 
-def to_utf8(data: bytes) -> tuple[bytes, Encoding]:
+def to_utf8(data: bytes) -> tuple[bytes, str]:
+    """All work is done on UTF-8. Returns that, and the file's own encoding."""
     if data.startswith(b"SQLite format 3\0"):
         raise Unreadable(f"this is an agent's SQLite database. {_USE_CAPTURE}")
     if data.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")):
         raise Unreadable("this file is compressed; unpack it first")
-    mark, name = next(
-        (pair for pair in _BYTE_ORDER_MARKS if data.startswith(pair[0])), (b"", json.detect_encoding(data))
-    )
-    data = data[len(mark) :]
-    if name == "utf-8":
-        return data, Encoding(name, mark, b"")
-    whole = len(data) - len(data) % (2 if "16" in name else 4)
+    encoding = json.detect_encoding(data)
     try:
-        text = data[:whole].decode(name, "surrogatepass").encode("utf-8", "surrogatepass")
-    except UnicodeError:
-        raise Unreadable("this is not a text file") from None
-    return text, Encoding(name, mark, data[whole:])
+        return recoded(data, encoding, "utf-8"), encoding
+    except UnicodeError as error:
+        raise Unreadable(f"this is not a whole text file: {error}") from None
 
 
-def role_in(entry: Any, api: str = "chat") -> str | None:
-    if api == "responses":
-        return role_of(entry)
-    return entry["role"] if isinstance(entry, dict) and entry.get("role") in CHAT_ROLES else None
+def is_message(entry: Any, api: Api = CHAT) -> bool:
+    return api.role_of(entry) is not None
 
 
-def is_message(entry: Any, api: str = "chat") -> bool:
-    return role_in(entry, api) is not None
-
-
-def is_turn(entry: Any, api: str = "chat") -> bool:
+def is_turn(entry: Any, api: Api) -> bool:
     """Anything that may have been said, so that no rule merges across it. The rest is metadata."""
-    if entry is BROKEN or is_message(entry, api) or (api == "responses" and type_of(entry)):
-        return True
-    return isinstance(entry, dict) and {"role", "content"} <= entry.keys()
+    return entry is BROKEN or api.is_entry(entry)
 
 
-def api_of(request: dict[str, Any]) -> str:
-    """Which API the entries of `messages` show. Plain text is the same in all three, and counts as chat."""
-    shown = {api for entry in request["messages"] for api in _apis_shown_by(entry)}
-    if "system" in request and "max_tokens" in request and not shown:
-        return "messages"
+def api_of(request: dict[str, Any], entries: list[Any]) -> Api:
+    """Which API these show. Plain text is the same in all three, and counts as chat."""
+    objects = [entry for entry in entries if isinstance(entry, dict)]
+    shown = [api for api in APIS.values() if any(map(api.is_shown_by, objects))]
     if len(shown) > 1:
-        raise Unreadable(f"this mixes the {' and '.join(sorted(shown))} APIs; choose one with --api")
-    return shown.pop() if shown else "chat"
-
-
-def _apis_shown_by(entry: Any) -> Iterator[str]:
-    if not isinstance(entry, dict):
-        return
-    if entry.get("role") in ("tool", "function") or entry.get("tool_calls"):
-        yield "chat"
-    if type_of(entry) in ("function_call", "function_call_output"):
-        yield "responses"
-    content = dig(entry, "content") if entry.get("role") in ("user", "assistant") else None
-    yield from filter(None, (_API_OF_PART.get(type_of(part)) for part in content)) if isinstance(content, list) else ()
+        raise Unreadable(
+            f"this mixes the {' and '.join(sorted(api.name for api in shown))} APIs; choose one with --api"
+        )
+    by_keys = (api for api in APIS.values() if api.telling_keys and api.telling_keys <= request.keys())
+    return shown[0] if shown else next(by_keys, CHAT)
 
 
 def refuse_other_formats(entries: list[Any]) -> None:

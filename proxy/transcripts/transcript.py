@@ -3,19 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.repair import codec
+from proxy import codec
+from proxy.apis import APIS
 from proxy.repair.plan import listing
+from proxy.splice import Splicer
 
 from .conversation import Conversation
 from .finding import Wanted, in_usual_place, key_of, keys_in, of_entries, searched
-from .forms import BROKEN, Encoding, Unreadable, no_messages, refuse_other_formats, to_utf8
-from .splice import Splicer
+from .forms import BROKEN, Unreadable, no_messages, recoded, refuse_other_formats, to_utf8
 
-_USUAL_PATHS = ((), ("messages",), ("input",))
+_USUAL_PATHS = {(), *((api.key,) for api in APIS.values())}
 
 
 @dataclass
-class _Piece:
+class _Text:
     """A line, or the whole of a JSON document."""
 
     text: bytes
@@ -35,8 +36,8 @@ class Transcript:
     broken_lines: list[int]
     passed_over: list[str]  # keys beside the usual one that hold messages too
     partly_read: list[str]  # keys under which some lists are no whole conversation
-    _encoding: Encoding
-    _pieces: list[_Piece] = field(repr=False)
+    _encoding: str
+    _pieces: list[_Text] = field(repr=False)
     _by_line: Conversation | None  # the conversation whose entries are the pieces
 
     @classmethod
@@ -63,8 +64,11 @@ class Transcript:
 
     def written(self) -> bytes:
         """The file with whatever repairs its conversations have had."""
+        return recoded(self._as_utf8(), "utf-8", self._encoding)
+
+    def _as_utf8(self) -> bytes:
         if self._by_line is None or not self._by_line.repairs:
-            return self._encoding.restore(b"".join([piece.written() for piece in self._pieces]))
+            return b"".join([piece.written() for piece in self._pieces])
         newline = _line_end(self._pieces[0].text) or b"\n"
         lines = []
         for entry in self._by_line.entries:
@@ -74,22 +78,22 @@ class Transcript:
             elif piece.conversations or entry.value is piece.value:
                 line = piece.written()
             else:
-                line = Splicer(piece.text, {}).rewrite(piece.value, entry.value)
+                line = Splicer(piece.text).rewrite(piece.value, entry.value)
             lines.append(line if _line_end(line) else line + newline)
         text = b"".join(lines)
         if not _line_end(self._pieces[-1].text):
             text = text.removesuffix(_line_end(text))
-        return self._encoding.restore(text)
+        return text
 
 
-def _split(text: bytes) -> tuple[list[_Piece], list[int]]:
+def _split(text: bytes) -> tuple[list[_Text], list[int]]:
     """One piece if the text is one JSON document, or else a piece for each line."""
-    pieces = [_Piece(line) for line in text.splitlines(keepends=True)]
+    pieces = [_Text(line) for line in text.splitlines(keepends=True)]
     filled = [(number, piece) for number, piece in enumerate(pieces, 1) if not piece.text.isspace()]
     error = None
     if len(filled) == 1 or not _parses(filled[0][1]):
         try:
-            return [_Piece(text, codec.load(text))], []
+            return [_Text(text, codec.load(text))], []
         except ValueError as whole_file:
             error = Unreadable(f"not JSON or JSON Lines: {whole_file}")
     broken = [number for number, piece in filled if not _parses(piece)]
@@ -103,7 +107,7 @@ def _split(text: bytes) -> tuple[list[_Piece], list[int]]:
     return pieces, broken
 
 
-def _parses(piece: _Piece) -> bool:
+def _parses(piece: _Text) -> bool:
     try:
         piece.value = codec.load(piece.text)
     except ValueError:
@@ -112,7 +116,7 @@ def _parses(piece: _Piece) -> bool:
     return True
 
 
-def _find_conversations(pieces: list[_Piece], wanted: Wanted) -> tuple[Conversation | None, list[str]]:
+def _find_conversations(pieces: list[_Text], wanted: Wanted) -> tuple[Conversation | None, list[str]]:
     """Gives each piece its own. Returns the one whose entries are the pieces, and the keys that were passed over.
 
     Other keys are searched only if the usual places hold no message. Beside those, they are likely metadata.
@@ -120,13 +124,13 @@ def _find_conversations(pieces: list[_Piece], wanted: Wanted) -> tuple[Conversat
     by_line = None
     if not wanted.keys:
         for piece in pieces:
-            piece.conversations = list(filter(None, [in_usual_place(piece.value, wanted.api)]))
+            piece.conversations = list(filter(None, [in_usual_place(piece.value, wanted.chosen_api)]))
         entries = [None if piece.conversations else piece.value for piece in pieces]
-        by_line = of_entries(entries, wanted.api) if any(entries) else None
+        by_line = of_entries(entries, wanted.chosen_api) if any(entries) else None
     usual = [each for piece in pieces for each in piece.conversations]
     keys = list(dict.fromkeys(key for piece in pieces for key in keys_in(piece.value)))
     if by_line or any(each.stored for each in usual) or not (keys or wanted.keys):
-        return by_line, [key for key in keys if key not in ("", "messages", "input")]
+        return by_line, [key for key in keys if key and (key,) not in _USUAL_PATHS]
     if absent := [key for key in wanted.plain_keys if key not in keys]:
         there = f", but there are under {listing(keys)}" if keys else ""
         raise Unreadable(f"there are no messages under {listing(absent)}{there}")

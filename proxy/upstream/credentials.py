@@ -1,5 +1,6 @@
 """An upstream's own key."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -41,8 +42,7 @@ class ApiKey:
             data = path.read_bytes()
         except OSError as error:
             raise ValueError(f"api_key_file {path}: {error.strerror}") from None
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        self._key = _checked(data.decode(encoding, "replace"), f"api_key_file {path}")
+        self._key = _checked(data.decode(json.detect_encoding(data), "replace"), f"api_key_file {path}")
 
 
 def _version_of(path: Path) -> tuple[int, ...]:

@@ -4,7 +4,6 @@ import asyncio
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
-from typing import Any
 from urllib.parse import quote_from_bytes
 
 import httpx
@@ -80,7 +79,7 @@ def proxy_for(origin: httpx.URL) -> httpx.URL | None:
     """Raises ValueError with a message that quotes nothing, because a proxy's URL can hold a password."""
     proxies = urllib.request.getproxies()
     kind = origin.scheme if proxies.get(origin.scheme) else "all"
-    if not (text := proxies.get(kind)) or _is_exempt(origin):
+    if not (text := proxies.get(kind)) or any(map(urllib.request.proxy_bypass, (origin.netloc.decode(), origin.host))):
         return None
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")
@@ -91,25 +90,3 @@ def proxy_for(origin: httpx.URL) -> httpx.URL | None:
             f"to go without it, add {origin.host} to NO_PROXY"
         ) from None
     return url
-
-
-class _WouldConnect(Exception):
-    pass
-
-
-def _is_exempt(origin: httpx.URL) -> bool:
-    """By httpx's reading of NO_PROXY. It shows that only by where it connects, so it is stopped just before."""
-
-    def stop(_: str, details: dict[str, Any]) -> None:
-        raise _WouldConnect(details["host"], details["port"])
-
-    try:
-        with httpx.Client(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)) as client:
-            client.get(origin, extensions={"trace": stop})
-    except _WouldConnect as stopped:
-        if stopped.args == (origin.raw_host.decode(), origin.port or (443 if origin.scheme == "https" else 80)):
-            return True
-    except (ValueError, httpx.InvalidURL):
-        pass  # one entry that httpx cannot read, such as an IPv6 range, makes it refuse them all
-    # This also knows the system's own exceptions on macOS and Windows.
-    return any(urllib.request.proxy_bypass(host) for host in (origin.netloc.decode(), origin.host))

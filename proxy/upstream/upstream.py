@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 
 import httpx
 
+from proxy.apis import APIS
 from proxy.config import UpstreamSettings
 from proxy.errors import ProxyError
 from proxy.headers import CREDENTIALS, Headers, first, names_a_secret, without
 from proxy.learning.memory import CureMemory
 from proxy.lru import Lru
-from proxy.repair.order import DIALECTS
-from proxy.repair.plan import Switches, make_plan
+from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
-from proxy.repair.rule import Plan
 from proxy.reply import Reply
+from proxy.rules.rule import Overrides, Plan
 
 from .address import Address
 from .client import Client
@@ -28,7 +28,7 @@ class Upstream:
     """`profile` is a built-in profile's name or "auto", and the user's layers over it."""
 
     def __init__(
-        self, name: str, own: UpstreamSettings, profile: tuple[str, list[Switches]], environment: Mapping[str, str]
+        self, name: str, own: UpstreamSettings, profile: tuple[str, list[Overrides]], environment: Mapping[str, str]
     ) -> None:
         named = PROVIDERS.get(own.url.lower())
         self.name = name
@@ -37,13 +37,13 @@ class Upstream:
         self.addresses = [Address.parse(url) for url in urls if url]
         listening = (each for each in self.addresses if self.addresses[1:] and not why_no_connection(each.origin, 1))
         self.address = next(listening, self.addresses[0])
-        self.cures = {api: CureMemory() for api in DIALECTS}  # what one API needs can harm another
+        self.cures = {api: CureMemory() for api in APIS}  # what one API needs can harm another
         self.known = known = named or provider_at(self.address.origin.host)
         self._hosted = bool(known and known.domains)
         self._messages_base = _messages_base(known, self.address) if known and known.domains else None
         self._base = known.profile if known and profile[0] == "auto" else profile[0]
         self._user_layers = [*profile[1], own.rules]
-        self._configured = PROVIDERS.get(self._base, ANY_PROVIDER)
+        self._configured = known or PROVIDERS.get(self._base, ANY_PROVIDER)
         self.announced = b""  # the `Server` header by which it has given itself away, if any
         self.on_announced: Callable[[], None] | None = None
         self._has_answered = False
@@ -60,12 +60,8 @@ class Upstream:
 
     @property
     def provider(self) -> Provider:
-        """Who answers: as its `Server` header says, or else as the profile does."""
+        """Who answers: as its `Server` header says, or else as its address does, or else its profile."""
         return BY_SERVER_HEADER.get(self.announced, self._configured)
-
-    @property
-    def bills_by_initiator(self) -> bool:
-        return any(each and each.bills_by_initiator for each in (self.known, self._configured))
 
     @property
     def profile(self) -> str:
@@ -77,7 +73,7 @@ class Upstream:
         chosen = self.settings.profile
         return self.profile if chosen.lower() == self.profile else f"{self.profile} ({chosen})"
 
-    def plan(self, api: str, model: str, learned: Switches) -> Plan:
+    def plan(self, api: str, model: str, learned: Overrides) -> Plan:
         """A learned cure overrides the profile, and the user overrides both."""
         key = (self.profile, api, model, repr(learned))
         if (plan := self._plans.get(key)) is None:

@@ -6,8 +6,9 @@ import random
 import pytest
 from hypothesis import settings
 
-from proxy.learning.api_cures import MESSAGES_CURES, RESPONSES_CURES
+from proxy.apis import APIS
 from proxy.learning.reading import read
+from proxy.rules import SHARED
 from tests.support import messages_judge, responses_judge
 from tests.support.fake import Fake
 from tests.support.item_writers import WRITERS
@@ -48,18 +49,27 @@ def refusing(api, words, error, status=400, **options):
     return Fake(lambda request: (status, error) if words in json.dumps(request) else None, api=api, **options)
 
 
+def own_cures(api, rule):
+    return api.cures.get(rule, ()) if rule in SHARED else api.rules[rule].cures
+
+
 @pytest.mark.parametrize(
-    ("api", "cure"),
-    [(api, cure) for api, cures in (("responses", RESPONSES_CURES), ("messages", MESSAGES_CURES)) for cure in cures],
+    ("api", "rule", "cure"),
+    [
+        (name, rule, cure)
+        for name in ("responses", "messages")
+        for rule in APIS[name].rules
+        for cure in own_cures(APIS[name], rule)
+    ],
     ids=lambda each: getattr(each, "error", each)[:40],
 )
-def test_each_reported_error_is_recognised_whatever_options_the_request_has(api, cure):
+def test_each_reported_error_is_recognised_whatever_options_the_request_has(api, rule, cure):
     error = cure.error.replace("[N]", "[3]").replace(".N.", ".3.").replace(" N ", " 4 ")
     error = error.replace("id 'KEY'", "id 'rs_1'").replace(
         "KEY", "input[3].status" if api == "responses" else "messages.3.content.0.text.extra"
     )
     options = ["model", "store", "thinking", "reasoning", "tools", "max_tokens", "include", "metadata", "text"]
-    assert cure.rule in read(400, json.dumps({"error": {"message": error}}), b"{}", options, api).cures
+    assert rule in read(400, json.dumps({"error": {"message": error}}), b"{}", options, APIS[api]).cures
 
 
 def test_ciphertext_of_another_account_goes_at_once_and_stays_out_while_newer_passes():
@@ -208,7 +218,7 @@ def test_a_top_level_option_that_is_refused_is_left_to_the_user():
 )
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 def test_refusals_that_are_not_about_the_history(api, error, kind):
-    reading = read(400, json.dumps({"error": {"message": error}}), b"{}", ["stop", "thinking", "store"], api)
+    reading = read(400, json.dumps({"error": {"message": error}}), b"{}", ["stop", "thinking", "store"], APIS[api])
     assert (reading.unrelated, reading.cures) == (kind, {})
 
 

@@ -93,10 +93,10 @@ def test_a_misspelt_api_stops_start_up():
 def test_observe_mode_logs_metrics_and_the_status_page_show_it_without_its_text(serve, mock, api):
     proxy, body = serve(mode="observe"), json.dumps(DAMAGED[api]).encode()
     proxy.chat(body, PATHS[api])
-    (entry,), (card,) = proxy.logs("observed"), proxy.client.get("/_chatmend/status.json").json()["recent"]
+    (entry,), (card,) = proxy.logs("observed"), proxy.client.get("/_chatmend/status.json").json()["conversations"]
     assert (mock.last.body, proxy.metric("api_requests_total", api=api)) == (body, 1)
     assert (entry["api"], entry["repairs"][0]["index"], entry["repairs"][0]["function"]) == (api, 1, "read_file")
-    assert (card["api"], [each["role"] for each in card["turns"]]) == (api, ["u", "a", "t"])
+    assert (card["api"], [each["role"] for each in card["history"]["turns"]]) == (api, ["u", "a", "t"])
     assert "private" not in proxy.log_text + json.dumps(card)
 
 

@@ -22,7 +22,8 @@ def judge(request, tool):
 
 
 def statuses_for_the_agent(proxy):
-    return {card["status"] for card in proxy.client.get("/_chatmend/status.json").json()["recent"]}
+    cards = proxy.client.get("/_chatmend/status.json").json()["conversations"]
+    return {card["trouble"]["status"] if card["trouble"] else 200 for card in cards}
 
 
 def shell(arguments):

@@ -264,7 +264,7 @@ def test_a_browsers_own_requests_stay_here(serve, mock, page):
 def test_a_long_history_shows_its_ends_and_its_damage(serve):
     proxy = serve()
     proxy.chat(chat(*[user()] * 500, result(), *[user()] * 500))
-    turns = proxy.client.get("/_chatmend/status.json").json()["recent"][0]["turns"]
+    turns = proxy.client.get("/_chatmend/status.json").json()["conversations"][0]["history"]["turns"]
     assert [turn["index"] for turn in turns] == [0, 1, 2, 498, 499, 500, 501, 502, 998, 999, 1000]
     assert [turn["index"] for turn in turns if "repairs" in turn] == [500]
 

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import brotli
 import pytest
 
+from proxy.apis import APIS
 from proxy.learning import memory
-from proxy.learning.cures import CURES
 from proxy.learning.knowledge import Lesson, Scope
 from proxy.learning.recognise import recognise
-from proxy.repair.plan import check_switches
+from proxy.repair.plan import check_overrides
 from tests.support.messages import IMAGE, assistant, call, calls, chat, cut_off, result, roles, say, system, user
 from tests.support.mock import OK
 
@@ -115,16 +115,18 @@ def test_mistrals_list_of_extra_keys():
         for place in places
     ]
     detail.append({"loc": ["body", "store"], "msg": "Extra inputs are not permitted"})
-    assert recognise(json.dumps({"message": {"detail": detail}})) == {
+    assert recognise(json.dumps({"message": {"detail": detail}}), APIS["chat"]) == {
         "unsupported-field": {"remove": ["user.name", "call.name", "part.cache_control"]}
     }
 
 
-@pytest.mark.parametrize("cure", CURES, ids=lambda cure: cure.error[:40])
-def test_each_error_in_the_manual_leads_to_its_rule(cure):
-    found = recognise(json.dumps({"error": {"message": re.sub(r"\bN\b", "3", cure.error)}}))
-    assert found[cure.rule]
-    check_switches(found)
+@pytest.mark.parametrize(
+    ("rule", "cure"), [(name, cure) for name, rule in APIS["chat"].rules.items() for cure in rule.cures]
+)
+def test_each_error_in_the_manual_leads_to_its_rule(rule, cure):
+    found = recognise(json.dumps({"error": {"message": re.sub(r"\bN\b", "3", cure.error)}}), APIS["chat"])
+    assert found[rule]
+    check_overrides(found)
 
 
 def test_several_cures_in_turn_are_counted_once(serve, mock):
@@ -164,7 +166,7 @@ EXTRA_NAME = {"detail": [{"loc": ["body", "messages", 0, "user", "name"], "msg":
 @pytest.mark.parametrize("spell", [json.dumps, lambda inner: repr(json.dumps(inner).encode())])
 def test_a_text_behind_a_gateways_prefix(inner, spell):
     error = f"litellm.BadRequestError: MistralException - {spell(inner)}. Received Model Group=m"
-    (removed,) = recognise(json.dumps({"error": {"message": error}}))["unsupported-field"]["remove"]
+    (removed,) = recognise(json.dumps({"error": {"message": error}}), APIS["chat"])["unsupported-field"]["remove"]
     assert removed in ("name", "user.name")
 
 

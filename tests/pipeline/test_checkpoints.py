@@ -11,16 +11,16 @@ from collections import Counter
 
 import pytest
 
+from proxy import codec
+from proxy.apis import APIS, RULES
 from proxy.errors import ProxyError
-from proxy.pipeline.apis import APIS
-from proxy.pipeline.checkpoints import Checkpoints, Shelf
+from proxy.pipeline.checkpoints import CheckpointCache, Checkpoints
 from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
 from proxy.pipeline.prepare import Body, prepare
-from proxy.repair import codec, repair
-from proxy.repair.order import RULES
+from proxy.repair import repair
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import PROFILES, profile_layers
-from proxy.replies.reasoning_store import ReasoningStore, Recall
+from proxy.replies.recall import ReasoningStore, Recall
 from tests.support import items
 from tests.support.messages import CUT, assistant, call, calls, chat, result, user
 from tests.support.sessions import Session
@@ -46,7 +46,7 @@ class Rig:
         self._plan = functools.cache(self._make_plan)
 
     def _make_plan(self, model, rules):
-        return make_plan(*profile_layers(self.profile, model, api=self.api.dialect.name), json.loads(rules))
+        return make_plan(*profile_layers(self.profile, model, api=self.api.name), json.loads(rules))
 
     def prepare(self, body, caller="me"):
         policy = Policy(
@@ -55,7 +55,7 @@ class Rig:
             lambda model, _: self._plan(model, json.dumps(self.rules)),
             **{"shape": ShapeLimits(), "loops": LoopLimits(), **self.policy},
             recall=functools.partial(Recall, self.store, b"me"),
-            shelf=Shelf(self.checkpoints, caller) if caller else None,
+            cache=CheckpointCache(self.checkpoints, caller) if caller else None,
         )
         return prepare(Body(body, body), self.api, policy)
 
@@ -70,9 +70,14 @@ class Rig:
 
 
 def described(prepared):
-    findings, trail = prepared.findings, prepared.recall and prepared.recall.trail
+    findings, cursor = prepared.findings, prepared.recall and prepared.recall.cursor
     rest = dataclasses.replace(prepared, findings=None, recall=None, seconds=0)
-    return rest, dataclasses.replace(findings, resumed=None), trail and (trail.chain, trail.prompt)
+    return rest, dataclasses.replace(findings, resumed=None), cursor and (cursor.chain, cursor.prompt)
+
+
+def keep(prepared, reply, thought):
+    for turn in APIS["chat"].turns_said([{**reply, "reasoning_content": thought}]):
+        prepared.recall.keep(turn)
 
 
 def some_rules(rng):
@@ -97,7 +102,7 @@ def play(api, profile, seed, seen):
         if prepared.recall and rng.random() < 0.7:  # the reply is what the session adds next
             reply = next(iter(session.coming), None)
             if api == "chat" and isinstance(reply, dict):
-                prepared.recall.keep(reply, f"thought {step}")
+                keep(prepared, reply, f"thought {step}")
         if rng.random() < 0.01:
             for key, _ in rig.store.items()[:1]:
                 rig.store.remove(key)
@@ -162,7 +167,7 @@ def test_a_broken_or_oversized_tail_is_treated_as_without_a_checkpoint():
 
 def test_reasoning_that_changes_in_the_store_changes_in_the_request():
     rig = Rig("chat", "deepseek")
-    rig.both(conversation(1)).recall.keep(calls(call("call_1")), "real thought")
+    keep(rig.both(conversation(1)), calls(call("call_1")), "real thought")
     assert resumes(rig, *[conversation(10)] * 3)[-1]
     assert b"real thought" in rig.both(conversation(10)).body
     rig.store.remove(next(key for key, text in rig.store.items() if text == "real thought"))

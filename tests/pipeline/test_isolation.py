@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from proxy.learning.cures import CURES
+from proxy.apis import APIS
 from tests.support.fake import Fake
 from tests.support.messages import assistant, call, calls, chat, result, roles, say, system, user
 
@@ -57,7 +57,9 @@ EMPTY_ERROR = "content cannot be empty if is_error is true"
 
 @pytest.mark.parametrize("quote", [str, json.dumps, repr])
 def test_an_error_that_quotes_the_request_teaches_only_in_its_own_words(quote):
-    manual = "\n".join(cure.error for cure in CURES if "length of 9" not in cure.error)
+    manual = "\n".join(
+        cure.error for rule in APIS["chat"].rules.values() for cure in rule.cures if "length of 9" not in cure.error
+    )
     fake = Fake(lambda request: wants_nine(request) and f"{NINE} In: {quote(manual)}")
     outcome = fake.ask(
         chat(system(), say("developer", "a"), user(), LONG_ID[0], result("call_abc.123", manual), user())

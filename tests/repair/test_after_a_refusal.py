@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.apis import RULES
 from proxy.repair import repair
-from proxy.repair.order import RULES
 from tests.support.generator import Writer
 from tests.support.messages import assistant, call, calls, chat, png, result, text, user
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.apis import APIS, RULES
 from proxy.repair import repair
-from proxy.repair.order import DIALECTS, RULES
 from tests.support import messages_judge, responses_judge
 from tests.support.item_writers import WRITERS, MessagesWriter, ResponsesWriter
 from tests.support.items import KEYS, blocks_of, messages, server_result
@@ -180,11 +180,11 @@ def test_what_was_sent_to_get_encrypted_reasoning_starts_the_next_request(profil
 
 
 @pytest.mark.parametrize("api", WRITERS)
-@given(random=randoms, switches=st.fixed_dictionaries({name: st.booleans() for name in RULES}))
-def test_a_rule_that_is_off_reports_nothing_and_no_text_is_lost(api, random, switches):
+@given(random=randoms, overrides=st.fixed_dictionaries({name: st.booleans() for name in RULES}))
+def test_a_rule_that_is_off_reports_nothing_and_no_text_is_lost(api, random, overrides):
     request = WRITERS[api](random).damaged()
-    repaired = repair(request, rules=switches, api=api)
-    assert all(switches[each.rule] for each in repaired.repairs)
+    repaired = repair(request, rules=overrides, api=api)
+    assert all(overrides[each.rule] for each in repaired.repairs)
     assert set(tokens(repaired.request, "[UAS]")) == set(tokens(request, "[UAS]"))
     assert len(repaired.sources) == len(repaired.request[KEYS[api]]) or not repaired.repairs
 
@@ -211,7 +211,7 @@ spoken = st.fixed_dictionaries({"role": words, "content": st.lists(typed(values)
 @given(st.lists(typed(values) | spoken | values, max_size=6), values, st.booleans(), st.sampled_from(TARGETS))
 def test_arbitrary_json_never_raises_and_entries_that_are_no_objects_stay(api, entries, other, all_on, target):
     request = {"model": target[2], KEYS[api]: entries, "tools": other, "system": other, "instructions": other}
-    rules = dict.fromkeys(DIALECTS[api].rule_names, True) if all_on else {}
+    rules = dict.fromkeys(APIS[api].rules, True) if all_on else {}
     after = repair(request, target[1], rules=rules, api=api).request[KEYS[api]]
     assert sum(not isinstance(each, dict) for each in after) == sum(not isinstance(each, dict) for each in entries)
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.repair import codec
+from proxy import codec
 
 
 @pytest.mark.parametrize(

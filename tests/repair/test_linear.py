@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from proxy.apis import RULES
+from proxy.history.item import Call, Item
 from proxy.repair import repair
-from proxy.repair.handles import Call, Step
-from proxy.repair.order import RULES
 from tests.support.items import responses
 from tests.support.messages import chat, roles
 from tests.support.shapes import ITEM_SHAPES, SHAPES
@@ -33,7 +33,7 @@ def steps(messages, profile, api="chat", rules=None):
 @pytest.fixture
 def _comparing_counts(monkeypatch):
     """Searching a list runs no line of Python unless comparing does."""
-    for kind in (Step, Call):
+    for kind in (Item, Call):
         monkeypatch.setattr(kind, "__eq__", lambda one, other: one is other)
         monkeypatch.setattr(kind, "__hash__", object.__hash__)
 

@@ -11,8 +11,8 @@ from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import ValidationMode, get_validator
 from mistral_common.tokens.tokenizers.base import TokenizerVersion
 
+from proxy.apis import RULES
 from proxy.repair import repair
-from proxy.repair.order import RULES
 from proxy.repair.profiles import PROFILES
 from tests.support import judge
 from tests.support.generator import Writer
@@ -131,12 +131,12 @@ def test_mistrals_own_validator_accepts(writer):
         assert get_validator(TokenizerVersion("v11"), ValidationMode.serving).validate_request(parsed)
 
 
-@given(writer=writers, switches=st.fixed_dictionaries({name: st.booleans() for name in RULES}))
-def test_a_rule_that_is_off_reports_nothing_and_no_text_is_lost(writer, switches):
+@given(writer=writers, overrides=st.fixed_dictionaries({name: st.booleans() for name in RULES}))
+def test_a_rule_that_is_off_reports_nothing_and_no_text_is_lost(writer, overrides):
     request = writer.damaged()
-    switches["text-and-reasoning"] = False  # it moves text out of the content
-    repaired = repair(request, rules=switches)
-    assert all(switches[each.rule] for each in repaired.repairs)
+    overrides["text-and-reasoning"] = False  # it moves text out of the content
+    repaired = repair(request, rules=overrides)
+    assert all(overrides[each.rule] for each in repaired.repairs)
     assert set(spoken(repaired.request)) == set(spoken(request))
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
+from proxy.apis import APIS, RULES
 from proxy.repair import repair
-from proxy.repair.order import DIALECTS, RULES
 from tests.support.messages import (
     CASES,
     CUT,
@@ -55,7 +55,7 @@ def test_sample(case):
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=lambda rule: rule.name)
 def test_each_example_shows_its_rule_which_can_be_switched_off(rule):
-    api = next(name for name, dialect in DIALECTS.items() if rule.name in dialect.rule_names)
+    api = next(name for name, each_api in APIS.items() if rule.name in each_api.rules)
     on, off = (repair(rule.example, rules={rule.name: each}, api=api) for each in (rule.example_settings, False))
     assert rule.name in {r.rule for r in on.repairs}
     assert rule.name not in {r.rule for r in off.repairs}
@@ -294,7 +294,7 @@ def test_the_engine_is_the_same_in_every_process_and_imports_no_web_framework():
         "import json, sys; from proxy.repair import repair\n"
         "print([repair(case['request'], 'mistral').request for case in json.load(sys.stdin)])\n"
         "assert not {'fastapi', 'starlette', 'uvicorn', 'httpx', 'aiohttp', 'pydantic'} & set(sys.modules)\n"
-        "assert all(name.startswith('proxy.repair') for name in sys.modules if name.startswith('proxy.'))"
+        "assert not {'proxy.config', 'proxy.learning', 'proxy.upstream', 'proxy.telemetry'} & set(sys.modules)"
     )
     outputs = {
         subprocess.check_output(

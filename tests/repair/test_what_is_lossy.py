@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
+from proxy.apis import APIS, RULES
 from proxy.repair import repair
-from proxy.repair.order import DIALECTS, RULES
 from tests.support.generator import Writer
 from tests.support.item_writers import WRITERS
 from tests.support.items import encrypted, responses, said
@@ -73,12 +73,12 @@ def decorated(api, seed):
 @pytest.fixture(scope="module")
 def losses():
     found = {}
-    for api, dialect in DIALECTS.items():
+    for api, each_api in APIS.items():
         for request in (*(decorated(api, seed) for seed in range(80)), *RARE.get(api, ())):
             before = Counter(set(USED.findall(json.dumps(request))))
-            for name in dialect.rule_names:
-                for switch in SETTINGS.get(name, [True]):
-                    after = repair(request, rules={**OFF, name: switch}, api=api).request
+            for name in each_api.rules:
+                for override in SETTINGS.get(name, [True]):
+                    after = repair(request, rules={**OFF, name: override}, api=api).request
                     if after is not request and (lost := before - Counter(USED.findall(json.dumps(after)))):
                         found.setdefault(name, (api, lost, request))
     return found

@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from proxy.apis.chat.reply import ChatIdEditor, ChatReader
 from proxy.replies import sse
-from proxy.replies.reasoning_reader import ReasoningReader
-from proxy.replies.unique_ids import IdEditor
 from tests.support.messages import call
 from tests.support.mock import OK, completion, event
 
@@ -54,13 +53,13 @@ def splits(body):
 
 
 def edit(chunks, streamed=True, complete=True, kimi=False):
-    editor = IdEditor({"old"}, kimi, streamed, lambda: None)
+    editor = ChatIdEditor({"old"}, kimi, streamed, lambda: None)
     return b"".join([*map(editor.feed, chunks), editor.finish(complete)])
 
 
 def read(chunks, streamed=True, encoding=b""):
     kept = []
-    reader = ReasoningReader(lambda message, reasoning: kept.append((reasoning, message)), encoding, streamed)
+    reader = ChatReader(lambda said: kept.append((said[0].pop("reasoning_content"), said[0])), encoding, streamed)
     for chunk in chunks:
         reader.feed(chunk)
     reader.finish()
@@ -108,19 +107,19 @@ def test_a_cut_reply_passes_as_it_came():
 
 
 def test_nothing_is_held_beyond_its_event():
-    editor = IdEditor(set(), False, True, lambda: None)
+    editor = ChatIdEditor(set(), False, True, lambda: None)
     assert [editor.feed(chunk) for chunk in (b": a\n", b"\n", b"data: 1\n", b"\ndata")] == [
         b": a\n",
         b"\n",
         b"",
         b"data: 1\n\n",
     ]
-    assert IdEditor(set(), False, False, lambda: None).feed(b"\n\n{") == b"\n\n"
+    assert ChatIdEditor(set(), False, False, lambda: None).feed(b"\n\n{") == b"\n\n"
 
 
 def test_an_endless_event_is_let_through(monkeypatch):
     monkeypatch.setattr(sse, "MAX_EVENT_BYTES", 10)
-    editor = IdEditor(set(), False, True, lambda: None)
+    editor = ChatIdEditor(set(), False, True, lambda: None)
     assert [editor.feed(b"data: 123456") for _ in range(3)] == [b"", b"data: 123456" * 2, b"data: 123456"]
 
 

@@ -6,7 +6,7 @@ import json
 import httpx
 import pytest
 
-from proxy.replies import reasoning_store
+from proxy.replies import recall
 from tests.support.messages import (
     IMAGE,
     assistant,
@@ -102,8 +102,8 @@ def test_recall_can_be_switched_off(serve, mock):
 
 def test_the_store_is_bounded_in_bytes_and_age(monkeypatch):
     now = [0]
-    monkeypatch.setattr(reasoning_store, "monotonic", lambda: now[0])
-    store = reasoning_store.ReasoningStore(max_bytes=35_000, max_age=60)
+    monkeypatch.setattr(recall, "monotonic", lambda: now[0])
+    store = recall.ReasoningStore(max_bytes=35_000, max_age=60)
     for key in (b"a", b"b", b"c", b"a", b"d"):
         store.put(key, "x" * 10_000)
     store.put(b"huge", "x" * 40_000)

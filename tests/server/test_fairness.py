@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.repair import crowding
+from proxy import codec
 from tests.support.messages import call, calls, chat, result, user
 from tests.support.running import CHAT, eventually, memory_mb, on_linux, raw_request, read_until
 
@@ -112,6 +112,6 @@ def test_values_are_counted_exactly_wherever_the_pieces_end(value):
     text, count = json.dumps(value, ensure_ascii=False), count_values(value)
     with pytest.MonkeyPatch.context() as patch:
         for size in (1, 2, 3, 7):
-            patch.setattr(crowding, "_PIECE", size)
+            patch.setattr(codec, "_PIECE", size)
             for data in (text, text.encode()):
-                assert [crowding.has_more_values(data, limit) for limit in (count - 1, count)] == [True, False]
+                assert [codec.has_more_values(data, limit) for limit in (count - 1, count)] == [True, False]

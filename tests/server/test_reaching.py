@@ -144,7 +144,7 @@ def test_http_proxy(serve, mock):
         ({"ALL_PROXY": "socks://unusable", "HTTP_PROXY": "{proxy}"}, True),
         ({"HTTPS_PROXY": "{proxy}"}, False),
         ({"ALL_PROXY": "{proxy}", "NO_PROXY": "*"}, False),
-        ({"ALL_PROXY": "{proxy}", "NO_PROXY": "other, http://127.0.0.1"}, False),
+        ({"ALL_PROXY": "{proxy}", "NO_PROXY": "other, 127.0.0.1"}, False),
         ({"ALL_PROXY": "{proxy}", "NO_PROXY": "127.0.0.1:1"}, True),
         ({"ALL_PROXY": "socks://unusable", "NO_PROXY": "fe80::/10,127.0.0.1"}, False),
     ],

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from proxy.config import load_settings
-from proxy.learning.entry import Entry
+from proxy.learning.entry import CureEntry
 from proxy.store.opening import open_backend
 from proxy.store.store import Store
 from tests.support import wire
@@ -205,7 +205,7 @@ def test_replicas_that_learn_different_cures_for_one_model_keep_both(serve, mock
 
 
 def test_the_later_change_to_each_rule_wins_even_if_it_is_a_removal():
-    start = Entry({"": {"a": True, "b": True}}).succeeding(Entry())
+    start = CureEntry({"": {"a": True, "b": True}}).succeeding(CureEntry())
     one = replace(start, cures={"": {"b": True}}).succeeding(start)
     other = replace(start, cures={"": {"a": True, "b": {"x": 1}}, "tools": {"c": True}}).succeeding(start)
     assert one.merged(other).cures == other.merged(one).cures == {"": {"b": {"x": 1}}, "tools": {"c": True}}

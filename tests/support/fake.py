@@ -4,9 +4,9 @@ import asyncio
 import functools
 import json
 
+from proxy.apis import APIS
 from proxy.errors import ProxyError
 from proxy.learning.memory import CureMemory
-from proxy.pipeline.apis import APIS
 from proxy.pipeline.handler import Handler
 from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
 from proxy.pipeline.prepare import Body
@@ -15,7 +15,7 @@ from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
 from proxy.replies.filters import feed_all
 from proxy.reply import Reply
-from proxy.telemetry.outcome import Outcome, Subject
+from proxy.telemetry.outcome import Outcome, RequestInfo
 from proxy.upstream.providers import ANY_PROVIDER, PROVIDERS
 
 _WORKER = Worker()
@@ -63,7 +63,7 @@ class Fake:
             error = raised
         except asyncio.CancelledError:
             pass  # a hang-up
-        return Outcome.of(Subject("fake"), tries, error)
+        return Outcome.of(RequestInfo("fake"), tries, error)
 
     def _plan(self, model, learned):
         return _plan(self.profile, model, self.api, json.dumps(learned))

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from proxy.repair.order import RULES
+from proxy.apis import RULES
 from tests.support import wire
 from tests.support.items import function_call, messages, responses, tool_result, tool_use
 from tests.support.messages import assistant, call, calls, chat, cut_off, result, user

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from proxy.repair import Repair
+from proxy.history.history import Repair
 from proxy.telemetry import identity
 from proxy.telemetry.outcome import Findings
 from proxy.telemetry.seen import SeenDefects
@@ -88,7 +88,7 @@ def test_a_readable_log_keeps_escape_sequences_as_text(serve):
 
 def test_a_rule_that_raises_lets_the_original_through(serve, mock, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from proxy.repair.rules import arguments\narguments.recover = lambda text: int(text)\n"
+        "from proxy.rules import arguments\narguments.recover = lambda text: int(text)\n"
     )
     proxy, body = serve(env={"PYTHONPATH": str(tmp_path)}), json.dumps(cut_off()).encode()
     assert (proxy.chat(body).status_code, mock.last.body) == (200, body)

@@ -140,4 +140,4 @@ def test_harmless_differences_are_listed_apart():
     defects = json.loads(run("check", "--format", "json", "-", data=data).stdout)["defects"]
     assert [each["harmless"] for each in defects] == [True, False]
     outcomes = [run("check", *flags, "-", data=lines(*harmless)) for flags in ([], ["--damage-only"])]
-    assert [(each.exit_code, each.stdout[:10]) for each in outcomes] == [(1, "No damage."), (0, "No damage.")]
+    assert [(each.exit_code, each.stdout[:10]) for each in outcomes] == [(0, "No damage."), (0, "No damage.")]

@@ -18,8 +18,9 @@ from typing import IO, Any, ClassVar
 import click
 
 from proxy import headers
+from proxy.apis.api import Api
+from proxy.codec import object_in
 from proxy.config import ConfigError
-from proxy.repair.codec import object_in
 
 from ..command import Command, Redirect
 
@@ -44,7 +45,7 @@ class Configured:
 class Target:
     url: str  # the proxy's address
     base: str  # its base URL for OpenAI's APIs
-    api: str
+    api: Api
     provider: str | None  # the agent's own for this upstream; None asks for a new one
     token: str | None  # set if chatmend holds the key, as it always does for a new provider
     model: str | None
@@ -60,6 +61,7 @@ class Agent(ABC):
     title: ClassVar[str]
     apis: ClassVar[tuple[str, ...]]  # with a new provider; the first is its usual one
     why_silent: ClassVar[str]  # what else can keep its requests from the proxy
+    uses_sdk_keys: ClassVar[bool] = False  # they are then for its base URL, which may come from its files
     refused_flags: ClassVar[Mapping[str, str]] = {}  # each with the reason
 
     def __init__(self, command: Command, environment: Mapping[str, str]) -> None:

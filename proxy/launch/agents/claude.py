@@ -24,6 +24,7 @@ _FILES = {"project": ".claude/settings.json", "local": ".claude/settings.local.j
 class Claude(Agent):
     title = "Claude Code"
     apis = ("messages",)
+    uses_sdk_keys = True
     why_silent = "Managed settings or a cloud provider can take them elsewhere, and --bg needs `chatmend serve`."
     refused_flags = {"--settings": "it takes only one, and chatmend needs it. Move yours to its settings file"}  # noqa: RUF012
 

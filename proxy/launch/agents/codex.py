@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy.headers import names_a_secret
-from proxy.repair.content import dig, listed, text_of
+from proxy.history.content import dig, listed, text_of
 
 from ..command import Redirect
 from .agent import NEW_PROVIDER, TOKEN_HEADER, TOKEN_VARIABLE, Agent, Configured, Target, mapping, merged, urls_among

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from proxy.repair.codec import object_in
+from proxy.codec import object_in
 
 from ..command import Redirect
 from .agent import Agent, Configured, Target, mapping, route, urls_among

@@ -5,9 +5,9 @@ import os
 import re
 from typing import Any
 
+from proxy.codec import object_in
 from proxy.config import ConfigError
-from proxy.repair.codec import object_in
-from proxy.repair.content import dig, text_of
+from proxy.history.content import dig, text_of
 from proxy.upstream.providers import PROVIDERS
 
 from ..command import Redirect
@@ -70,7 +70,7 @@ class Opencode(Agent):
         name, token = to.provider or NEW_PROVIDER, f"{{env:{TOKEN_VARIABLE}}}"
         provider: dict[str, Any] = {"options": {"baseURL": to.base}}
         if to.provider is None:
-            provider = {"npm": _PACKAGES[to.api], "options": {"baseURL": to.base, "apiKey": token}}
+            provider = {"npm": _PACKAGES[to.api.name], "options": {"baseURL": to.base, "apiKey": token}}
         if to.token:
             provider["options"]["headers"] = {TOKEN_HEADER: token}
         context = to.context or (None if to.provider else _USUAL_CONTEXT)  # without a limit it never compacts

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from proxy.repair.content import dig, listed
+from proxy.history.content import dig, listed
 
 from ..command import Redirect
 from .agent import NEW_PROVIDER, TOKEN_VARIABLE, Agent, Configured, Target, mapping, route, urls_among
@@ -53,8 +53,8 @@ class Pi(Agent):
             free = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)
             model = {"id": to.model, "name": to.model, "reasoning": False, "input": ["text", "image"], "cost": free}
             setup["provider"] = {
-                "baseUrl": to.url if to.api == "messages" else to.base,
-                "api": _APIS[to.api],
+                "baseUrl": to.url if to.api.sdk.adds_version else to.base,
+                "api": _APIS[to.api.name],
                 "apiKey": TOKEN_VARIABLE,
                 "models": [{**model, "contextWindow": _USUAL_CONTEXT, "maxTokens": to.max_output, **limits}],
             }

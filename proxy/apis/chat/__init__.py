@@ -1,0 +1,74 @@
+"""The chat completions API. The errors that were reported for it stand with their rules, and hold in every API."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from proxy.apis.api import Api, removing_key
+from proxy.codec import Json
+from proxy.replies.recall import Said
+from proxy.rules import reasoning
+from proxy.rules.rule import Overrides, rules_in
+
+from . import rules
+from .items import calls_in, reasoning_in
+from .reply import ChatIdEditor, ChatReader
+from .request import ChatHistory, tools_in
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+class Chat(Api):
+    name, title, path = "chat", "chat", "/v1/chat/completions"
+    history, reader, id_editor = ChatHistory, ChatReader, ChatIdEditor
+    own_rules, lacks = rules_in(rules), (reasoning.foreign_reasoning,)
+    chains_signatures, has_preamble = True, False
+
+    def serves(self, path: bytes) -> bool:
+        return path.rstrip(b"/").endswith(b"/chat/completions")
+
+    @staticmethod
+    def for_refused_key(steps: list[str], renames: Mapping[str, str]) -> Overrides:
+        """The path is a bare key, or one like messages.2.assistant.tool_calls.0.name."""
+        *parents, key = steps
+        if parents and "messages" not in parents:
+            return {}
+        if "tool_calls" in parents:
+            key = f"call.{key}"
+        elif "content" in parents:
+            key = f"part.{key}"
+        elif key == "reasoning_content":
+            change = {"rename": renames} if key in renames else {"remove": [key]}
+            return {"unsupported-field": change, "missing-reasoning": False}
+        elif parents and parents[-1] in _ROLES:
+            key = f"{parents[-1]}.{key}"
+        return removing_key(key)
+
+    @staticmethod
+    def is_shown_by(entry: Json) -> bool:
+        return entry.get("role") in ("tool", "function") or bool(entry.get("tool_calls"))
+
+    def count_items(self, request: Json) -> int:
+        lists = [
+            each["tool_calls"] for each in request["messages"] if isinstance(each, dict) and each.get("tool_calls")
+        ]
+        return max(len(request["messages"]), sum(map(_count_calls, lists)))
+
+    def call_ids(self, request: Json) -> frozenset[str]:
+        asking = (each for each in request["messages"] if isinstance(each, dict) and each.get("role") == "assistant")
+        return frozenset(call_id for message in asking for call_id, _, _ in calls_in(message) if call_id)
+
+    def declares_tools(self, request: Json) -> bool:
+        return bool(request.get("tools") or tools_in(request["messages"]))
+
+    def turns_said(self, entries: list[Any]) -> Iterator[Said]:
+        """Each message is one, and is read without the work of making items."""
+        for index, each in enumerate(entries):
+            if isinstance(each, dict):
+                own = (calls_in(each), reasoning_in(each)) if each.get("role") == "assistant" else (None, None)
+                yield Said(index, each.get("content"), *own)
+
+
+def _count_calls(listed: Any) -> int:
+    if isinstance(listed, str):  # not parsed yet, and so not among the values that were counted
+        return listed.count("{") + (listed.count(",") + listed.count("[")) // 10
+    return len(listed) if isinstance(listed, list) else 1

@@ -1,0 +1,279 @@
+"""A chat request under repair."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
+
+from proxy.codec import Json
+from proxy.history.builders import result, tool
+from proxy.history.content import (
+    dig,
+    is_blank,
+    listed,
+    marked,
+    marker_of,
+    text_of,
+    text_part,
+    with_parts_edited,
+    without_blank_parts,
+)
+from proxy.history.history import History
+from proxy.history.ids import SIGNATURE_MARK
+from proxy.history.item import Call, Item, in_messages
+from proxy.history.pieces import Found, Namer, piece_of
+from proxy.history.text_calls import TextCall
+
+from .items import (
+    PREFILL_MARKS,
+    REASONING,
+    REASONING_TEXT,
+    SKIP_SIGNATURE,
+    ChatCall,
+    ChatItem,
+    ChatMessage,
+    ChatPart,
+    google_signature,
+    is_signed_block,
+    is_thinking_part,
+    merge_into_first,
+)
+
+_USUAL_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call", "audio", "tools", *PREFILL_MARKS}
+_SIGNED_KEYS = {*REASONING, "extra_content"} - {*REASONING_TEXT}
+_USUAL_CALL_KEYS = {"id", "type", "function", "custom", "extra_content"}
+
+
+class ChatHistory(History):
+    key = "messages"
+    turn_is_message = True
+    items: list[ChatItem]  # type: ignore[assignment]
+    calls: list[ChatCall]  # type: ignore[assignment]
+
+    @staticmethod
+    def read_entry(entry: Any, index: int) -> list[ChatItem]:
+        return ChatMessage(entry, index).read()
+
+    def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
+        groups = self._groups().items()
+        entries = [message.written([each.item.raw for each in calls]) for message, calls in groups]
+        return {**self.request, "messages": entries}, tuple(message.sources for message, _ in groups)
+
+    def messages(self) -> list[tuple[ChatMessage, list[ChatCall]]]:
+        """Those that have a role, each with its calls."""
+        return [each for each in self._groups().items() if each[0].role is not None]
+
+    def editing(self) -> Iterator[tuple[ChatMessage, list[ChatCall]]]:
+        """The same, for changes that can give a message content or reasoning, or take that away."""
+        changed = set()
+        for message, calls in self.messages():
+            before = message.raw
+            yield message, calls
+            if message.raw is not before:
+                changed.add(message)
+        if changed:
+            groups = ((each[0].message, each) for each in in_messages(self.items))
+            self.items = [item for m, each in groups for item in (m.items_with(_calls(each)) if m in changed else each)]
+
+    def _groups(self) -> dict[ChatMessage, list[ChatCall]]:
+        groups: dict[ChatMessage, list[ChatCall]] = {}
+        for item in self.items:
+            calls = groups.setdefault(item.message, [])
+            if item.call:
+                calls.append(item.call)
+        return groups
+
+    def signed_replies(self) -> set[int | None]:
+        return {item.message.index for item in self.items if item.role == "assistant" and item.message.is_signed}
+
+    def is_prefill(self, item: Item) -> bool:
+        return item.message is self.items[-1].message and _ends_on_prefill(self.request, self.length)
+
+    @classmethod
+    def trailing_empties(cls, request: Json, end: int | None = None) -> int:
+        is_prefill = _ends_on_prefill(request, len(request["messages"]) if end is None else end)
+        return 0 if is_prefill else super().trailing_empties(request, end)
+
+    def lacks_reasoning(self, said: list[Item]) -> bool:
+        return is_blank(text_of(said[0].message_keys.get("reasoning_content")))
+
+    def add_reasoning(self, said: list[Item], text: str) -> bool:
+        message = cast(ChatItem, said[0]).message
+        if is_blank(text) and text_of(message.raw.get("reasoning_content")):
+            return False
+        message.set("reasoning_content", text)
+        if said[0].kind != "reasoning":
+            said.insert(0, ChatPart(None, "reasoning", message))
+        return True
+
+    def fill_content(self, reasoning: Item) -> bool:
+        message = cast(ChatItem, reasoning).message
+        if lacks_it := not isinstance(message.content, str):
+            message.set_content("")
+        return lacks_it
+
+    def entry_tools(self) -> list[Any]:
+        return tools_in(self.request["messages"])
+
+    def tool_names(self) -> set[str]:
+        functions = [each.get("function") for each in self.tools() if isinstance(each, dict)]
+        return {each["name"] for each in functions if isinstance(each, dict) and isinstance(each.get("name"), str)}
+
+    def declare_tool(self, name: str, description: str) -> None:
+        self.set("tools", [tool(name, description)])
+
+    def edit_tools(self, edit: Callable[[Json, str], Json]) -> None:
+        def edited(holder: Json, where: Item | None) -> Json:
+            def one(each: Any) -> Any:
+                function = dig(each, "function")
+                if not isinstance(function, dict) or (new := edit(function, "parameters")) is function:
+                    return each
+                self.report(where)
+                return {**each, "function": new}
+
+            tools = with_parts_edited(holder.get("tools"), one)
+            return holder if tools is holder.get("tools") else {**holder, "tools": tools}
+
+        self.request = edited(self.request, None)
+        for item in self.items:
+            if item.kind == "speech" and "tools" in item.raw:
+                item.raw = edited(item.raw, item)
+
+    def speech(self, role: str, content: Any) -> ChatMessage:
+        return ChatMessage({"role": role, "content": content})
+
+    def new_call(self, call: TextCall, beside: Item) -> Item:
+        raw = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        return ChatPart(raw, "call", cast(ChatItem, beside).message)
+
+    def answer(self, call: Call, text: str) -> Item:
+        return ChatMessage(result(call.id or "", text))
+
+    def set_apart(self, item: Item) -> None:
+        part = cast(ChatPart, item)
+        part.message = self.speech("assistant", None if part.message.content is None else "")
+        part.message.index, part.sources = part.index, ()
+
+    def merge(self, items: list[Item]) -> list[Item]:
+        own = cast(list[ChatItem], items)
+        messages = list(dict.fromkeys(item.message for item in own))
+        merge_into_first(messages, _calls(own))
+        return [*messages[0].items_with(_calls(own))]
+
+    def join_results(self, results: list[Item]) -> None:
+        for each in results:
+            if not is_blank(each.content):
+                each.set_content(each.sendable_content())
+        self.merge(results)
+
+    def remove(self, items: Iterable[Item]) -> None:
+        """A message that loses only calls stays, for its other keys."""
+        gone, kept = set(items), list[ChatItem]()
+        for group in in_messages(self.items):
+            message, left = group[0].message, [item for item in group if item not in gone]
+            if len(left) == len(group):
+                kept += group
+            elif left or all(item.call for item in group):
+                if message in gone and message.content not in (None, ""):
+                    homeless = without_blank_parts(listed(message.content))[1]
+                    message.set_content(None if _calls(left) and is_blank(message.content) else "")
+                    message.raw = marked(message.raw, homeless)
+                if group[0].kind == "reasoning" and group[0] in gone:
+                    message.remove_keys(REASONING)
+                kept += message.items_with(_calls(left))
+            elif kept:
+                _pass_marker_back(message, kept[-1].message)
+        self.items = kept
+        self.list_calls()
+
+    def find_reasoning(self, signatures: Namer, thoughts: Namer) -> Found:
+        """One piece for each message, because a provider wants a turn's blocks all or not at all."""
+        for message, calls in self.messages():
+            if message.role == "assistant":
+                if values := _signed_values(message, calls):
+                    yield piece_of("refused-signature", signatures, values, [message])
+                if values := _reasoning_values(message):
+                    yield piece_of("refused-reasoning", thoughts, values, [message])
+
+    def remove_reasoning(self, holders: list[Item], signed_only: bool) -> None:
+        chosen = set(holders)
+        for message, calls in self.editing():
+            if message in chosen:
+                if signed_only:
+                    _unsign(message, calls)
+                else:
+                    message.remove_parts(is_thinking_part, bool(calls))
+                    message.remove_keys(REASONING)
+                self.report(message)
+
+    def extra_keys(self) -> Iterator[tuple[int, str]]:
+        """Signed reasoning has a rule of its own."""
+        for message, calls in self.messages():
+            keys = [key for key in message.raw if key not in _USUAL_KEYS and key not in _SIGNED_KEYS]
+            keys += [f"call.{key}" for each in calls for key in each.raw if key not in _USUAL_CALL_KEYS]
+            if any(map(marker_of, listed(message.content))):
+                keys.append("part.cache_control")
+            yield from ((message.index or 0, key) for key in keys)
+
+
+def tools_in(messages: list[Any]) -> list[Any]:
+    """Kimi K3 also takes them in a message, so that adding one leaves the cached prefix alone."""
+    lists = [each["tools"] for each in messages if isinstance(each, dict) and "tools" in each]
+    return [tool for each in lists if each for tool in (each if isinstance(each, list) else [each])]
+
+
+def _calls(items: list[ChatItem]) -> list[ChatItem]:
+    return [item for item in items if item.call]
+
+
+def _ends_on_prefill(request: Json, end: int) -> bool:
+    """Whether the client asks for the last of its first `end` messages to be continued."""
+    if not end or dig(last := request["messages"][end - 1], "role") != "assistant":
+        return False
+    return bool(request.get("continue_final_message")) or any(last.get(mark) for mark in PREFILL_MARKS)
+
+
+def _pass_marker_back(dropped: ChatMessage, before: ChatMessage) -> None:
+    """It keeps its form where it can, because a server may read only the one on a part or the one on a message."""
+    parts = dropped.content if isinstance(dropped.content, list) else []
+    on_part, content = next(filter(None, map(marker_of, reversed(parts))), None), before.content
+    if on_part and isinstance(content, str | list) and not is_blank(content):
+        *earlier, last = content if isinstance(content, list) else [text_part(content)]
+        before.set_content([*earlier, marked(last, on_part)])
+    elif before.role and (marker := on_part or marker_of(dropped.raw)):
+        before.raw = marked(before.raw, marker)
+
+
+def _has_real_signature(call: ChatCall) -> bool:
+    return google_signature(call.raw) not in (None, "", SKIP_SIGNATURE) or SIGNATURE_MARK in (call.id or "")
+
+
+def _signed_values(holder: ChatMessage, calls: list[ChatCall]) -> Json:
+    message = holder.raw
+    details = message.get("reasoning_details")
+    values = {
+        "opaque": message.get("reasoning_opaque"),
+        "blocks": message.get("thinking_blocks"),  # one without its signature is refused too
+        "details": list(filter(is_signed_block, details)) if isinstance(details, list) else None,
+        "parts": [part for part in listed(holder.content) if is_thinking_part(part) and is_signed_block(part)],
+        "google": google_signature(message),
+        "calls": [google_signature(each.raw) or each.id for each in calls if _has_real_signature(each)],
+    }
+    return {key: value for key, value in values.items() if value}
+
+
+def _reasoning_values(holder: ChatMessage) -> Json:
+    values = {key: holder.raw[key] for key in REASONING if key in holder.raw}
+    parts = list(filter(is_thinking_part, listed(holder.content)))
+    return values if is_blank(parts) else {**values, "parts": parts}
+
+
+def _unsign(message: ChatMessage, calls: list[ChatCall]) -> None:
+    message.remove_parts(lambda part: is_thinking_part(part) and is_signed_block(part), bool(calls))
+    message.remove_details(is_signed_block)
+    message.remove_keys(("reasoning_opaque", "thinking_blocks"))
+    if google_signature(message.raw):
+        message.remove_keys(("extra_content",))
+    for each in filter(_has_real_signature, calls):
+        if google_signature(each.raw):
+            each.item.set("extra_content", {"google": {"thought_signature": SKIP_SIGNATURE}})
+        if each.id and SIGNATURE_MARK in each.id:
+            each.set_id(each.id.partition(SIGNATURE_MARK)[0] or "call")

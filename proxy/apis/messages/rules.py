@@ -1,0 +1,327 @@
+"""The rules that concern the wire form of Messages: its blocks, where they stand, and their keys."""
+
+from collections.abc import Callable
+from itertools import groupby, pairwise, takewhile
+from typing import Any
+
+from proxy.history.builders import assistant, system, tool_result, tool_use, user
+from proxy.history.content import (
+    MARKER,
+    dig,
+    is_blank,
+    is_blank_part,
+    is_text,
+    join,
+    marked,
+    marker_of,
+    text_part,
+    type_of,
+    with_parts_edited,
+    without_blank_parts,
+    without_keys,
+)
+from proxy.history.history import Repair
+from proxy.history.item import Item, in_messages
+from proxy.rules import empties, keys, roles
+from proxy.rules.results import move_out_of_results
+from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as
+
+from .items import Block, Message
+from .request import MessagesHistory, essential_keys, inner_blocks
+
+_IMAGE = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
+_FAILED = {**tool_result(content=[text_part("The page did not load."), _IMAGE]), "is_error": True}
+_DOCUMENT = {
+    "type": "document",
+    "title": "Notes",
+    "source": {"type": "text", "media_type": "text/plain", "data": "Milk"},
+}
+_TOOL_TURN = [user(), assistant([tool_use()]), user([tool_result()])]
+_CACHED = {"type": "ephemeral"}
+_TWO_MARKERS = [user([marked(text_part("One"), _CACHED)]), assistant("Yes."), user([marked(text_part("Two"), _CACHED)])]
+_ATTACHED = "[Attachment]"
+
+
+class MediaInErrorOptions(Options):
+    label: str = option("[From the failed tool calls above]", "Opens the user message that holds what was moved.")
+    text: str = option("(details follow)", "Stands for a result that held nothing else.")
+
+
+@rule(
+    "A result that is marked as an error holds an image or a document.",
+    "error result(s) were split, to send the attachment as the user's",
+    {"messages": [*_TOOL_TURN[:2], user([_FAILED])]},
+    stage="structure", local=True,
+    cures=[Cure("Claude", "«all content must be type `text` if» `is_error` is true")],
+)  # fmt: skip
+def media_in_error(history: MessagesHistory, options: MediaInErrorOptions) -> None:
+    """Claude takes only text there, so the rest moves to a labelled user message behind the results."""
+    if any(item.kind == "result" and item.needs_text for item in history.items):
+        movable = ("image", "document", "search_result")
+        move_out_of_results(
+            history, lambda answer, block: answer.needs_text and type_of(block) in movable, options.label, options.text
+        )
+
+
+@rule(
+    "A document or a search result holds only text, in a block that the server refuses or leaves out.",
+    "document(s) were sent as plain text",
+    {"messages": [user([_DOCUMENT, text_part("Summarise")])]},
+    stage="in place", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"document|block")],
+)  # fmt: skip
+def text_document(history: MessagesHistory, _: Options) -> None:
+    """It becomes a text block, with its title, source and context."""
+    for item in history.of_kind("speech", "result"):
+        if (content := with_parts_edited(item.content, _as_text)) is not item.content:
+            item.set_content(content)
+            history.report(item)
+
+
+def _as_text(block: Any) -> Any:
+    if type_of(block) not in ("document", "search_result"):
+        return block
+    source = block.get("source")
+    body = source.get("data") if type_of(source) == "text" else dig(source, "content") or block.get("content")
+    parts = body if isinstance(body, list) else [body]
+    if not all(map(is_text, parts)):
+        return block
+    about = [block[key] for key in ("title", "source", "context") if isinstance(block.get(key), str)]
+    text = join([*about, *(part if isinstance(part, str) else part["text"] for part in parts)])
+    return marked(text_part(text or ""), marker_of(block))
+
+
+@rule(
+    "Thinking is switched on, and the tool turn that the request continues does not begin with any.",
+    "request(s) were sent with thinking off",
+    {"messages": _TOOL_TURN, "thinking": {"type": "enabled", "budget_tokens": 1024}},
+    stage="finish", everywhere=False, lossy=True,
+    clues=[Clue(r"thinking", loses=True)],
+    cures=[Cure("Claude", "When `thinking` is enabled, «a final `assistant` message must start with a thinking block»")],
+)  # fmt: skip
+def thinking_mid_turn(history: MessagesHistory, _: Options) -> None:
+    """`thinking` is removed from this request, with the context edits that need it. The next turn thinks again.
+    Removing a refused signature is a common cause."""
+    if dig(history.request, "thinking", "type") != "enabled":
+        return
+    first = None
+    for turn in reversed(history.turns()):
+        if not turn.said or (turn.rest and not turn.results and any(item.role == "user" for item in turn.rest)):
+            break
+        first = turn.said[0]
+    if first is None or first.kind == "reasoning":
+        return
+    history.request = without_keys(history.request, ("thinking",))
+    history.report(None)
+    if isinstance(edits := dig(history.request, "context_management", "edits"), list):
+        kept = [edit for edit in edits if not type_of(edit).startswith("clear_thinking")]
+        history.set("context_management", {**history.request["context_management"], "edits": kept})
+
+
+@rule(
+    "A user message has text behind its results, which the server would show before them.",
+    "text(s) beside a result were sent separately",
+    {"messages": [user(), assistant([tool_use()]), user([tool_result(), text_part("Be quick.")])]},
+    stage="finish", everywhere=False, scope="model", local=True,
+)  # fmt: skip
+def text_beside_result(history: MessagesHistory, _: Options) -> None:
+    """The text becomes a message of its own."""
+    moved: dict[Message, Message] = {}
+    for before, item in pairwise(history.items):
+        if item.kind == "result":
+            moved.clear()
+        elif before.kind == "result" and item.role == "user" and item.home is before.home:
+            moved[item.home] = Message(item.home.raw, item.home.index)
+            history.report(item)
+        item.home = moved.get(item.home, item.home)
+
+
+class MisplacedSystemOptions(Options):
+    text: str = option(roles.CONTINUE, "The user message that is put before it if no user speaks next.")
+    leading_too: bool = option(False, "Also move one that opens the conversation, which most servers take.")
+
+
+@rule(
+    "A system message does not stand between a user message and an assistant's.",
+    "system message(s) were moved",
+    {"messages": [user(), assistant("Done."), system("Now answer in French."), user("Thanks")]},
+    stage="structure", again_after="text-beside-result", local=True,
+    cures=[Cure("Claude", "«role 'system' must» follow a 'user' message", {"leading_too": True})],
+)  # fmt: skip
+def misplaced_system(history: MessagesHistory, options: MisplacedSystemOptions) -> None:
+    """It moves behind the user's next messages. It is never moved into `system`, which would break the cached prefix
+    and signed thinking."""
+    if not any(item.role == "system" for item in history.items):
+        return
+    turns = history.turns()
+    for turn in turns:
+        is_opening = not (turn.said or turn.results or (options.leading_too and not history.open_start))
+        leading = list(takewhile(lambda item: item.role == "system", turn.rest)) if is_opening else []
+        asked = turn.rest[len(leading) :]
+        notices, others = [i for i in asked if i.role == "system"], [i for i in asked if i.role != "system"]
+        if not notices or any(item.role is None for item in others):
+            continue
+        if others:
+            _report_each(history, [item for item in asked[: asked.index(others[-1])] if item.role == "system"])
+        elif not (turn.results or (turn.said and turn.said[-1].kind == "record")):  # it may follow a server tool
+            _report_each(history, notices)
+            others = [history.speech("user", options.text)]
+        turn.rest = [*leading, *others, *notices]
+    history.set_turns(turns)
+
+
+def _report_each(history: MessagesHistory, items: list[Item]) -> None:
+    for message in in_messages(items):
+        history.report(message[0])
+
+
+@same_as(roles.late_system, local=roles.may_lead)
+def late_system(history: MessagesHistory, options: roles.LateSystemOptions) -> None:
+    # llama-server drops a message without content itself. The others that need this rule refuse the role.
+    if options.leading_too:
+        history.repairs += [Repair(history.rule, each.index, corruption=False) for each in history.settings]
+        history.settings = []
+    roles.late_system.apply(history, options)
+
+
+@same_as(roles.role_alternation, local=True)
+def role_alternation(history: MessagesHistory, options: roles.RoleAlternationOptions) -> None:
+    """llama-server leaves out a message that has nothing it can read. So with a `filler`, a user message of only files
+    gets a label, and an assistant message of only sealed thinking or server tools is dropped."""
+    if not is_blank(options.filler):
+        unread: list[Item] = []
+        for (role, _), group in groupby(history.items, lambda item: (item.role, item.home)):
+            blocks = list(group)
+            if role in ("user", "assistant") and not any(map(_is_readable, blocks)):
+                if role == "assistant":
+                    unread += blocks
+                else:
+                    blocks[0].set_content([text_part(_ATTACHED), *blocks[0].written()])
+                    history.report(blocks[0])
+        history.drop(unread)
+    roles.role_alternation.apply(history, options)
+
+
+def _is_readable(item: Block) -> bool:
+    if item.kind == "speech":
+        return not item.written() or any(type_of(each) in ("text", "image") for each in item.written())
+    return item.kind == "call" or (item.kind == "reasoning" and bool(item.thought))
+
+
+@same_as(empties.empty_content, local=True)
+def empty_content(history: MessagesHistory, options: empties.EmptyContentOptions) -> None:
+    prompt = history.request.get("system")
+    if isinstance(prompt, list) and any(map(is_blank_part, prompt)):
+        history.set("system", without_blank_parts(prompt)[0])
+        history.report(None, harmless=True)
+    empties.empty_content.apply(history, options)
+
+
+@same_as(keys.unsupported_field, local=True)
+def unsupported_field(history: MessagesHistory, options: keys.UnsupportedFieldOptions) -> None:
+    """`remove` takes `KEY` or `ROLE.KEY` for a message, `part.KEY` for any block or tool, `TYPE.KEY` for blocks of one
+    type, and `cache_control.KEY`. `nested.cache_control` lifts a marker from inside a result onto that result. `rename`
+    and `allow` are for chat alone."""
+    refused: dict[str, set[str]] = {}
+    for each in options.remove:
+        place, _, key = each.rpartition(".")
+        refused.setdefault(place, set()).add(key)
+
+    def on(*places: str) -> set[str]:
+        return {key for place in places for key in refused.get(place, ())}
+
+    def edit(block: Any) -> Any:
+        if not isinstance(block, dict):
+            return block
+        if MARKER in on("nested") and (lifted := next(filter(None, map(marker_of, inner_blocks(block)[::-1])), None)):
+            inner = [without_keys(each, (MARKER,)) if type_of(each) else each for each in inner_blocks(block)]
+            block = marked({**block, "content": inner}, lifted)
+        marker = marker_of(block)
+        if isinstance(marker, dict) and (plainer := without_keys(marker, on(MARKER) - {"type"})) is not marker:
+            block = {**block, MARKER: plainer}
+        return without_keys(block, on("part", type_of(block) or "part") - essential_keys(block))
+
+    _edit_blocks(history, edit)
+    seen: set[Message] = set()
+    for item in history.items:
+        if item.kind != "other" and item.home not in seen:
+            seen.add(home := item.home)
+            if (raw := without_keys(home.raw, on("", home.raw["role"]) - {"role", "content"})) is not home.raw:
+                home.raw = raw
+                history.report(item)
+
+
+class CacheMarkersOptions(Options):
+    limit: int = option(4, "The most markers in a request.")
+
+
+@rule(
+    "There are more cache markers than Claude allows, or one for an hour follows one for five minutes.",
+    "cache marker(s) were removed or shortened",
+    {"messages": _TWO_MARKERS},
+    example_settings={"limit": 1},
+    stage="finish", damage=False, lossy=True, local=True,
+    cures=[
+        Cure("Claude", "«A maximum of N blocks with cache_control» may be provided."),
+        Cure("Claude", "a ttl='1h' «cache_control block must not come after» a ttl='5m' cache_control block"),
+    ],
+)  # fmt: skip
+def cache_markers(history: MessagesHistory, options: CacheMarkersOptions) -> None:
+    """The oldest markers in the messages are removed, and only then those on tools and the system prompt. A later
+    marker that would outlast an earlier one loses its `ttl`."""
+    in_head, own = _all_markers(history)
+    in_messages = history.state("cache markers", list[Any])
+    in_messages += own
+    automatic = [marker_of(history.request)] if marker_of(history.request) else []
+    markers = [*in_head, *in_messages, *automatic]
+    excess = len(markers) - options.limit
+    in_turn = [*range(len(in_head), len(in_head) + len(in_messages)), *range(len(in_head))]
+    gone = set(in_turn[: max(excess, 0)])
+    mended, is_short = [], False
+    for place, marker in enumerate(markers):
+        is_long = dig(marker, "ttl") == "1h"
+        mended.append(None if place in gone else without_keys(marker, ("ttl",)) if is_long and is_short else marker)
+        is_short = is_short or not (is_long or place in gone)
+    if mended == markers:
+        return
+    history.need_whole()
+    left = mended[::-1]
+
+    def edit(block: Any) -> Any:
+        if not marker_of(block) or (new := left.pop()) is block[MARKER]:
+            return block
+        return {**block, MARKER: new} if new else without_keys(block, (MARKER,))
+
+    _edit_blocks(history, edit)
+    if (request := edit(history.request)) is not history.request:
+        history.request = request
+        history.report(None)
+
+
+def _all_markers(history: MessagesHistory) -> tuple[list[Any], list[Any]]:
+    def among(blocks: Any) -> list[Any]:
+        listed = blocks if isinstance(blocks, list) else ()
+        nested = (each for block in listed for each in (*inner_blocks(block), block))
+        return [marker for each in nested if (marker := marker_of(each))]
+
+    head = [*among(history.request.get("tools")), *among(history.request.get("system"))]
+    return head, among([block for item in history.items if item.kind != "other" for block in item.written()])
+
+
+def _edit_blocks(history: MessagesHistory, edit: Callable[[Any], Any]) -> None:
+    """Tools, the system prompt and then the messages, which is the order in which Claude counts. Reports changes."""
+
+    def with_inner(block: Any) -> Any:
+        inner = inner_blocks(block)
+        edited = with_parts_edited(inner, edit)
+        return edit(block if edited is inner else {**block, "content": edited})
+
+    for key in ("tools", "system"):
+        if (edited := with_parts_edited(history.request.get(key), with_inner)) is not history.request.get(key):
+            history.set(key, edited)
+            history.report(None)
+    for item in history.items:
+        blocks = item.written() if item.kind != "other" else []
+        if (edited := with_parts_edited(blocks, with_inner)) is not blocks:
+            item.set_written(edited)
+            history.report(item)

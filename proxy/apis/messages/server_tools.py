@@ -1,0 +1,139 @@
+"""The rules for tools that the provider runs or looks up itself."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from proxy.history.builders import assistant, tool_result, tool_use, user
+from proxy.history.content import dig, marked, marker_of, text_part, type_of, with_parts_edited
+from proxy.history.history import History
+from proxy.history.item import Item
+from proxy.rules import media
+from proxy.rules.rule import Cure, Options, option, rule, same_as, to_remove
+
+from .items import SERVER_CALLS
+from .request import MessagesHistory, server_id
+
+_CLAUDES_ID = re.compile(r"srvtoolu_[a-zA-Z0-9_]+")
+_SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}}
+_REFERENCE = {"type": "tool_reference", "tool_name": "gone"}
+
+
+class BrokenServerCallOptions(Options):
+    foreign: bool = option(False, "Also drop whole pairs whose id shows that Claude did not make them.")
+
+
+@rule(
+    "A call of a tool that the provider runs itself has lost its result, or such a result its call.",
+    "unmatched call(s) or result(s) of the provider's own tools were dropped",
+    {"messages": [user(), assistant([text_part("Searching."), _SEARCH]), user("Go on")]},
+    stage="structure", lossy=True, again_after="trailing-assistant", local=True,
+    cures=[
+        Cure("Claude", "`web_search` tool use with id X «was found without a corresponding» `web_search_tool_result` block"),
+        Cure("Claude", "messages.N.content.N.«server_tool_use.id: String should match pattern» '^srvtoolu_[a-zA-Z0-9_]+$'", {"foreign": True}),
+    ],
+)  # fmt: skip
+def broken_server_call(history: MessagesHistory, options: BrokenServerCallOptions) -> None:
+    """The half that is left is dropped, and the text around it stays. A call may still be pending until the user says
+    something."""
+    pairs = history.server_pairs()
+    pending = history.open_turn() if pairs else set()
+    gone: list[Item] = []
+    for pair in pairs:
+        kind = type_of(pair[0].raw)
+        is_whole = (len(pair) > 1 or pair[0] in pending) if kind in SERVER_CALLS else history.open_start
+        is_foreign = kind == "server_tool_use" and not _CLAUDES_ID.fullmatch(server_id(pair[0]) or "")
+        if not is_whole or (is_foreign and options.foreign):
+            gone += pair
+    _drop_with_citations(history, gone)
+
+
+@same_as(media.unsupported_item, local=True)
+def unsupported_item(history: MessagesHistory, options: media.UnsupportedItemOptions) -> None:
+    """A server tool's call and result are dropped, with the citations of that result. The text stays."""
+    _drop_with_citations(history, [item for _, items in to_remove(history, options) for item in items])
+
+
+def _drop_with_citations(history: MessagesHistory, gone: list[Item]) -> None:
+    """Later blocks must not point to what has gone."""
+    if not gone:
+        return
+    history.need_whole()
+    dropped: set[str | None] = set()  # ids and URLs
+    is_gone = set(gone)
+
+    def uncited(block: Any) -> Any:
+        cited = dig(block, "citations")
+        if not isinstance(cited, list):
+            return block
+        kept = [each for each in cited if dropped.isdisjoint(_values(each, "url"))]
+        return block if len(kept) == len(cited) else {**block, "citations": kept or None}
+
+    for item in history.items:
+        if item in is_gone:
+            dropped.update([server_id(item), *_values(item.raw.get("content"), "url")])
+        elif item.kind == "speech" and (content := with_parts_edited(item.content, uncited)) is not item.content:
+            item.set_content(content)
+            history.report(item, harmless=True)
+        elif item.call and not dropped.isdisjoint(_values(item.raw.get("caller"), "tool_id")):
+            item.remove_keys(("caller",))
+            history.report(item, harmless=True)
+    history.drop(gone)
+
+
+def _declared(history: History, _: Options) -> set[str] | None:
+    """None if some tools are out of view, or come as a set."""
+    is_known = not history.open_start and all(isinstance(dig(tool, "name"), str) for tool in history.tools())
+    return history.tool_names() if is_known else None
+
+
+class MissingToolOptions(Options):
+    note: str = option("[The tool {name} is no longer available.]", "Stands in the reference's place.")
+
+
+@rule(
+    "A result refers to a tool that the request no longer declares.",
+    "reference(s) to a missing tool were removed",
+    {"messages": [user(), assistant([tool_use()]), user([tool_result(content=[_REFERENCE])])]},
+    stage="in place", local=_declared,
+    cures=[Cure("Claude", "Tool reference 'X' «not found in available tools»")],
+)  # fmt: skip
+def missing_tool(history: MessagesHistory, options: MissingToolOptions) -> None:
+    """The reference becomes a note, and in the result of the provider's own search it is removed. `tools` is never
+    changed."""
+    if (declared := _declared(history, options)) is None:
+        return
+    added = history.state("added tools", set[str])
+
+    def is_gone(block: Any) -> bool:
+        return (
+            type_of(block) == "tool_reference"
+            and type(block.get("tool_name")) is str
+            and block["tool_name"] not in declared
+            and block["tool_name"] not in added
+        )
+
+    def noted(block: Any) -> Any:
+        if not is_gone(block):
+            return block
+        return marked(text_part(options.note.replace("{name}", block["tool_name"])), marker_of(block))
+
+    for item in history.items:
+        if item.kind == "result" and (content := with_parts_edited(item.content, noted)) is not item.content:
+            item.set_content(content)
+            history.report(item)
+        elif item.kind == "record" and isinstance(found := dig(item.raw, "content", "tool_references"), list):
+            if any(map(is_gone, found)):
+                item.set("content", {**item.raw["content"], "tool_references": [e for e in found if not is_gone(e)]})
+                history.report(item)
+        elif item.kind == "speech" and (item.role == "system" or "compaction" in map(type_of, item.written())):
+            added.update(name for key in ("name", "tool_name") for name in _values(item.content, key))
+
+
+def _values(value: Any, key: str, depth: int = 7) -> Iterator[str]:
+    """The texts under this key, near the top of a value whose shape we do not know."""
+    if isinstance(value, dict) and isinstance(value.get(key), str):
+        yield value[key]
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    for child in children if depth else ():
+        yield from _values(child, key, depth - 1)

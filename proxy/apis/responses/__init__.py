@@ -1,0 +1,62 @@
+"""The Responses API."""
+
+from typing import Any, ClassVar
+
+from proxy.apis.api import Api, Summary
+from proxy.codec import Json, label
+from proxy.history.content import dig, listed, read_id, type_of
+from proxy.rules import roles
+from proxy.rules.rule import Overrides, rules_in
+
+from . import errors, item_ids, rules
+from .items import is_reference, role_of
+from .reply import ResponsesIdEditor, ResponsesReader
+from .request import COMPACTIONS, ResponsesHistory, is_stored
+
+
+class Responses(Api):
+    name, title, path = "responses", "Responses", "/v1/responses"
+    # Codex's subagents share its session, and each has a thread of its own.
+    session_headers = (b"thread-id", b"session-id", b"session_id")
+    history, reader, id_editor = ResponsesHistory, ResponsesReader, ResponsesIdEditor
+    own_rules, lacks = rules_in(rules, item_ids), (roles.consecutive_assistant,)
+    defaults: ClassVar[Overrides] = {"empty-tools": False, "reasoning-only": True}
+    cures, implied, dead_ends = errors.CURES, errors.IMPLIED, errors.DEAD_ENDS
+    for_refused_key, role_of = staticmethod(errors.for_refused_key), staticmethod(role_of)
+
+    def serves(self, path: bytes) -> bool:
+        return path.rstrip(b"/").endswith((b"/responses", b"/responses/compact")) or self.only_counts(path)
+
+    def only_counts(self, path: bytes) -> bool:
+        return path.rstrip(b"/").endswith(b"/responses/input_tokens")
+
+    @staticmethod
+    def is_shown_by(entry: Json) -> bool:
+        parts = listed(entry.get("content")) if entry.get("role") in ("user", "assistant") else []
+        is_call = type_of(entry) in ("function_call", "function_call_output")
+        return is_call or any(type_of(part) in ("input_text", "output_text") for part in parts)
+
+    def is_entry(self, value: Any) -> bool:
+        return super().is_entry(value) or bool(type_of(value))
+
+    def summarise(self, request: Json) -> Summary:
+        summary, stored = super().summarise(request), request.get("conversation")
+        previous = label(request.get("previous_response_id"))
+        others = [
+            entry for entry, role in zip(self.history.entries(request), summary.roles, strict=True) if role == "?"
+        ]
+        features = {
+            "previous_response_id": previous,
+            "compaction": any(type_of(entry) in COMPACTIONS for entry in others),
+            "item_reference": any(map(is_reference, others)),
+        }
+        summary.conversation = label(dig(stored, "id") or stored) or summary.conversation
+        summary.opening = previous or summary.opening  # a tail alone says nothing of which conversation it is
+        summary.features = frozenset(name for name, is_there in features.items() if is_there)
+        return summary
+
+    def call_ids(self, request: Json) -> frozenset[str] | None:
+        entries = self.history.entries(request)
+        if is_stored(request) or any(map(is_reference, entries)):
+            return None
+        return frozenset(filter(None, (read_id(dig(entry, "call_id")) for entry in entries)))

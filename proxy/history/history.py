@@ -1,0 +1,393 @@
+"""A request under repair, and the records that rules leave."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, takewhile
+from operator import attrgetter
+from typing import Any, ClassVar, Protocol, Self, TypeVar, cast
+
+from proxy.codec import Json
+
+from .before import START, Before, ReachesAcross
+from .content import is_blank, join
+from .item import Batch, Call, Item, Kind, Turn, in_turns, unlink
+from .pairing import Unpaired
+from .pieces import Found, Namer, Piece, media_pieces, reasoning_pieces
+from .text_calls import TextCall
+
+PREVIEW_LENGTH = 120
+
+
+class _Copyable(Protocol):
+    def copy(self) -> Self: ...
+
+
+_Carried = TypeVar("_Carried", bound=_Copyable)
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """One defect that a rule mended."""
+
+    rule: str
+    index: int | None  # in the client's `messages` or `input`; None for the request as a whole
+    call_id: str | None = None
+    function: str | None = None
+    corruption: bool = True  # false for a harmless normalisation
+    preview: str | None = field(default=None, repr=False)  # message text: never show it unasked
+    block: int | None = None  # in that message's `content`; only the Messages API has it
+
+    def moved_by(self, places: int) -> "Repair":
+        index = None if self.index is None else self.index + places
+        return Repair(self.rule, index, self.call_id, self.function, self.corruption, self.preview, self.block)
+
+
+@dataclass(frozen=True, slots=True)
+class Nudge:
+    """A user turn for a request that ends in at least so many empty ones."""
+
+    after: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What the proxy knows beyond the request."""
+
+    recalled: Mapping[int, str] = field(default_factory=dict)  # real reasoning, by the client's index
+    nudge: Nudge | None = None
+    valid_unicode: bool = False  # the parser has vouched for it
+    before: Before = START  # of the parts that were repaired earlier
+    open_end: bool = False  # this is a part, and more follows
+    may_end_on_call: bool = False  # as a training example does
+    answered: frozenset[str] = frozenset()  # the ids of calls that share another call's result
+
+
+class History(ABC):
+    """Each API's subclass reads its entries as items, makes new ones, and writes them back."""
+
+    key: ClassVar[str]  # of the request's list
+    turn_is_message: ClassVar[bool] = False  # so two of the model's messages in a row are two turns
+    results_may_come_late: ClassVar[bool] = False  # since the provider pairs them by id
+
+    def __init__(self, request: Json, hints: Hints) -> None:
+        self.request, self.hints = request, hints
+        self.length = len(self.entries(request))
+        self.open_start = False  # the provider holds earlier turns, which are not in view
+        self.has_strays = False  # results with the id of no earlier call
+        self.unpaired = Unpaired()
+        self.repairs: list[Repair] = []
+        self.states: dict[str, Any] = {}
+        self.rule, self.is_damage = "", True  # the engine sets these for the rule that is running
+        self._dropped: dict[tuple[int | None, int | None], str] = {}  # the rule, by index and block
+        self._read()
+
+    # Reading and writing
+
+    @classmethod
+    def is_request(cls, value: Any) -> bool:
+        return isinstance(value, dict) and isinstance(value.get(cls.key), list)
+
+    @classmethod
+    def entries(cls, request: Json) -> list[Any]:
+        """The client's list."""
+        return cast(list[Any], request[cls.key])
+
+    @staticmethod
+    @abstractmethod
+    def read_entry(entry: Any, index: int) -> Sequence[Item]: ...
+
+    @abstractmethod
+    def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
+        """The request to send, and for each of its entries the indexes of the client's that it came from."""
+
+    def _read(self) -> None:
+        """A subclass goes on to settle the results that pairing is not to guess about."""
+        read = self.read_entry
+        self.items = [item for index, entry in enumerate(self.entries(self.request)) for item in read(entry, index)]
+        self.as_read = self.items
+        self._signed_replies: set[int | None] | None = None
+        self._removable: dict[str, list[tuple[Piece, list[Item]]]] | None = None
+        self.list_calls()
+
+    def reread(self, request: Json) -> None:
+        """Start again with a request that has as many entries."""
+        self.close()
+        self.request = request
+        self._read()
+
+    def close(self) -> None:
+        unlink(self.as_read)
+        unlink(self.items)
+
+    # Views
+
+    def list_calls(self) -> None:
+        self.calls = [item.call for item in self.items if item.call]
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self.calls) or self.hints.before.has_calls
+
+    @property
+    def at_start(self) -> bool:
+        """Whether the first item is the first of the conversation."""
+        return not self.open_start and self.hints.before is START
+
+    def of_kind(self, *kinds: Kind) -> list[Item]:
+        return [item for item in self.items if item.kind in kinds]
+
+    def turns(self) -> list[Turn]:
+        return in_turns(self.items, self.turn_is_message)
+
+    def set_turns(self, turns: Iterable[Turn]) -> None:
+        self.items = [item for turn in turns for item in turn]
+
+    def steps(self) -> list[Item]:
+        """What pairing sees: calls in batches, results that have no owner yet, and what was said between them."""
+        steps: list[Item] = []
+        batch = None
+        for place, item in enumerate(self.items):
+            if batch and (item.role != "assistant" or (self.turn_is_message and item.message is not batch.message)):
+                batch = None
+            if call := item.call:
+                if call.is_paired_by_guess and not call.is_open:
+                    if batch is None:
+                        said = []
+                        while steps and steps[-1].role == "assistant" and steps[-1].message is item.message:
+                            said.append(steps.pop())
+                        steps.append(batch := Batch(said, place))
+                    batch.calls.append(call)
+                    call.turn = batch
+            elif item.kind == "result":
+                if self.is_paired_by_guess(item):
+                    steps.append(item)
+            elif item.kind in ("speech", "reasoning"):
+                (batch.said if batch else steps).append(item)
+        return steps
+
+    def is_paired_by_guess(self, result: Item) -> bool:
+        return not (result.loose or result.owner)
+
+    def stretches(self) -> Iterator[tuple[int, list[Item]]]:
+        """The items, cut before each signed reply, each piece with the length of the client's request at its end.
+
+        The request that drew that reply ended there. What a rule did to its end must be done there again, or the
+        signature no longer fits.
+        """
+        start, unseen = 0, self.signed_replies().copy()
+        for place, item in enumerate(self.items if unseen else ()):
+            if item.role == "assistant" and item.index in unseen:
+                unseen.remove(item.index)
+                yield item.index or 0, self.items[start:place]
+                start = place
+        yield self.length, self.items[start:]
+
+    def signed_replies(self) -> set[int | None]:
+        """The indexes at which they start."""
+        if self._signed_replies is None:
+            self._signed_replies, follows_signed = set(), False
+            signed = {item.index for item in self.as_read if item.kind == "reasoning" and item.signature}
+            for _, group in groupby(self.as_read if signed else (), attrgetter("index")):
+                first, *others = group
+                # Some agents store a reply as one message for each item.
+                if first.index in signed and (others or not follows_signed):
+                    self._signed_replies.add(first.index)
+                follows_signed = first.role == "assistant" and (follows_signed or first.index in signed)
+        return self._signed_replies
+
+    def is_prefill(self, item: Item) -> bool:
+        """Whether the client marked its message as one to continue. It is never dropped, and nothing goes after it."""
+        return False
+
+    def is_paused(self, said: list[Item]) -> bool:
+        """Whether a request that ends on these asks the provider to go on with them."""
+        return False
+
+    def may_open_with_system(self, is_refused: bool) -> bool:
+        """Beside a key for the system prompt, even a first system message is a late one."""
+        return True
+
+    def lacks_reasoning(self, said: list[Item]) -> bool:
+        """Whether this turn has none where providers look for it."""
+        return not any(each.kind == "reasoning" and each.thought for each in takewhile(lambda e: not e.call, said))
+
+    @classmethod
+    def trailing_empties(cls, request: Json, end: int | None = None) -> int:
+        """How many empty assistant messages the request ends on, or did when it was `end` entries long."""
+        entries, count = cls.entries(request), 0
+        for index in reversed(range(len(entries) if end is None else end)):
+            items = cls.read_entry(entries[index], index)
+            is_empty = all(
+                each.role == "assistant" and each.is_blank_speech and not each.has_payload() for each in items
+            )
+            unlink(items)
+            if not is_empty:
+                break
+            count += bool(items)
+        return count
+
+    # Tools
+
+    def tools(self) -> list[Any]:
+        """All that the request declares."""
+        given = self.request.get("tools")
+        own = given if isinstance(given, list) else [given] if given else ()
+        return [*own, *self.hints.before.tools, *self.entry_tools()]
+
+    def entry_tools(self) -> list[Any]:
+        """Those that its entries declare."""
+        return []
+
+    def tool_names(self) -> set[str]:
+        return {each["name"] for each in self.tools() if isinstance(each, dict) and isinstance(each.get("name"), str)}
+
+    @abstractmethod
+    def declare_tool(self, name: str, description: str) -> None: ...
+
+    @abstractmethod
+    def edit_tools(self, edit: Callable[[Json, str], Json]) -> None:
+        """Pass each function's definition, with the key of its schema, through `edit`, and report what it changes."""
+
+    # Changes
+
+    def set(self, key: str, value: Any) -> None:
+        self.request = {**self.request, key: value}
+
+    @abstractmethod
+    def speech(self, role: str, content: Any) -> Item:
+        """A new message."""
+
+    @abstractmethod
+    def new_call(self, call: TextCall, beside: Item) -> Item: ...
+
+    @abstractmethod
+    def answer(self, call: Call, text: str) -> Item | None:
+        """A new result. None if this kind of call cannot be answered in words."""
+
+    @abstractmethod
+    def add_reasoning(self, said: list[Item], text: str) -> bool:
+        """Put it at the start of this turn. False if it is as good as there."""
+
+    @abstractmethod
+    def merge(self, items: list[Item]) -> list[Item]:
+        """Make one message of these neighbours. Their other keys are united, and the earlier wins a tie."""
+
+    def make_user_text(self, items: list[Item], label: str) -> list[Item]:
+        """Turn one system message into a user's."""
+        items[0].set_role("user")
+        items[0].set_content(join([label, items[0].content]))
+        return items
+
+    def seat_results(self, turn: Turn) -> None:  # noqa: B027
+        """Called when a turn has gained results."""
+
+    def set_apart(self, item: Item) -> None:  # noqa: B027
+        """Called when a call is parted from the start of its message."""
+
+    def fill_content(self, reasoning: Item) -> bool:
+        """Give a message that has only this whatever else it must have. True if it lacked anything."""
+        return False
+
+    def join_results(self, results: list[Item]) -> None:
+        """Give the first the content of all. The others are left to be removed."""
+        if (content := join(each.sendable_content() for each in results if not is_blank(each.content))) is not None:
+            results[0].set_content(content)
+
+    def remove(self, items: Iterable[Item]) -> None:
+        gone = set(items)
+        self.items = [item for item in self.items if item not in gone]
+        self.list_calls()
+
+    def drop(self, items: Iterable[Item]) -> None:
+        """Remove them, and report that."""
+        gone = list(dict.fromkeys(items))
+        for item in gone:
+            for index in item.sources or (None,):
+                self._record(index, item, None, False, item.content)
+            self._dropped.update(((index, item.block), self.rule) for index in item.sources)
+        if gone:
+            self.remove(gone)
+
+    # What a refusal can have removed
+
+    def removable(self, rule: str) -> list[tuple[Piece, list[Item]]]:
+        """All are found at once, before any is removed, so that removing one changes no other's name."""
+        if self._removable is None:
+            self._removable = {}
+            for piece, items in self.find_removable():
+                self._removable.setdefault(piece.rule, []).append((piece, items))
+        return self._removable.get(rule, [])
+
+    def find_removable(self) -> Found:
+        yield from media_pieces(self.as_read, self.state("media", Namer), not self.hints.open_end)
+        yield from self.find_reasoning(self.state("signatures", Namer), self.state("reasoning", Namer))
+
+    def find_reasoning(self, signatures: Namer, thoughts: Namer) -> Found:
+        return reasoning_pieces(self.as_read, signatures, thoughts)
+
+    def remove_reasoning(self, holders: list[Item], signed_only: bool) -> None:
+        """From the items that `find_reasoning` gave, and report that."""
+        present = set(self.items)
+        self.drop(item for item in holders if item in present)
+
+    @abstractmethod
+    def extra_keys(self) -> Iterator[tuple[int, str]]:
+        """Optional keys that a strict provider might refuse, each with its message's index."""
+
+    # For a rule that is marked as local, and so may be given one part of a history at a time
+
+    def state(self, name: str, make: Callable[[], _Carried]) -> _Carried:
+        """What a rule builds up as it goes through a history, as the earlier parts left it."""
+        if name not in self.states:
+            earlier = self.hints.before.carried.get(name)
+            self.states[name] = make() if earlier is None else earlier.copy()
+        return cast(_Carried, self.states[name])
+
+    def need_whole(self) -> None:
+        """If this is a part, the repair starts again with the whole history."""
+        if self.hints.open_end or self.hints.before is not START:
+            raise ReachesAcross
+
+    def reaches_across(self) -> bool:
+        """Whether an item that only this API has ties this part to another."""
+        return False
+
+    # Reports
+
+    def report(self, where: Item | Call | None, *, harmless: bool = False, preview: Any = None) -> None:
+        item, call = (where.item, where) if isinstance(where, Call) else (where, None)
+        if item or not self.hints.open_end:  # the last part speaks for the request as a whole
+            self._record(item.index if item else None, item, call, harmless, preview)
+
+    def reported(self) -> tuple[Repair, ...]:
+        """In message order. What was dropped counts only under the rule that dropped it."""
+        kept = self.repairs
+        if self._dropped:
+            left = {(index, item.block) for item in self.items for index in item.sources}
+            dropped = {place: rule for place, rule in self._dropped.items() if place not in left}
+            kept = [each for each in kept if dropped.get((each.index, each.block), each.rule) == each.rule]
+        placed = sorted((each for each in kept if each.index is not None), key=lambda r: (r.index, r.block or 0))
+        return (*placed, *in_order([each for each in kept if each.index is None]))
+
+    def _record(self, index: int | None, item: Item | None, call: Call | None, harmless: bool, preview: Any) -> None:
+        call = call or (item.owner if item else None)
+        call_id = (call.client_id or call.id) if call else item.call_id if item and item.kind == "result" else None
+        self.repairs.append(
+            Repair(
+                self.rule,
+                index,
+                call_id if isinstance(call_id, str) else None,
+                sys.intern(call.name) if call and call.name else None,
+                self.is_damage and not harmless,
+                preview[:PREVIEW_LENGTH] if isinstance(preview, str) and preview else None,
+                item.block if item else None,
+            )
+        )
+
+
+def in_order(unplaced: Iterable[Repair]) -> list[Repair]:
+    """For repairs without an index."""
+    return sorted(unplaced, key=lambda each: (each.rule, each.call_id or "", each.corruption))

@@ -1,0 +1,91 @@
+"""Calls that are written inside content: a model's own tags as text, or a part in another API's form."""
+
+import re
+from typing import Any, NamedTuple
+
+from proxy import codec
+from proxy.codec import Json, is_json_object
+
+from .content import listed, plain_text
+
+_CALL_PARTS = ("tool_use", "tool_call", "tool-call", "function_call")
+_CALL_IN_TEXT = re.compile(
+    r"<(?:\w{1,20}:)?(?:tool_call|function_calls|function=|invoke )|\[TOOL_CALLS\]"
+    r"|<\|(?:tool_call|python_tag)|tool▁call"
+    r'|"name"\s*+:\s*+"[^"]{1,100}"\s*+,\s*+"(?:arguments|parameters)"\s*+:'
+)
+_FENCE = re.compile(r"\A\s*+```\w*+|```\s*+\Z")
+_MAX_TAGGED_TEXT = 256 * 1024  # more than a model writes in one turn
+_OPEN, _CLOSE = "<tool_call>", "</tool_call>"
+
+
+class TextCall(NamedTuple):
+    id: Any
+    name: Any
+    arguments: str
+
+    @classmethod
+    def of(cls, call: Json) -> "TextCall":
+        holder = {**call, **call["function"]} if isinstance(call.get("function"), dict) else call
+        arguments = _first(holder, "arguments", "input", "args", "parameters")
+        text = arguments if isinstance(arguments, str) else codec.to_text({} if arguments is None else arguments)
+        return cls(_id_of(holder), _first(holder, "name", "toolName"), text)
+
+
+def has_calls_in(content: Any) -> bool:
+    return any(map(_is_call_part, listed(content))) or bool(_CALL_IN_TEXT.search(plain_text(content)))
+
+
+def call_ids_in(content: Any) -> list[Any]:
+    return [_id_of(part) for part in listed(content) if _is_call_part(part)]
+
+
+def without_calls(content: Any, found: list[TextCall]) -> Any:
+    """Those that can be read are moved to `found`."""
+    if not isinstance(content, list):
+        return _without_tagged_calls(content, found) if isinstance(content, str) else content
+    rest = []
+    for part in content:
+        if _is_call_part(part):
+            found.append(TextCall.of(part))
+        elif isinstance(part, dict) and isinstance(part.get("text"), str):
+            rest.append({**part, "text": _without_tagged_calls(part["text"], found)})
+        else:
+            rest.append(part)
+    return rest
+
+
+def _is_call_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in _CALL_PARTS
+
+
+def _without_tagged_calls(text: str, found: list[TextCall]) -> str:
+    if len(text) > _MAX_TAGGED_TEXT:
+        return text
+    if whole := _read_call(_FENCE.sub("", text)):
+        found.append(whole)
+        return ""
+    first, *pieces = text.split(_OPEN)
+    kept = [first]
+    for piece in pieces:
+        inside, closed, after = piece.partition(_CLOSE)
+        if closed and (call := _read_call(inside)):
+            found.append(call)
+            kept.append(after)
+        else:
+            kept += [_OPEN, piece]
+    rest = "".join(kept)
+    return text if rest == text else rest.strip()
+
+
+def _read_call(text: str) -> TextCall | None:
+    call = codec.load(text.encode()) if is_json_object(text) else {}
+    return TextCall.of(call) if "name" in call and call.keys() <= {"name", "arguments", "parameters", "id"} else None
+
+
+def _id_of(call: Json) -> Any:
+    return _first(call, "call_id", "toolCallId", "id")
+
+
+def _first(holder: Json, *keys: str) -> Any:
+    return next((holder[key] for key in keys if holder.get(key) is not None), None)

@@ -1,0 +1,40 @@
+"""Optional keys that a provider refuses."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from proxy.history.builders import assistant, user
+from proxy.history.history import History
+from proxy.history.pieces import first_of_each
+
+from .rule import Cure, Options, Removal, option, rule
+
+
+class UnsupportedFieldOptions(Options):
+    remove: Sequence[str] = option(
+        (), "Keys to remove: `KEY` on any message, or `ROLE.KEY`, `call.KEY` or `part.KEY` in that place."
+    )
+    rename: Mapping[str, Any] = option({}, "Message keys to rename, unless the new key already holds something.")
+    allow: Mapping[str, Any] = option(
+        {}, "For a role or `call`, the optional keys that may stay. All others are removed."
+    )
+
+
+@rule(
+    "A message has a key that the provider refuses.",
+    "message(s) were rid of keys that the provider refuses",
+    [user(), assistant("Done.", reasoning_content="Hm.", metadata={"step": 1}), user("Thanks")],
+    example_settings={"remove": ["metadata"], "rename": {"reasoning_content": "reasoning"}},
+    stage="structure", everywhere=False, lossy=True, scope="options", on_the_wire=True,
+    removal=Removal(r"extra|additional|unknown (field|name)|unrecogni[sz]ed|not permitted", weight=1, find=lambda history: first_of_each("unsupported-field", history.extra_keys())),
+    cures=[
+        Cure("Groq, Cerebras", "«property 'KEY' is unsupported»", {"remove": ["KEY"], "rename": {"reasoning_content": "reasoning"}}),
+        Cure("Mistral, Fireworks", "«Extra inputs are not permitted, field: 'KEY'»", {"remove": ["KEY"]}),
+        Cure("OpenCode Go", '«KEY: "name" is not supported» by this endpoint', {"remove": ["tool.name"]}),
+        Cure("Groq", "messages[N].reasoning: «reasoning is not supported with this model»", {"remove": ["reasoning"]}),
+        Cure("xAI", "«Only messages of role 'user' can have a name».", {"remove": ["system.name", "developer.name", "assistant.name", "tool.name"]}),
+        Cure("Mistral", "«Assistant message with prefix True must be last» message"),
+    ],
+)  # fmt: skip
+def unsupported_field(history: History, _: UnsupportedFieldOptions) -> None:
+    """The key is removed. Roles, content and calls never are."""

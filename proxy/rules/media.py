@@ -1,0 +1,115 @@
+"""Images, files, and other parts or items that are not text."""
+
+from collections.abc import Sequence
+
+from proxy.history.builders import assistant, user
+from proxy.history.content import text_part, with_parts_edited
+from proxy.history.history import History
+from proxy.history.item import Item
+from proxy.history.media import note_for, with_real_type
+
+from .rule import Chosen, Clue, Cure, Options, Removal, option, rule, to_remove
+
+_IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
+
+_PNG_AS_JPEG = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,iVBORw0KGgoA"}}
+
+_SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"type": "search", "query": "q"}}
+
+
+class UnsupportedMediaOptions(Chosen):
+    note: str = option(
+        "[Removed, because the model could not take it: {what}]",
+        "Stands in the part's place. `{what}` is its kind, and its name or type.",
+    )
+    seen: Sequence[str] = option(
+        (), "The names of new attachments whose refusal the user has seen. They are removed too."
+    )
+
+
+@rule(
+    "The history holds an image, a file, audio or another part that the model cannot take.",
+    "attachment(s) were replaced by a note",
+    [user([text_part("What is this?"), _IMAGE]), assistant("A chart."), user("Thanks")],
+    stage="in place", everywhere=False, damage=True, lossy=True, local=True,
+    removal=Removal(r"image|vision|modal|media|\bfile|audio|video|pdf|too large", weight=7, is_content=True),
+    cures=[
+        Cure("llama-server", "«image input is not supported» - hint: if this is unexpected, you may need to provide the mmproj"),
+        Cure("llama-server", "«audio input is not supported» - hint: if this is unexpected, you may need to provide the mmproj"),
+        Cure("llama-server", "«unsupported content[].type»", also={"thinking-part": True, "foreign-call": True}, vague=True),
+        Cure("DeepSeek", "messages[N]: «unknown variant `image_url`», expected `text`"),
+        Cure("Ollama", "this model is «missing data required for image input»"),
+        Cure("OpenRouter", "«No endpoints found that support image input»"),
+        Cure("Claude", "At least one of the «image dimensions exceed max allowed size» for many-image requests: 2000 pixels"),
+        Cure("Claude", "«image exceeds N MB maximum»"),
+        Cure("Claude", "«Could not process image»", also={"media-type": True}),
+        Cure("Claude", "«too many images and documents»"),
+        Cure("DeepSeek", "«You have uploaded an unsupported image». Please make sure your image is valid", also={"image-in-result": True, "media-type": True}),
+        Cure("Copilot", "413 «Request Entity Too Large»"),
+        Cure("DeepSeek", "messages[N]: «unknown variant `input_audio`», expected `text`"),
+        Cure("OpenAI", "This model «does not support image_url content»."),
+        Cure("OpenAI", "«Content blocks are expected to be either text or image_url» type."),
+        Cure("OpenAI", "«Expected a base64-encoded data URL» with an image MIME type", also={"media-type": True}),
+        Cure("OpenAI", "«Invalid base64 image_url»."),
+        Cure("OpenAI", "«You uploaded an unsupported image».", also={"media-type": True}),
+        Cure("OpenAI", "The «file type you uploaded is not supported»."),
+        Cure("Azure", "«Invalid image (base64) data»."),
+        Cure("Mistral", "Image «input is not enabled for this model»"),
+        Cure("Bedrock", "Model «does not support image modality»"),
+        Cure("Baseten", "This model «does not support multimodal» (image/video/audio) inputs."),
+        Cure("Baseten", "«image_url is not supported»"),
+        Cure("vLLM", "X «is not a multimodal model»"),
+        Cure("Hugging Face", "«model features vision not support»"),
+        Cure("Ollama", "«invalid image input»"),
+    ],
+)  # fmt: skip
+def unsupported_media(history: History, options: UnsupportedMediaOptions) -> None:
+    """The part becomes a note that tells the model what was there. What the user has attached since the model's last
+    turn stays, until they have seen it refused and have written more."""
+    parts: dict[Item, set[int]] = {}
+    for piece, (item,) in to_remove(history, options, options.seen):
+        parts.setdefault(item, set()).add(id(piece.value))
+        history.report(item)
+    for item, gone in parts.items():
+        _replace_parts(item, gone, options.note)
+
+
+def _replace_parts(item: Item, gone: set[int], note: str) -> None:
+    item.set_content(with_parts_edited(item.content, lambda part: note_for(part, note) if id(part) in gone else part))
+
+
+@rule(
+    "An image's declared type is not what its bytes show.",
+    "image(s) were given the right type",
+    [user([_PNG_AS_JPEG])],
+    stage="in place", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"image|media|mime")],
+    cures=[
+        Cure("Claude", "«Image does not match the provided media type» image/jpeg"),
+        Cure("Claude", "«The image was specified using the» image/jpeg media type"),
+    ],
+)  # fmt: skip
+def media_type(history: History, _: Options) -> None:
+    """The type in a data URL is set from the first bytes, for PNG, JPEG, GIF and WebP."""
+    for item in history.of_kind("speech", "result"):
+        if (content := with_parts_edited(item.content, with_real_type)) is not item.content:
+            item.set_content(content)
+            history.report(item)
+
+
+class UnsupportedItemOptions(Chosen):
+    note: str = option(
+        "[Removed, because the server could not take it: {what}]",
+        "In Responses, the user message that stands for an item of an unknown kind. `{what}` quotes it.",
+    )
+
+
+@rule(
+    "The history holds the record of a tool that a provider ran itself, or another item that the server cannot take.",
+    "item(s) that the server cannot take were removed",
+    {"input": [user(), _SEARCH, user("Thanks")]},
+    stage="in place", everywhere=False, damage=True, lossy=True, on_the_wire=True,
+    removal=Removal(r"\bitem|server.tool|search", weight=5, is_content=True),
+)  # fmt: skip
+def unsupported_item(history: History, _: UnsupportedItemOptions) -> None:
+    """The record is dropped, and the answer that the model drew from it stays."""

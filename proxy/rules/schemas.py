@@ -1,0 +1,126 @@
+"""Editing a tool's JSON Schema. Arguments that were valid stay valid, and an unchanged schema stays the same object."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from proxy.codec import Json, to_text
+from proxy.history.content import without_keys
+
+UNANCHORED, REF_SIBLINGS, UNKNOWN = "unanchored pattern", "$ref siblings", "unknown keywords"
+OFTEN_REFUSED = (UNANCHORED, REF_SIBLINGS, UNKNOWN, "pattern", "format")
+CONSTRAINTS = (
+    *("pattern", "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength"),
+    *("maxLength", "minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties", "default", "const"),
+    *("patternProperties", "propertyNames", "additionalProperties", "contains", "not", "if", "then", "else"),
+)
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "contains")
+_MEANING = {"type", "description", "enum", "required", "$ref", "nullable", *_BY_NAME, *_NESTED} - {*CONSTRAINTS}
+_MAX_INLINED = 4000
+
+
+def completed(schema: Any) -> Any:
+    root = {} if schema is None else schema
+    if isinstance(root, dict):
+        lacking: Json = {"type": "object", "properties": {}} if root.get("type") in (None, "object") else {}
+        if supplied := {key: value for key, value in lacking.items() if root.get(key) is None}:
+            root = {**root, **supplied}
+    return _walk(root, _complete)
+
+
+def loosened(schema: Any, remove: Collection[str]) -> Any:
+    looser = _walk(schema, lambda node: _loosen(node, remove, schema))
+    return schema if looser is schema else _walk(looser, _allow_several)
+
+
+def removable(schema: Any) -> list[str]:
+    """The keywords, and kinds of keyword, that `loosened` could take from it."""
+    text = to_text(schema)
+    present = (UNANCHORED, REF_SIBLINGS, UNKNOWN, *(key for key in CONSTRAINTS if f'"{key}"' in text))
+    return [each for each in present if loosened(schema, [each]) is not schema]
+
+
+def without_null_description(holder: Json) -> Json:
+    return without_keys(holder, ("description",)) if holder.get("description") is None else holder
+
+
+def _complete(node: Json) -> Json:
+    kinds = node.get("type")
+    is_array = kinds == "array" or (isinstance(kinds, list) and "array" in kinds)
+    return without_null_description({**node, "items": {}} if is_array and node.get("items") is None else node)
+
+
+def _loosen(node: Json, remove: Collection[str], root: Json) -> Json:
+    if isinstance(node.get("$ref"), str):
+        node = _loosen_reference(node, remove, root)
+    gone = [key for key in node if key not in _MEANING and (key in remove or (UNKNOWN in remove and _is_unknown(key)))]
+    pattern = node.get("pattern")
+    if UNANCHORED in remove and isinstance(pattern, str) and not (pattern[:1] == "^" and pattern[-1:] == "$"):
+        gone.append("pattern")
+    if "patternProperties" in gone:  # or what it allowed would now be forbidden
+        gone.append("additionalProperties")
+    if not gone:
+        return node
+    kept = {key: value for key, value in node.items() if key not in gone}
+    # The model should still know what is expected.
+    told = [f"{key}: {to_text(value)}" for key, value in node.items() if key in gone and _is_worth_telling(key, value)]
+    if told and isinstance(description := kept.get("description") or "", str):
+        kept["description"] = f"{description} ({', '.join(told)})".lstrip()
+    return kept
+
+
+def _allow_several(node: Json) -> Json:
+    """A value may now fit more than one branch, which `oneOf` would refuse."""
+    if "oneOf" not in node:
+        return node
+    rest = {key: value for key, value in node.items() if key != "oneOf"}
+    return {"allOf": [rest, {"anyOf": node["oneOf"]}]} if "anyOf" in rest else {**rest, "anyOf": node["oneOf"]}
+
+
+def _loosen_reference(node: Json, remove: Collection[str], root: Json) -> Json:
+    siblings = {key: value for key, value in node.items() if key != "$ref"}
+    target = _resolve(node["$ref"], root)
+    if target is None:
+        return siblings if UNKNOWN in remove else node
+    if REF_SIBLINGS not in remove or not siblings:
+        return node
+    text = to_text(target)
+    if node is root or (len(text) <= _MAX_INLINED and '"$ref"' not in text):
+        return {**target, **siblings}
+    return {"$ref": node["$ref"]}
+
+
+def _resolve(reference: str, root: Json) -> Json | None:
+    start, *steps = reference.split("/")
+    node: Any = root if start == "#" else None
+    for step in steps:
+        if isinstance(node, list):
+            node = {str(place): item for place, item in enumerate(node)}
+        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else None
+
+
+def _is_unknown(key: str) -> bool:
+    return key not in CONSTRAINTS
+
+
+def _is_worth_telling(key: str, value: Any) -> bool:
+    return key in CONSTRAINTS and key != "additionalProperties" and not isinstance(value, dict | list)
+
+
+def _walk(schema: Any, edit: Callable[[Json], Json]) -> Any:
+    """Only where schemas stand: a property may be named `pattern`, and a default may hold anything."""
+    if isinstance(schema, list):
+        items = [_walk(item, edit) for item in schema]
+        return schema if all(new is old for new, old in zip(items, schema, strict=True)) else items
+    if not isinstance(schema, dict):
+        return schema
+    node = edit(schema)
+    for key, value in list(node.items()):
+        if key in _NESTED and (new := _walk(value, edit)) is not value:
+            node = {**node, key: new}
+        elif key in _BY_NAME and isinstance(value, dict):
+            members = list(value.values())
+            if (new := _walk(members, edit)) is not members:
+                node = {**node, key: dict(zip(value, new, strict=True))}
+    return node

@@ -1,0 +1,167 @@
+"""The tools that a request declares, and their names in the history."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from proxy.codec import Json, recursing
+from proxy.history.builders import call, calling, result, user
+from proxy.history.content import text_of
+from proxy.history.history import History
+from proxy.history.pieces import Piece
+
+from . import schemas
+from .rule import PROBE_IDS, Clue, Cure, Options, Probe, Removal, option, rule
+
+_GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+def _declared(schema: Json) -> Json:
+    return {"type": "function", "function": {"name": "find", "parameters": schema}}
+
+
+@rule(
+    "`tools` is empty, or options for tools come without any.",
+    "setting(s) for absent tools were removed",
+    {"messages": [user()], "tools": [], "tool_choice": "auto"},
+    stage="in place", damage=False, local=True,
+    clues=[Clue(r"tools|tool_choice")],
+    cures=[
+        Cure("DeepSeek", "«Invalid 'tools': empty array». Expected an array with minimum length 1"),
+        Cure("vLLM", "«`tools` must not be an empty array». Either provide at least one tool or omit the field entirely."),
+        Cure("Copilot", "«tools are required when tool choice is specified»"),
+    ],
+)  # fmt: skip
+def empty_tools(history: History, _: Options) -> None:
+    """`tools: []` is removed, and so are `tool_choice` and `parallel_tool_calls` when there are no tools, at the top or
+    inside a message."""
+    request = history.request
+    if request.get("tools") not in (None, []):
+        return
+    needless = [key for key in ("tools", "tool_choice", "parallel_tool_calls") if request.get(key) is not None]
+    if needless and not (history.tools() or history.open_start):
+        history.request = {key: value for key, value in request.items() if key not in needless}
+        history.report(None)
+
+
+class HistoryWithoutToolsOptions(Options):
+    name: str = option("unused", "The placeholder's name.")
+    description: str = option("Do not call this tool. It does nothing.", "The placeholder's description.")
+
+
+@rule(
+    "The history has calls, but the request declares no tools.",
+    "placeholder tool(s) were declared",
+    [user(), calling(), result(), user("Summarise")],
+    stage="finish", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"tools|toolConfig", breadth=1)],
+    cures=[Cure("Bedrock", "The «toolConfig field must be defined» when using toolUse and toolResult content blocks.")],
+)  # fmt: skip
+def history_without_tools(history: History, options: HistoryWithoutToolsOptions) -> None:
+    """A placeholder tool is declared, which the model is told not to call. Requests for a summary are the usual
+    case."""
+    if history.has_calls and not (history.tools() or history.open_start):
+        history.declare_tool(options.name, options.description)
+        history.report(None)
+
+
+@rule(
+    "A tool's name in the history has characters, or a length, that the provider refuses.",
+    "tool name(s) were rewritten",
+    [user(), calling(call(name="files.read")), result()],
+    stage="finish", everywhere=False, scope="model", local=lambda history, _: history.tool_names(),
+    clues=[Clue(r"\bname\b")],
+    probes=[Probe([user(), calling(call(PROBE_IDS[0], name="a.b"), content=""), result(PROBE_IDS[0])])],
+    cures=[
+        Cure("Bedrock", "«Member must satisfy regular expression pattern: [a-zA-Z0-9_-]+»", also={"call-id-format": True}),
+        Cure("Mistral", "Function name was X but «must be a-z, A-Z, 0-9, or contain underscores and dashes», with a maximum length of 64."),
+    ],
+)  # fmt: skip
+def tool_name_format(history: History, _: Options) -> None:
+    """Anything but letters, digits, `_` and `-` becomes `_`, and the name is cut to 64 characters, on calls and
+    results. A name that `tools` declares stays, because the model has to go on using it."""
+    declared = history.tool_names()
+
+    def mended(name: object) -> str | None:
+        if not isinstance(name, str) or name in declared or _GOOD_NAME.fullmatch(name):
+            return None
+        return _BAD_NAME_CHARACTER.sub("_", name)[:64] or "_"
+
+    for each in history.calls:
+        renamed = [(answer, name) for answer in each.results if (name := mended(answer.tool_name))]
+        new_name = mended(each.name) if each.has_checked_name else None
+        if new_name or renamed:
+            history.report(each)
+        if new_name:
+            each.set_name(new_name)
+        for answer, name in renamed:
+            answer.set("name", name)
+
+
+@rule(
+    "A tool's schema lacks a keyword that the provider demands, or has a null `description`.",
+    "tool schema(s) were completed",
+    {"messages": [user()], "tools": [_declared({})]},
+    stage="in place", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"tools|schema|parameters|description")],
+    cures=[
+        Cure("OpenAI, Copilot", "Invalid schema for function 'X': In context=(), «object schema missing properties»."),
+        Cure("OpenAI, Copilot", "Invalid schema for function 'X': In context=('properties', 'X'), «array schema missing items»."),
+        Cure("DeepSeek", "Invalid schema for function 'X': «schema must be a JSON Schema of 'type»: \"object\"', got 'type: null'."),
+        Cure("llama-server", "«Failed to parse tools»: [json.exception.type_error.302] type must be string, but is null", vague=True),
+    ],
+)  # fmt: skip
+def incomplete_schema(history: History, _: Options) -> None:
+    """The root gets `type: "object"` and `properties: {}`, an array gets `items: {}`, and a null `description` is
+    removed. The same arguments are valid as before."""
+    history.edit_tools(lambda tool, key: _with_schema(schemas.without_null_description(tool), key, schemas.completed))
+
+
+def _in_schemas(history: History) -> list[Piece]:
+    """One for each tool and each keyword that it could do without."""
+    tools: list[tuple[str, list[str]]] = []
+
+    def look(tool: Json, key: str) -> Json:
+        tools.append((text_of(tool.get("name")), recursing(schemas.removable, tool.get(key))))
+        return tool
+
+    history.edit_tools(look)
+    return [Piece(unsupported_schema.name, name, 0, n, kind) for n, (name, kinds) in enumerate(tools) for kind in kinds]
+
+
+class UnsupportedSchemaOptions(Options):
+    remove: Sequence[str] = option(
+        (schemas.UNANCHORED, schemas.REF_SIBLINGS, schemas.UNKNOWN),
+        "Keywords such as `pattern` or `format`, or the three kinds that are the default. "
+        "Unknown keywords include a `$ref` that leads nowhere.",
+    )
+    only: Sequence[str] = option((), "The names of the tools to simplify. Empty means all.")
+
+
+@rule(
+    "A tool's schema has a keyword that the server cannot take.",
+    "tool schema(s) were simplified",
+    {"messages": [user()], "tools": [_declared({"properties": {"word": {"type": "string", "pattern": "[a-z]+"}}})]},
+    stage="in place", everywhere=False, damage=True, lossy=True, local=True,
+    removal=Removal(r"tools|schema|parameters|grammar|pattern", weight=2, find=_in_schemas),
+    cures=[
+        Cure("llama-server", "«JSON schema conversion failed»: Pattern must start with '^' and end with '$'"),
+        Cure("Kimi", "tools.function.parameters is «not a valid moonshot flavored json schema», details: <At path 'X': conflicting keywords found after $ref expansion: description>", also={"incomplete-schema": True}),
+    ],
+)  # fmt: skip
+def unsupported_schema(history: History, options: UnsupportedSchemaOptions) -> None:
+    """The keyword is removed, and a simple constraint is told in the description instead. A `$ref` with siblings is
+    written out if it is short, and otherwise loses them. Names, types and `required` stay, and so arguments that were
+    valid stay valid."""
+
+    def simplified(tool: Json, key: str) -> Json:
+        if options.only and tool.get("name") not in options.only:
+            return tool
+        return _with_schema(tool, key, lambda old: schemas.loosened(old, options.remove))
+
+    history.edit_tools(simplified)
+
+
+def _with_schema(tool: Json, key: str, edit: Callable[[Any], Any]) -> Json:
+    return {**tool, key: new} if key in tool and (new := recursing(edit, tool[key])) is not tool[key] else tool
