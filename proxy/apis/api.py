@@ -123,7 +123,7 @@ class Api(ABC):
         return bool(self.role_of(value)) or (isinstance(value, dict) and {"role", "content"} <= value.keys())
 
     def letters(self, entries: list[Any]) -> str:
-        return "".join([LETTERS[role] if (role := self.role_of(entry)) else "?" for entry in entries])
+        return "".join([LETTERS.get(role or "", "?") for role in map(self.role_of, entries)])
 
     def count_items(self, request: Json) -> int:
         """Its messages or its calls, whichever are more. It does no work that grows faster than they do."""

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar, cast
 from proxy.codec import Json
 
 from .before import START, Before, ReachesAcross
-from .content import is_blank, join
+from .content import dig, is_blank, join
 from .item import Batch, Call, Item, Kind, Turn, in_turns, unlink
 from .pairing import Unpaired
 from .pieces import Found, Namer, Piece, media_pieces, reasoning_pieces
@@ -52,7 +52,7 @@ class Nudge:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Hints:
     """What the proxy knows beyond the request."""
 
@@ -219,7 +219,9 @@ class History(ABC):
         """How many empty assistant messages the request ends on, or did when it was `end` entries long."""
         entries, count = cls.entries(request), 0
         for index in reversed(range(len(entries) if end is None else end)):
-            items = cls.read_entry(entries[index], index)
+            if dig(entry := entries[index], "role") not in ("assistant", "system"):
+                break  # as most do, which spares reading it
+            items = cls.read_entry(entry, index)
             is_empty = all(
                 each.role == "assistant" and each.is_blank_speech and not each.has_payload() for each in items
             )

@@ -46,7 +46,7 @@ class Notes:
 NO_NOTES = Notes()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Knowledge:
     cures: Overrides
     notes: Notes = NO_NOTES
@@ -55,7 +55,7 @@ class Knowledge:
     has_failed: bool = False  # a search has, lately
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Lesson:
     notes: Notes | None = None
     found: Overrides = field(default_factory=dict)  # all that got the request past its refusal

@@ -53,7 +53,7 @@ class CureMemory:
     def recall(self, scope: Scope) -> Overrides:
         """Use renews an entry, so a live conversation keeps its repairs and its cached prefix."""
         found: Overrides = {}
-        for entry in self._entries_for(scope):
+        for entry in () if self.is_empty else self._entries_for(scope):
             found = combine(combine(found, entry.cures.get("", {})), entry.cures.get(scope.options, {}))
         return found
 
@@ -80,7 +80,7 @@ class CureMemory:
         if lesson.basis == "guess":
             self._liked.put(scope.model, frozenset(lesson.found))
         # A signed reply needs its "Continue." in every later request, whatever options those have.
-        trailing = dig(sent.learned, trailing_assistant.name)
+        trailing = sent.learned.get(trailing_assistant.name)
         is_continued = trailing and any(each.rule == trailing_assistant.name for each in sent.repairs)
         if not (lesson.changes_cures or is_continued):
             return
@@ -151,8 +151,6 @@ class CureMemory:
 
     def _entries_for(self, scope: Scope) -> tuple[CureEntry, ...]:
         """The model's, and the one under the conversation's latest name that has any."""
-        if self.is_empty:
-            return _NOTHING, _NOTHING
         latest = (self.entry(scope.model, each) for each in reversed(scope.conversation))
         return self.entry(scope.model, None) or _NOTHING, next(filter(None, latest), _NOTHING)
 

@@ -25,7 +25,7 @@ _MAX_RENDERED = 40
 _AGAIN = Guess({}, "again")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     first: Version  # with the cures that are known
     own_bytes: bytes  # the client's
@@ -42,8 +42,9 @@ def search(request: Request, known: Knowledge) -> Steps[Lesson]:
         yield from state.begin()
         while (yield from state.try_cures()) or (yield from state.try_template()) or (yield from state.try_guesses()):
             pass  # an attempt has drawn another error, which is answered in turn
-    with suppress(_Over):
-        yield from state.try_own_bytes()
+    if not state.accepted:
+        with suppress(_Over):
+            yield from state.try_own_bytes()
     return (yield from state.lesson())
 
 
@@ -150,7 +151,7 @@ class _Search:
 
     def try_own_bytes(self) -> Steps[None]:
         """Whatever else has happened, a repair must not be why the client gets no answer."""
-        if self.accepted or not self._owes_own_bytes():
+        if not self._owes_own_bytes():
             return
         kind, first = self.answer.unrelated, self.request.first
         # A content filter is not asked twice about the same words, unless a learned cure has put in others.

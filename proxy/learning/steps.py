@@ -78,7 +78,7 @@ class Render:
     is_probe: bool = False  # a chat request of our own
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Verdict:
     status: int | None  # None if the upstream gave no answer
     reading: ParsedError | None = None
@@ -98,7 +98,7 @@ class Verdict:
         return self.reading.unrelated if self.reading else None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Attempt:
     """Answered with a Verdict."""
 

@@ -66,7 +66,7 @@ class Handler:
     link: Link
     memory: CureMemory
     worker: Worker
-    tries: list[Try]  # each is added as it ends, however it ends
+    tries: list[Try]  # so that the caller has them however this ends
     # What the client gets if nothing better comes.
     _answer: tuple[Reply, Prepared] | None = field(default=None, init=False)
 
@@ -84,7 +84,8 @@ class Handler:
             raise
         assert self._answer
         reply, sent = self._answer
-        return Handled(reply, replace(sent, body=b""), self.api, self.memory, known, lesson, len(self.body.plain))
+        sent.body = b""
+        return Handled(reply, sent, self.api, self.memory, known, lesson, len(self.body.plain))
 
     async def _learn(self, first: Prepared) -> tuple[Knowledge, Lesson]:
         known, lesson = Knowledge(first.learned), Lesson()
@@ -153,23 +154,25 @@ class Handler:
         is_trial = self._answer is not None and attempt.basis not in ("known", "cure")
         if attempt.basis == "known":  # what went before it was only a check
             self.tries[:] = [replace(each, discarded=True) for each in self.tries]
+        self.tries.append(record)
         try:
             reply = await self.link.send(version)
         except BaseException as error:
-            self.tries.append(replace(record, discarded=is_trial))
+            record.discarded = is_trial
             if is_trial and isinstance(error, ProxyError):
                 return Verdict(None)
             raise
-        verdict, refusal, waited = Verdict(reply.status), None, perf_counter() - started
+        verdict, record.status, record.first_byte_seconds = (
+            Verdict(reply.status),
+            reply.status,
+            perf_counter() - started,
+        )
         try:
             if reply.status in self.link.refusal_statuses or reply.status in _MAY_SAY_WHY:
-                verdict, refusal = await self._judge(reply, version)
+                verdict, record.refusal = await self._judge(reply, version)
         finally:
-            discarded = is_trial and not attempt.speaks_for_the_client(verdict)
-            self.tries.append(
-                replace(record, status=reply.status, first_byte_seconds=waited, refusal=refusal, discarded=discarded)
-            )
-            await (reply.close() if discarded else self._keep((reply, version)))
+            record.discarded = is_trial and not attempt.speaks_for_the_client(verdict)
+            await (reply.close() if record.discarded else self._keep((reply, version)))
         return verdict
 
     async def _judge(self, reply: Reply, version: Prepared) -> tuple[Verdict, Refusal | None]:
@@ -210,7 +213,7 @@ def _runaway_loop(empties: int) -> ProxyError:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Handled:
     """It does not hold on to the request's body."""
 

@@ -41,7 +41,7 @@ class ShapeLimits:
         return max(MAX_VALUES, 10 * self.messages)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Policy:
     headers: Headers  # the client's, which may name the conversation
     known: Callable[[Scope], Overrides]  # the cures learned so far

@@ -35,14 +35,14 @@ _MAX_CHECKPOINTS_TRIED = 3
 _PRIMES = [number for number in range(400, 800) if all(number % each for each in range(2, 29))]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Body:
     sent: bytes  # as it came
     plain: bytes  # inflated
     unreadable: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Prepared:
     """The decoded request is not kept: it is several times the body's size, and the wait can be long."""
 

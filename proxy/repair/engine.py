@@ -60,7 +60,7 @@ def _repair(history: History, plan: Plan, api: Api, part: Part | None) -> None:
             if (options := plan.get(rule.name)) is not None:
                 history.rule, history.is_damage = rule.name, rule.is_damage
                 try:
-                    if part:
+                    if part and rule.local is not True:
                         part.check_rule(rule, options)
                     rule.apply(history, options)
                 except ReachesAcross:

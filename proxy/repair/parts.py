@@ -23,10 +23,8 @@ class Part:
         self._ends_waiting = self._has_loose_results = False
 
     def check_rule(self, rule: Rule, options: Options) -> None:
-        """A rule that does not say that it is local gets the whole history."""
-        if rule.local is True:
-            return
-        if rule.local is False:
+        """For one that is not plainly local. Unless it says what it depends on, it gets the whole history."""
+        if not callable(rule.local):
             raise ReachesAcross
         self._relied_on[rule.name] = value = rule.local(self._history, options)
         if self._before.relied_on.get(rule.name, value) != value:

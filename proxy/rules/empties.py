@@ -121,7 +121,7 @@ def _needed(items: list[Item], is_empty: set[Item]) -> Item | None:
 
 def _with_blank_speech(history: History) -> list[list[Item]]:
     holders = {item.message for item in history.items if item.kind == "speech" and is_blank(item.content)}
-    return [each for each in in_messages(history.items if holders else ()) if each[0].message in holders]
+    return [each for each in in_messages(history.items) if each[0].message in holders] if holders else []
 
 
 def _is_empty(history: History, message: list[Item], keep_unknown: bool) -> bool:

@@ -197,6 +197,8 @@ class DisplacedResultOptions(Options):
 def displaced_result(history: History, options: DisplacedResultOptions) -> None:
     """The result moves back behind its call, and what stood between follows the results. In Responses, OpenAI pairs by
     id, so only an output that comes before its call moves, unless `strict` is set."""
+    if _are_behind_their_calls(history.items):
+        return
     may_come_late = history.results_may_come_late and not options.strict
     turns = history.turns()
     home = {item.call: place for place, turn in enumerate(turns) for item in turn.said if item.call}
@@ -219,6 +221,17 @@ def displaced_result(history: History, options: DisplacedResultOptions) -> None:
     for turn in {id(turn): turn for turn in moving.values()}.values():
         history.seat_results(turn)
     history.set_turns(turns)
+
+
+def _are_behind_their_calls(items: list[Item]) -> bool:
+    """A quick look for the usual history, in which the calls are all in the message before the results."""
+    asker = None
+    for item in items:
+        if item.kind != "result":
+            asker = item.message
+        elif item.owner and not (item.owner.item.message is asker and item.is_seated):
+            return False
+    return True
 
 
 class ImageInResultOptions(Options):

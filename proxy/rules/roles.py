@@ -87,6 +87,8 @@ def trailing_assistant(history: History, options: TrailingAssistantOptions) -> N
     client put last stays, unless the provider refuses prefill. Nothing is put after a prefill marked with `prefix`,
     `partial` or `continue_final_message`. If the reply has signed reasoning, later requests get the same turn in the
     same place. Nor is anything put after a turn that the provider itself paused."""
+    if history.items and history.items[-1].role != "assistant" and not history.signed_replies():
+        return
     ended: list[Item] = []
     for end, stretch in history.stretches():
         ended += stretch
@@ -299,8 +301,7 @@ def _merge_neighbours(
         may_merge = item.role in roles and (item.kind == "speech" or item.message is not item)
         return item.role if may_merge and not item.stays_apart else None
 
-    neighbours = pairwise(history.items)
-    if not any(a.role == b.role and a.role in roles and a.message is not b.message for a, b in neighbours):
+    if not [b for a, b in pairwise(history.items) if a.role == b.role in roles and a.message is not b.message]:
         return
     runs: list[list[list[Item]]] = []
     for role, group in groupby(history.items, role_if_it_may_merge):

@@ -141,7 +141,7 @@ class Rule:
     removal: Removal | None = None
     probes: Sequence[Probe] = ()
 
-    @property
+    @cached_property
     def is_damage(self) -> bool:
         """Whether it is a sign that something broke, and not a difference between providers."""
         return self.everywhere if self.damage is None else self.damage

@@ -17,7 +17,7 @@ RefusalResult = Literal["cured", "passed", "uncured", "unrecognised", "unrelated
 LoopAction = Literal["warn", "nudge", "reject"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Findings:
     """What a request was found to be. It holds no message, so it costs little while we wait."""
 
@@ -52,7 +52,7 @@ class Refusal:
     advice: str | None = None  # in our own words
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Try:
     """One request to the upstream, or one that was made ready and never answered."""
 
@@ -67,7 +67,7 @@ class Try:
     discarded: bool = False  # a trial whose reply the client does not get
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RequestInfo:
     """Which request this was."""
 
@@ -80,7 +80,7 @@ class RequestInfo:
     only_counts: bool = False  # tokens, which many servers cannot
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outcome(RequestInfo):
     findings: Findings | None = None
     repair_seconds: float = 0

@@ -57,11 +57,10 @@ class ChatMessage(ChatItem):
         self.junk: Sequence[Any] = ()  # entries of tool_calls that are no call
 
     def read(self) -> list[ChatItem]:
-        if self.role != "assistant":
-            return [self]
+        """The items of an assistant message."""
         given = self.raw.get("tool_calls")
         entries = given if isinstance(given, list) else _as_entries(given) if given else []
-        self.listed = [each for each in entries if _is_call(each)]
+        self.listed = list(filter(_is_call, entries))
         if len(self.listed) < len(entries):
             self.junk = [each for each in entries if not _is_call(each)]
         return self.items_with([ChatPart(each, "call", self) for each in self.listed])

@@ -50,16 +50,24 @@ class ChatHistory(History):
 
     @staticmethod
     def read_entry(entry: Any, index: int) -> list[ChatItem]:
-        return ChatMessage(entry, index).read()
+        message = ChatMessage(entry, index)
+        return message.read() if message.role == "assistant" else [message]
 
     def finished(self) -> tuple[Json, tuple[tuple[int, ...], ...]]:
-        groups = self._groups().items()
+        groups = self.messages(all_kinds=True)
         entries = [message.written([each.item.raw for each in calls]) for message, calls in groups]
-        return {**self.request, "messages": entries}, tuple(message.sources for message, _ in groups)
+        return {**self.request, "messages": entries}, tuple([message.sources for message, _ in groups])
 
-    def messages(self) -> list[tuple[ChatMessage, list[ChatCall]]]:
+    def messages(self, all_kinds: bool = False) -> list[tuple[ChatMessage, list[ChatCall]]]:
         """Those that have a role, each with its calls."""
-        return [each for each in self._groups().items() if each[0].role is not None]
+        groups: list[tuple[ChatMessage, list[ChatCall]]] = []
+        last = None
+        for item in self.items:
+            if item.message is not last and (all_kinds or item.role is not None):
+                groups.append((last := item.message, []))
+            if item.call:
+                groups[-1][1].append(item.call)
+        return groups
 
     def editing(self) -> Iterator[tuple[ChatMessage, list[ChatCall]]]:
         """The same, for changes that can give a message content or reasoning, or take that away."""
@@ -73,16 +81,9 @@ class ChatHistory(History):
             groups = ((each[0].message, each) for each in in_messages(self.items))
             self.items = [item for m, each in groups for item in (m.items_with(_calls(each)) if m in changed else each)]
 
-    def _groups(self) -> dict[ChatMessage, list[ChatCall]]:
-        groups: dict[ChatMessage, list[ChatCall]] = {}
-        for item in self.items:
-            calls = groups.setdefault(item.message, [])
-            if item.call:
-                calls.append(item.call)
-        return groups
-
     def signed_replies(self) -> set[int | None]:
-        return {item.message.index for item in self.items if item.role == "assistant" and item.message.is_signed}
+        holders = (item.message for item in self.items if item.role == "assistant" and not item.call)
+        return {message.index for message in holders if message.is_signed}
 
     def is_prefill(self, item: Item) -> bool:
         return item.message is self.items[-1].message and _ends_on_prefill(self.request, self.length)

@@ -7,6 +7,7 @@ from proxy import codec
 from proxy.codec import Json, has_more_values, is_json_object
 from proxy.history.builders import assistant, call, calling, result, user
 from proxy.history.content import (
+    dig,
     is_blank,
     join,
     listed,
@@ -73,7 +74,12 @@ def malformed_call(history: ChatHistory, options: calls.MalformedCallOptions) ->
                 history.report(message, harmless=True)
     for each in history.calls:
         before = each.raw
-        is_whole = before.get("type") == "function" and each.function and each.name and "arguments" not in before
+        is_whole = (
+            before.get("type") == "function"
+            and "arguments" not in before
+            and dig(before, "function", "name")
+            and each.name
+        )
         if not is_whole and (each.results or not each.is_hollow):
             _complete(each, options)
             if each.raw is not before:
