@@ -17,6 +17,6 @@ def create_app(settings: "Settings | Mapping[str, Any] | None" = None) -> "App":
     `settings` holds the keys of the configuration file. Without it, the CHATMEND_* variables are read.
     Settings that cannot work raise `proxy.config.ConfigError`.
     """
-    from .server.factory import make_app  # only now, so that `proxy.repair` loads no web framework
+    from .server.app import make_app  # only now, so that `proxy.repair` loads no web framework
 
     return make_app(settings)

@@ -34,3 +34,8 @@ def test_links_lead_somewhere(page):
 
     links = re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text())
     assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+def test_the_rule_that_contributing_shows_is_the_real_one():
+    shown = (ROOT / "CONTRIBUTING.md").read_text().partition("```python\n")[2].partition("```")[0]
+    assert shown.startswith("@rule(") and shown in (ROOT / "proxy/rules/media.py").read_text()

@@ -8,6 +8,8 @@ from importlib.metadata import packages_distributions
 
 import pytest
 
+from proxy.apis import RULES
+from proxy.rules import ORDER
 from tests.support.running import ROOT
 
 # A folder imports only from those before it. Single files at the top are for all.
@@ -50,3 +52,28 @@ def test_every_imported_package_is_declared(folder, extra):
     modules -= {*sys.stdlib_module_names, "compression", "backports", "proxy", "tests", "benchmarks"}
     providers = packages_distributions()
     assert {module for module in modules if not declared & set(map(plain, providers.get(module, ())))} == set()
+
+
+def constants_in(*nodes):
+    return {each.value for node in nodes for each in ast.walk(node) if isinstance(each, ast.Constant)}
+
+
+def test_no_code_outside_its_folder_asks_which_api_it_has():
+    asking = [
+        f"{path.name}:{node.lineno}"
+        for path in (ROOT / "proxy").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Compare) and "apis" not in path.parts
+        for each in (node.left, *node.comparators)
+        if isinstance(each, ast.Constant | ast.Tuple) and constants_in(each) & {"chat", "responses"}
+    ]
+    assert asking == []
+
+
+def test_learning_spells_no_rules_name():
+    trees = [ast.parse(path.read_bytes()) for path in (ROOT / "proxy/learning").glob("*.py")]
+    assert constants_in(*trees) & RULES.keys() == set()
+
+
+def test_each_rule_has_its_place_in_the_one_order():
+    assert list(RULES) == list(ORDER)

@@ -4,10 +4,9 @@ import click
 
 from proxy import __version__
 
-from .check import check
 from .demo import demo
+from .files import check, repair
 from .learned import forget, learned
-from .repair import repair
 from .rules import rules
 from .run import run
 from .serve import serve

@@ -194,3 +194,7 @@ def marker_of(holder: Any) -> Any:
 
 def marked(holder: Any, marker: Any) -> Any:
     return {**holder, MARKER: marker} if marker and isinstance(holder, dict) and not holder.get(MARKER) else holder
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []

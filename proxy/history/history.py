@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar, cast
 from proxy.codec import Json
 
 from .before import START, Before, ReachesAcross
-from .content import dig, is_blank, join
+from .content import as_list, dig, is_blank, join, with_parts_edited
 from .item import Batch, Call, Item, Kind, Turn, in_turns, unlink
 from .pairing import Unpaired
 from .pieces import Found, Namer, Piece, media_pieces, reasoning_pieces
@@ -235,13 +235,14 @@ class History(ABC):
 
     def tools(self) -> list[Any]:
         """All that the request declares."""
-        given = self.request.get("tools")
-        own = given if isinstance(given, list) else [given] if given else ()
-        return [*own, *self.hints.before.tools, *self.entry_tools()]
+        return [*as_list(self.request.get("tools")), *self.hints.before.tools, *self.entry_tools()]
+
+    def tool_holders(self) -> list[Item]:
+        """The items that declare some under a key `tools` of their own."""
+        return []
 
     def entry_tools(self) -> list[Any]:
-        """Those that its entries declare."""
-        return []
+        return [tool for item in self.tool_holders() for tool in as_list(item.raw.get("tools"))]
 
     def tool_names(self) -> set[str]:
         return {each["name"] for each in self.tools() if isinstance(each, dict) and isinstance(each.get("name"), str)}
@@ -249,9 +250,29 @@ class History(ABC):
     @abstractmethod
     def declare_tool(self, name: str, description: str) -> None: ...
 
+    @staticmethod
     @abstractmethod
+    def with_tool_edited(tool: Json, edit: Callable[[Json, str], Json]) -> Json:
+        """Pass each function's definition in it, with the key of its schema, through `edit`."""
+
     def edit_tools(self, edit: Callable[[Json, str], Json]) -> None:
-        """Pass each function's definition, with the key of its schema, through `edit`, and report what it changes."""
+        """The same for all that are declared. It reports what changes."""
+
+        def edited(holder: Json, where: Item | None) -> Json:
+            def reporting(function: Json, key: str) -> Json:
+                if (new := edit(function, key)) is not function:
+                    self.report(where)
+                return new
+
+            given = holder.get("tools")
+            tools = with_parts_edited(
+                given, lambda e: self.with_tool_edited(e, reporting) if isinstance(e, dict) else e
+            )
+            return holder if tools is given else {**holder, "tools": tools}
+
+        self.request = edited(self.request, None)
+        for item in self.tool_holders():
+            item.raw = edited(item.raw, item)
 
     # Changes
 
@@ -309,7 +330,7 @@ class History(ABC):
         for item in gone:
             for index in item.sources or (None,):
                 self._record(index, item, None, False, item.content)
-            self._dropped.update(((index, item.block), self.rule) for index in item.sources)
+            self._dropped.update(((index, block), self.rule) for index in item.sources for block in (item.block, None))
         if gone:
             self.remove(gone)
 
@@ -368,7 +389,7 @@ class History(ABC):
         """In message order. What was dropped counts only under the rule that dropped it."""
         kept = self.repairs
         if self._dropped:
-            left = {(index, item.block) for item in self.items for index in item.sources}
+            left = {(index, block) for item in self.items for index in item.sources for block in (item.block, None)}
             dropped = {place: rule for place, rule in self._dropped.items() if place not in left}
             kept = [each for each in kept if dropped.get((each.index, each.block), each.rule) == each.rule]
         placed = sorted((each for each in kept if each.index is not None), key=lambda r: (r.index, r.block or 0))

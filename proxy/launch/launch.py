@@ -4,30 +4,32 @@ import contextlib
 import os
 import shutil
 import sys
+import tempfile
 import threading
-from collections.abc import Mapping
-from pathlib import PurePath
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import click
 import httpx
 import structlog
 
+from proxy.config import ConfigError
 from proxy.display.terminal import complain, printable
 from proxy.server.process import Server
-from proxy.server.reachable import why_down
 from proxy.telemetry import logs
 
 from .agents import AGENTS
 from .child import Child
 from .command import Command, without_proxy_for
-from .log_file import open_log, stderr_to
 from .plan import Wishes, make_plan
 from .summary import summary
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127  # as a shell has them
 
 log = structlog.get_logger()
+KEPT = 20
 
 
 def launch(
@@ -46,7 +48,7 @@ def launch(
     plan = make_plan(agent, wishes, flags, os.environ)
     server = Server(plan.settings, os.environ, plan.token)
     upstream, redirect = server.services.upstreams.default, plan.redirect(agent, server.url, os.environ)
-    if agent is None and (reason := why_down(upstream)):  # the command may be about to start it
+    if agent is None and (reason := upstream.why_down()):  # the command may be about to start it
         complain(f"the upstream at {upstream.address} is down: {reason}. The command is started all the same")
     if agent and not (plan.provider or plan.context):
         complain(f"the upstream does not state its context size. If {agent.title} compacts too late, add --context")
@@ -79,3 +81,35 @@ def _serve_until_it_ends(server: Server, child: Child) -> int:
     server.stop_at_once()
     serving.join()
     return status
+
+
+def open_log(chosen: str | None, environment: Mapping[str, str]) -> tuple[int, str]:
+    """Its descriptor and its path."""
+    if chosen:
+        try:
+            return os.open(chosen, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), chosen
+        except OSError as error:
+            raise ConfigError(f"--log-file: {chosen}: {error.strerror}") from None
+    folder = Path(environment.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "chatmend/logs"
+    name = time.strftime("run-%Y%m%d-%H%M%S-")
+    with contextlib.suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        for old in sorted(folder.glob("run-*.log"))[: 1 - KEPT]:
+            old.unlink(missing_ok=True)
+        return tempfile.mkstemp(".log", name, folder)
+    try:
+        return tempfile.mkstemp(".log", f"chatmend-{name}")
+    except OSError:
+        raise ConfigError(f"no log can be written in {folder}; give --log-file") from None
+
+
+@contextlib.contextmanager
+def stderr_to(descriptor: int) -> Iterator[None]:
+    """All of it, so that no library's warning lands in the middle of the agent's screen."""
+    terminal = os.dup(2)
+    os.dup2(descriptor, 2)
+    try:
+        yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

@@ -12,7 +12,6 @@ from proxy.apis.api import Api
 from proxy.config import ConfigError, Settings, load_settings
 from proxy.repair.plan import listing
 from proxy.server.guard import RunToken
-from proxy.server.reachable import why_down
 from proxy.upstream.providers import PROVIDERS, provider_at
 from proxy.upstream.routing import Upstreams, only_default
 from proxy.upstream.upstream import Upstream
@@ -84,7 +83,7 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
         settings = only_default(settings, url=url, profile=given.profile if is_auto else given.settings.profile)
     settings = _with_version(only_default(settings), api, environment)
     upstream = _upstream(settings, environment)
-    if agent and (reason := why_down(upstream)):
+    if agent and (reason := upstream.why_down()):
         raise ConfigError(f"the upstream at {upstream.address} is down: {reason}. Start it, or correct --upstream")
 
     if upstream.holds_key and agent and provider and not agent.takes_token(provider):

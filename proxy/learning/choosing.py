@@ -11,12 +11,10 @@ from proxy.apis import RULES
 from proxy.rules.reasoning import refused_reasoning
 from proxy.rules.rule import Overrides
 
-from .knowledge import Knowledge, Notes
 from .reading import ParsedError
 from .recognise import combine, common
-from .removals import everything, is_unstated, removals
-from .steps import Basis, Guess, Prepare, Steps, Version
-from .survey import Survey
+from .removals import Survey, everything, is_unstated, removals
+from .steps import Basis, Guess, Knowledge, Notes, Prepare, Steps, Version
 
 _MAX_LIKELY = 2
 _MAX_NARROWER = _MAX_SINGLES = 5

@@ -14,9 +14,8 @@ from proxy.rules.roles import trailing_assistant
 from proxy.rules.rule import Overrides, RuleSettings
 
 from .entry import ByOptions, CureEntry
-from .knowledge import NO_NOTES, Knowledge, LateError, Lesson, Notes, Scope
 from .recognise import BEFORE_SIGNED, combine
-from .steps import Version
+from .steps import NO_NOTES, Knowledge, LateError, Lesson, Notes, Scope, Version
 from .texts import gist, words_of
 
 RECHECK_SECONDS = 600

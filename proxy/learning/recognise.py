@@ -9,11 +9,12 @@ from itertools import islice
 from proxy.apis import APIS
 from proxy.apis.api import Api
 from proxy.history.content import dig
+from proxy.rules.roles import trailing_assistant
 from proxy.rules.rule import Cure, Overrides, Rule, RuleSettings
 
 from .texts import words_of
 
-BEFORE_SIGNED: Overrides = {"trailing-assistant": {"before_signed": True}}
+BEFORE_SIGNED: Overrides = {trailing_assistant.name: {"before_signed": True}}
 _MAX_KEYS = 32
 _MOST_LISTED = {"remove": _MAX_KEYS, "only": 100_000, "seen": _MAX_KEYS}
 _QUOTES = "'\"`"
@@ -78,7 +79,7 @@ def common(one: Overrides, other: Overrides) -> Overrides:
 def without(learned: Overrides, rules: Collection[str]) -> Overrides:
     """A "Continue." that a signed reply depends on has to stay."""
     kept = {name: override for name, override in learned.items() if name not in rules}
-    return {**BEFORE_SIGNED, **kept} if dig(learned, "trailing-assistant", "before_signed") else kept
+    return {**BEFORE_SIGNED, **kept} if dig(learned, trailing_assistant.name, "before_signed") else kept
 
 
 def cures_of(rule: Rule, apis: Iterable[Api] = APIS.values()) -> list[Cure]:

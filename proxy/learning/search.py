@@ -9,13 +9,11 @@ from proxy.apis import RULES
 from proxy.rules.rule import Overrides
 
 from .choosing import best, guesses_for, in_effect, last_guess_again, needed, stated
-from .knowledge import Knowledge, Lesson, Notes
 from .probes import is_probed, is_template_error, probe
 from .reading import ParsedError
 from .recognise import combine, common
-from .removals import is_unstated, removals
-from .steps import Attempt, Guess, Inspect, Prepare, Render, Steps, Verdict, Version
-from .survey import Survey
+from .removals import Survey, is_unstated, removals
+from .steps import Attempt, Guess, Inspect, Knowledge, Lesson, Notes, Prepare, Render, Steps, Verdict, Version
 
 MAX_ATTEMPTS = 12
 MAX_ATTEMPTS_AFTER_FAILURE = 3

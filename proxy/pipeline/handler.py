@@ -11,11 +11,10 @@ from proxy.apis import CHAT
 from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
 from proxy.inflate import is_identity
-from proxy.learning.knowledge import Knowledge, LateError, Lesson, Scope
 from proxy.learning.memory import CureMemory
 from proxy.learning.reading import ParsedError, read
 from proxy.learning.search import Request, search
-from proxy.learning.steps import Attempt, Inspect, Prepare, Render, Step, Verdict
+from proxy.learning.steps import Attempt, Inspect, Knowledge, LateError, Lesson, Prepare, Render, Scope, Step, Verdict
 from proxy.learning.texts import error_body
 from proxy.learning.unrelated import Unrelated
 from proxy.replies.filters import OnlyWatching, ReplyFilter

@@ -14,8 +14,8 @@ from proxy.errors import ProxyError, where_raised
 from proxy.history.before import ReachesAcross
 from proxy.history.content import listed, text_of, type_of
 from proxy.history.history import Hints, Repair, in_order
-from proxy.learning.knowledge import Scope
-from proxy.learning.survey import Survey
+from proxy.learning.removals import Survey
+from proxy.learning.steps import Scope
 from proxy.repair import RuleError
 from proxy.repair.engine import run
 from proxy.replies.recall import Recall

@@ -65,7 +65,7 @@ def duplicate_result(history: History, _: Options) -> None:
         if len(each.results) < 2:
             continue
         distinct: dict[str, Item] = {}
-        for answer in sorted(each.results, key=lambda answer: answer.sources):
+        for answer in sorted(each.results, key=lambda answer: (answer.sources, answer.block or 0)):
             if distinct.setdefault(to_text(answer.content), answer) is not answer:
                 repeats.append(answer)
         first, *others = distinct.values()

@@ -109,7 +109,7 @@ def _needs_asking(history: History, items: list[Item], new: int, end: int, optio
     last, sent = said[-1], history.as_read
     before = next((item for item in reversed(items) if item.message is not last.message), None)
     is_alone = not (history.turn_is_message and before and before.role == "assistant")
-    is_clients = is_alone and last.sources == sent[bisect_left(sent, end, key=attrgetter("index")) - 1].sources[:1]
+    is_clients = is_alone and last.sources[-1:] == sent[bisect_left(sent, end, key=attrgetter("index")) - 1].sources[:1]
     is_refused = options.refuses_prefill or (options.before_signed and end < history.length)
     if (is_refused or not is_clients) and not history.is_prefill(last):
         history.report(last, harmless=is_clients)

@@ -1,13 +1,18 @@
 """The ASGI application: a few routes of our own on FastAPI, and the relay for everything else."""
 
 import asyncio
+import os
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import quote, unquote
 
 import structlog
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from proxy.config import Settings, load_settings, settings_from
 from proxy.errors import ProxyError
 from proxy.headers import first
+from proxy.telemetry import logs
 from proxy.telemetry.status import STATUS_PATH
 
 from .client import client_of
@@ -114,3 +119,12 @@ def _from_own_root(scope: Scope) -> Scope:
     if unquote(b"/".join(segments[:depth])) == root:  # some servers have taken it off already
         raw = b"/" + b"/".join(segments[depth:])
     return {**scope, "root_path": "", "path": unquote(raw), "raw_path": raw}
+
+
+def make_app(given: Settings | Mapping[str, Any] | None) -> App:
+    settings = load_settings({}, os.environ) if given is None else given
+    if not isinstance(settings, Settings):
+        settings = settings_from(settings, os.environ)
+    if not structlog.is_configured():  # else the host's own set-up takes our events too
+        logs.configure(settings.log_level, settings.log_format)
+    return App(Services(settings, os.environ))

@@ -15,8 +15,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from proxy.errors import ProxyError
 from proxy.headers import first
 
+from .body import Allowance, Load
 from .client import CLIENT_KEY, Client
-from .limits import Allowance, Load
 
 _MAX_HEAD_BYTES = 1024 * 1024
 _MAX_HEADERS = 1000  # each costs more memory than its bytes

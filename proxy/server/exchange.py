@@ -17,11 +17,9 @@ from proxy.reply import Reply
 from proxy.telemetry.conversations import Receipt
 from proxy.telemetry.outcome import Outcome, RequestInfo, Try
 
-from .body import open_upload, read_body
+from .body import Allowance, open_upload, read_body
 from .client import Client
-from .incoming import Incoming
-from .limits import Allowance
-from .link import handle
+from .link import Incoming, handle
 from .services import Services
 
 log = structlog.get_logger()

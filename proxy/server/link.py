@@ -4,12 +4,15 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Self
+
+from starlette.types import Scope as AsgiScope
 
 from proxy.apis.api import Api
 from proxy.errors import ProxyError
-from proxy.headers import Headers, first, replaced, without
-from proxy.learning.knowledge import Scope
+from proxy.headers import Headers, end_to_end, first, replaced, without
+from proxy.learning.steps import Scope
 from proxy.learning.unrelated import Unrelated
 from proxy.pipeline.checkpoints import MIN_BODY, CheckpointCache
 from proxy.pipeline.handler import MAX_REFUSAL_BYTES, Handler
@@ -18,16 +21,45 @@ from proxy.pipeline.prepare import Body, Prepared
 from proxy.replies.filters import ReplyFilter
 from proxy.replies.recall import Recall
 from proxy.reply import Reply
+from proxy.telemetry.identity import caller_id
 from proxy.telemetry.outcome import Try
+from proxy.upstream.address import has_dot_segment
+from proxy.upstream.upstream import Upstream
 
-from .incoming import Incoming
-from .limits import Allowance
+from .body import Allowance
+from .guard import Guard
 from .services import Services
 from .store_sync import StoreSync
 
 _MAX_RENDER_SECONDS = 20
 _NAME_A_SUBAGENT = (b"x-claude-code-agent-id", b"x-openai-subagent")
 _DESCRIBE_THE_BODY = (b"content-encoding", b"content-md5", b"digest", b"content-digest", b"repr-digest")
+
+
+@dataclass(frozen=True)
+class Incoming:
+    upstream: Upstream
+    method: str
+    path: bytes  # raw, without the upstream's name
+    query: bytes
+    headers: Headers  # as they came
+    forwarded: Headers  # those that may go on
+
+    @cached_property
+    def caller(self) -> bytes:
+        """The same for all requests with these credentials to this upstream."""
+        key_header = self.upstream.settings.api_key_header.encode()
+        return self.upstream.name.encode() + caller_id(self.headers, self.query, key_header)
+
+    @classmethod
+    def admit(cls, scope: AsgiScope, upstream: Upstream, path: bytes, guard: Guard) -> Self:
+        guard.check(scope, authorization_is_ours=upstream.holds_key)
+        headers, query = scope["headers"], scope["query_string"]
+        if not path.startswith(b"/") or has_dot_segment(path):
+            raise ProxyError("bad_path", "the path must start with '/' and have no '.' or '..' segment")
+        # We answer Expect ourselves, when the body is first read.
+        forwarded = guard.without_token(without(end_to_end(headers), (b"expect",)))
+        return cls(upstream, scope["method"], path, query, headers, forwarded)
 
 
 async def handle(

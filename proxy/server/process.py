@@ -4,6 +4,7 @@ import asyncio
 import errno
 import signal
 import socket
+import threading
 from collections.abc import Mapping
 from time import monotonic
 from types import FrameType
@@ -15,11 +16,11 @@ from prometheus_client import disable_created_metrics
 from proxy.config import ConfigError, Settings
 from proxy.telemetry.status import STATUS_PATH
 from proxy.upstream.address import is_loopback
+from proxy.upstream.upstream import Upstream
 
 from .app import App
 from .connection import ClientConnection
 from .guard import RunToken
-from .reachable import warn_if_unreachable
 from .services import Services
 from .tuning import tune_process
 
@@ -93,7 +94,7 @@ class Server(uvicorn.Server):
         tune_process()
         self.services.start()
         for upstream in self.services.upstreams.by_name.values():
-            warn_if_unreachable(upstream)
+            threading.Thread(target=_warn_if_down, args=(upstream,), name="reachable", daemon=True).start()
         self.run(self.sockets)
 
     def stop_at_once(self) -> None:
@@ -164,3 +165,10 @@ def _refuse_to_forward_to_itself(settings: Settings, services: Services) -> None
 
 def _covers_loopback(host: str) -> bool:
     return host in ("0.0.0.0", "::") or is_loopback(host)
+
+
+def _warn_if_down(upstream: Upstream) -> None:
+    if reason := upstream.why_down():
+        advice = "Start the server, or correct --upstream. chatmend keeps running, and tries again with each request."
+        about = {"upstream": upstream.name, "url": str(upstream.address)}
+        log.warning("the upstream does not take connections", **about, reason=reason, advice=advice)

@@ -14,9 +14,8 @@ from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.reporter import Reporter
 from proxy.upstream.routing import Upstreams
 
-from .body import BodyLimits
+from .body import BodyLimits, Load
 from .guard import Guard, RunToken
-from .limits import Load
 from .store_sync import StoreSync
 
 

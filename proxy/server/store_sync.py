@@ -6,8 +6,8 @@ from functools import partial
 from time import monotonic
 
 from proxy.learning.entry import CureEntry
-from proxy.learning.knowledge import Scope
 from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory
+from proxy.learning.steps import Scope
 from proxy.lru import Lru
 from proxy.pipeline.prepare import Prepared
 from proxy.replies.recall import ReasoningStore, Recall

@@ -67,7 +67,7 @@ class Try:
     discarded: bool = False  # a trial whose reply the client does not get
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class RequestInfo:
     """Which request this was."""
 
@@ -80,7 +80,7 @@ class RequestInfo:
     only_counts: bool = False  # tokens, which many servers cannot
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Outcome(RequestInfo):
     findings: Findings | None = None
     repair_seconds: float = 0

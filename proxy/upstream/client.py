@@ -11,9 +11,9 @@ from proxy.headers import Headers, end_to_end
 from proxy.reply import Reply
 
 from .direct import DirectConnection
+from .failures import Tls
 from .pool import Connection, Pool, WholeBody
 from .proxied import ProxiedConnection, proxy_for
-from .tls import Tls
 
 
 class Client:

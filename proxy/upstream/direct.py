@@ -12,8 +12,8 @@ import httpx
 from proxy.headers import Headers, first
 
 from . import failures
+from .failures import Tls
 from .pool import MAX_HEAD_BYTES, NOT_HTTP, InPieces, WholeBody
-from .tls import Tls
 
 _MAX_UNREAD_BYTES = 256 * 1024
 

@@ -11,8 +11,8 @@ import httpx
 from proxy.headers import Headers
 
 from . import failures
+from .failures import Tls
 from .pool import NOT_HTTP, InPieces
-from .tls import Tls
 
 _ASCII = bytes(range(128))
 _closing: set[asyncio.Task[None]] = set()

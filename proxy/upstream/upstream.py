@@ -20,6 +20,7 @@ from .client import Client
 from .credentials import ApiKey
 from .failures import why_no_connection
 from .providers import ANY_PROVIDER, BY_SERVER_HEADER, PROVIDERS, Provider, provider_at
+from .proxied import proxy_for
 
 _PLANS_KEPT = 256
 
@@ -72,6 +73,11 @@ class Upstream:
     def profile_label(self) -> str:
         chosen = self.settings.profile
         return self.profile if chosen.lower() == self.profile else f"{self.profile} ({chosen})"
+
+    def why_down(self) -> str | None:
+        """It tries a connection, and sends nothing. That would say nothing about a route through an outgoing proxy."""
+        origin = self.address.origin
+        return None if proxy_for(origin) else why_no_connection(origin, self.settings.connect_timeout)
 
     def plan(self, api: str, model: str, learned: Overrides) -> Plan:
         """A learned cure overrides the profile, and the user overrides both."""

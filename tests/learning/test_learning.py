@@ -10,8 +10,8 @@ import pytest
 
 from proxy.apis import APIS
 from proxy.learning import memory
-from proxy.learning.knowledge import Lesson, Scope
 from proxy.learning.recognise import recognise
+from proxy.learning.steps import Lesson, Scope
 from proxy.repair.plan import check_overrides
 from tests.support.messages import IMAGE, assistant, call, calls, chat, cut_off, result, roles, say, system, user
 from tests.support.mock import OK

@@ -14,6 +14,7 @@ import pytest
 from proxy import codec
 from proxy.apis import APIS, RULES
 from proxy.errors import ProxyError
+from proxy.history.history import History
 from proxy.pipeline.checkpoints import CheckpointCache, Checkpoints
 from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
 from proxy.pipeline.prepare import Body, prepare
@@ -21,6 +22,7 @@ from proxy.repair import repair
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import PROFILES, profile_layers
 from proxy.replies.recall import ReasoningStore, Recall
+from proxy.rules.rule import Options, rule
 from tests.support import items
 from tests.support.messages import CUT, assistant, call, calls, chat, result, user
 from tests.support.sessions import Session
@@ -233,3 +235,15 @@ def test_through_the_proxy_with_hits_and_misses_counted(serve, mock, is_on):
     counts = [proxy.metric("checkpoint_lookups_total", result=each) for each in ("hit", "miss")]
     assert (counts, proxy.metric("checkpoint_bytes") > 0) == ([1, 3] if is_on else [0, 0], is_on)
     assert proxy.metric("new_defects_total") == 12
+
+
+def test_a_rule_that_declares_nothing_is_right_on_every_request(monkeypatch):
+    @rule("", "", [], stage="finish")
+    def counting(history: History, _: Options) -> None:
+        history.items[0].set("of", len(history.items))
+        history.report(history.items[0])
+
+    rig, bodies = Rig("chat"), [conversation(turns) for turns in range(10, 16)]
+    monkeypatch.setitem(rig.api.stages, "finish", [*rig.api.stages["finish"], counting])
+    rig._plan = lambda *_: {**make_plan(), "counting": Options()}
+    assert [json.loads(rig.both(body).body)["messages"][0]["of"] for body in bodies] == list(range(21, 33, 2))

@@ -2,6 +2,9 @@ import contextlib
 
 import pytest
 
+from proxy.config.sources import load_settings
+from proxy.upstream.providers import PROVIDERS
+from proxy.upstream.routing import Upstreams
 from tests.support import items
 from tests.support.messages import IMAGE, assistant, calls, chat, result, system, user
 from tests.support.mock import Mock
@@ -94,6 +97,12 @@ def test_copilots_headers(serve, mock):
         ["chatmend", "true"],
         ["vim", "false"],
     ]
+
+
+def test_a_providers_path_and_headers_stay_under_another_profile():
+    upstream = Upstreams(load_settings({"upstream": "copilot", "profile": "claude"}, {}), {}).default
+    assert (upstream.profile, upstream.target(b"/v1/chat/completions", b"")) == ("claude", b"/chat/completions")
+    assert upstream.provider is PROVIDERS["copilot"]
 
 
 RESULT = items.tool_result()

@@ -5,6 +5,7 @@ from typing import Any
 
 from proxy.apis.api import Api, removing_key
 from proxy.codec import Json
+from proxy.history.content import dig
 from proxy.replies.recall import Said
 from proxy.rules import reasoning
 from proxy.rules.rule import Overrides, rules_in
@@ -12,7 +13,7 @@ from proxy.rules.rule import Overrides, rules_in
 from . import rules
 from .items import calls_in, reasoning_in
 from .reply import ChatIdEditor, ChatReader
-from .request import ChatHistory, tools_in
+from .request import ChatHistory
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -58,7 +59,7 @@ class Chat(Api):
         return frozenset(call_id for message in asking for call_id, _, _ in calls_in(message) if call_id)
 
     def declares_tools(self, request: Json) -> bool:
-        return bool(request.get("tools") or tools_in(request["messages"]))
+        return bool(request.get("tools") or any(dig(each, "tools") for each in request["messages"]))
 
     def turns_said(self, entries: list[Any]) -> Iterator[Said]:
         """Each message is one, and is read without the work of making items."""

@@ -13,7 +13,6 @@ from proxy.history.content import (
     marker_of,
     text_of,
     text_part,
-    with_parts_edited,
     without_blank_parts,
 )
 from proxy.history.history import History
@@ -111,8 +110,16 @@ class ChatHistory(History):
             message.set_content("")
         return lacks_it
 
-    def entry_tools(self) -> list[Any]:
-        return tools_in(self.request["messages"])
+    def tool_holders(self) -> list[Item]:
+        """Kimi K3 also takes them in a message, so that adding one leaves the cached prefix alone."""
+        return list(dict.fromkeys(item.message for item in self.items if "tools" in item.message_keys))
+
+    @staticmethod
+    def with_tool_edited(tool: Json, edit: Callable[[Json, str], Json]) -> Json:
+        old = tool.get("function")
+        return (
+            {**tool, "function": new} if isinstance(old, dict) and (new := edit(old, "parameters")) is not old else tool
+        )
 
     def tool_names(self) -> set[str]:
         functions = [each.get("function") for each in self.tools() if isinstance(each, dict)]
@@ -120,23 +127,6 @@ class ChatHistory(History):
 
     def declare_tool(self, name: str, description: str) -> None:
         self.set("tools", [tool(name, description)])
-
-    def edit_tools(self, edit: Callable[[Json, str], Json]) -> None:
-        def edited(holder: Json, where: Item | None) -> Json:
-            def one(each: Any) -> Any:
-                function = dig(each, "function")
-                if not isinstance(function, dict) or (new := edit(function, "parameters")) is function:
-                    return each
-                self.report(where)
-                return {**each, "function": new}
-
-            tools = with_parts_edited(holder.get("tools"), one)
-            return holder if tools is holder.get("tools") else {**holder, "tools": tools}
-
-        self.request = edited(self.request, None)
-        for item in self.items:
-            if item.kind == "speech" and "tools" in item.raw:
-                item.raw = edited(item.raw, item)
 
     def speech(self, role: str, content: Any) -> ChatMessage:
         return ChatMessage({"role": role, "content": content})
@@ -213,12 +203,6 @@ class ChatHistory(History):
             if any(map(marker_of, listed(message.content))):
                 keys.append("part.cache_control")
             yield from ((message.index or 0, key) for key in keys)
-
-
-def tools_in(messages: list[Any]) -> list[Any]:
-    """Kimi K3 also takes them in a message, so that adding one leaves the cached prefix alone."""
-    lists = [each["tools"] for each in messages if isinstance(each, dict) and "tools" in each]
-    return [tool for each in lists if each for tool in (each if isinstance(each, list) else [each])]
 
 
 def _calls(items: list[ChatItem]) -> list[ChatItem]:

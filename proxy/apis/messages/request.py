@@ -15,7 +15,6 @@ from proxy.history.content import (
     text_part,
     type_of,
     united,
-    with_parts_edited,
     without_keys,
 )
 from proxy.history.history import History
@@ -171,15 +170,9 @@ class MessagesHistory(History):
         schema = {"type": "object", "properties": {}}
         self.set("tools", [{"name": name, "description": description, "input_schema": schema}])
 
-    def edit_tools(self, edit: Callable[[Json, str], Json]) -> None:
-        def edited(tool: Any) -> Any:
-            if isinstance(tool, dict) and (new := edit(tool, "input_schema")) is not tool:
-                self.report(None)
-                return new
-            return tool
-
-        if (tools := with_parts_edited(self.request.get("tools"), edited)) is not self.request.get("tools"):
-            self.set("tools", tools)
+    @staticmethod
+    def with_tool_edited(tool: Json, edit: Callable[[Json, str], Json]) -> Json:
+        return edit(tool, "input_schema")
 
     def server_pairs(self) -> list[list[Block]]:
         """Each server call with its results, and each result that has no call."""

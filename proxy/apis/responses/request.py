@@ -121,9 +121,19 @@ class ResponsesHistory(History):
         if broken:
             self.unbind(broken)
 
-    def entry_tools(self) -> list[Any]:
-        lists = [item.raw.get("tools") for item in self.items if item.type in DECLARE_TOOLS]
-        return [tool for each in lists if isinstance(each, list) for tool in each]
+    def tool_holders(self) -> list[Item]:
+        return [item for item in self.items if item.type in DECLARE_TOOLS]
+
+    @staticmethod
+    def with_tool_edited(tool: Json, edit: Callable[[Json, str], Json]) -> Json:
+        def edited(each: Any) -> Any:
+            return edit(each, "parameters") if type_of(each) == "function" else each
+
+        if type_of(tool) == "namespace" and (inner := with_parts_edited(tool.get("tools"), edited)) is not tool.get(
+            "tools"
+        ):
+            return {**tool, "tools": inner}
+        return cast(Json, edited(tool))
 
     def tool_names(self) -> set[str]:
         return {name for _, name in declared(self.tools())}
@@ -131,24 +141,6 @@ class ResponsesHistory(History):
     def declare_tool(self, name: str, description: str) -> None:
         parameters = {"type": "object", "properties": {}}
         self.set("tools", [{"type": "function", "name": name, "description": description, "parameters": parameters}])
-
-    def edit_tools(self, edit: Callable[[Json, str], Json]) -> None:
-        def edited(holder: Json, where: Item | None, depth: int = 2) -> Json:
-            def one(tool: Any) -> Any:
-                if type_of(tool) == "namespace" and depth > 1:
-                    return edited(tool, where, depth - 1)
-                if type_of(tool) == "function" and (new := edit(tool, "parameters")) is not tool:
-                    self.report(where)
-                    return new
-                return tool
-
-            tools = with_parts_edited(holder.get("tools"), one)
-            return holder if tools is holder.get("tools") else {**holder, "tools": tools}
-
-        self.request = edited(self.request, None)
-        for item in self.items:
-            if item.type in DECLARE_TOOLS:
-                item.raw = edited(item.raw, item)
 
     def find_removable(self) -> Found:
         yield from super().find_removable()

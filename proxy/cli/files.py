@@ -1,0 +1,205 @@
+"""chatmend check, and chatmend repair"""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy.apis import APIS, RULES
+from proxy.display.diff import diff
+from proxy.display.terminal import complain, fail, printable
+from proxy.repair.plan import listing, unknown
+from proxy.repair.profiles import PROFILES
+from proxy.rules.rule import Overrides
+from proxy.transcripts.files import ChangedMeanwhile, replace_with_backup
+from proxy.transcripts.finding import Wanted
+from proxy.transcripts.forms import Unreadable
+from proxy.transcripts.transcript import Transcript
+
+from .options import together
+
+Choice = tuple[str | None, list[Overrides]]  # a built-in profile, and the user's rules over it
+
+
+reading_options = together(
+    click.option("--profile", metavar="NAME", help="Whose rules apply.  [default: generic, or a capture's own]"),
+    click.option("--config", metavar="FILE", help="Take `profile`, `profiles` and `rules` from these settings."),
+    click.option("--api", type=click.Choice(list(APIS)), help="Which API it is in.  [default: by its content]"),
+    click.option("--key", "keys", metavar="PATH", multiple=True, help="Where the messages are, such as run.history."),
+    click.option(
+        "--examples/--no-examples",
+        default=None,
+        help="Whether a conversation may end on a call, as in a fine-tuning set.  [default: by the file's form]",
+    ),
+)
+
+
+def choose_rules(profile: str | None, config: str | None) -> Choice:
+    layers: list[Overrides] = []
+    if config:
+        from proxy.config import ConfigError, load_settings
+
+        try:
+            settings = load_settings({"config": config, "profile": profile}, os.environ)
+        except ConfigError as error:
+            fail(str(error))
+        profile, layers = settings.resolve_profile(settings.profile)
+        layers.append(settings.rules)
+    if profile not in (None, "auto", *PROFILES):
+        fail(unknown("profile", profile, PROFILES))
+    return None if profile == "auto" else profile, layers
+
+
+def read_and_repair(name: str, choice: Choice, wanted: Wanted) -> tuple[bytes, Transcript]:
+    """Raises Unreadable."""
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except IsADirectoryError:
+        raise Unreadable("this is a folder; name the files in it") from None
+    except OSError as error:
+        raise Unreadable(error.strerror) from None
+    transcript = Transcript.read(data, wanted, name)
+    if transcript.passed_over:
+        complain(f"{name}: the messages under {listing(transcript.passed_over)} were not read; --key chooses them")
+    if transcript.partly_read:
+        keys = listing(transcript.partly_read)
+        complain(f"{name}: some lists under {keys} were not read, as they lack a user message or open with a result")
+    for conversation in transcript.conversations:
+        conversation.repair(*choice)
+    return data, transcript
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@reading_options
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--damage-only", is_flag=True, help="Leave out harmless differences between providers.")
+def check(
+    files: tuple[str, ...], profile: str | None, config: str | None, form: str, damage_only: bool, **wanted: Any
+) -> None:
+    """Report the defects in stored conversations. FILE may be - for standard input.
+
+    Exits with 1 if there is damage, with 2 if a file cannot be read, and otherwise with 0.
+    """
+    choice = choose_rules(profile, config)
+    defects, unreadable = [], []
+    for name in files:
+        try:
+            defects += _defects(name, read_and_repair(name, choice, Wanted(**wanted))[1])
+        except Unreadable as error:
+            unreadable.append({"file": name, "message": str(error)})
+            complain(f"{name}: {error}")
+    damage = [defect for defect in defects if not defect["harmless"]]
+    defects = damage if damage_only else defects
+    if form == "json":
+        click.echo(json.dumps({"defects": defects, "unreadable": unreadable}, indent=2))
+    elif defects:
+        click.echo("\n".join(_as_text(damage, [defect for defect in defects if defect["harmless"]])))
+    elif not unreadable:
+        click.echo("No damage." if damage_only else "No defects.")
+    raise SystemExit(2 if unreadable else 1 if damage else 0)
+
+
+def _defects(name: str, transcript: Transcript) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = [
+        {
+            "file": name,
+            "line": conversation.line_of(repair.index),
+            "index": None if conversation.lines else repair.index,
+            "api": conversation.api.name,
+            "block": repair.block,
+            **({} if conversation.place == conversation.key else {"path": conversation.place}),
+            "rule": repair.rule,
+            "harmless": not repair.corruption,
+            "message": RULES[repair.rule].defect,
+            "call_id": repair.call_id,
+            "function": repair.function,
+        }
+        for conversation in transcript.conversations
+        for repair in conversation.repairs
+    ]
+    broken = {
+        "index": None,
+        "rule": "not-json",
+        "harmless": False,
+        "message": "This line is not JSON.",
+        "call_id": None,
+        "function": None,
+    }
+    found += [{"file": name, "line": line, **broken} for line in transcript.broken_lines]
+    return sorted(found, key=lambda defect: defect["line"] or 0)
+
+
+def _as_text(damage: list[dict[str, Any]], harmless: list[dict[str, Any]]) -> Iterator[str]:
+    yield from map(_as_line, damage)
+    if harmless:
+        opening = "\nHarmless" if damage else "No damage. Only harmless"
+        yield f"{opening} differences between providers, which some refuse:"
+        yield from map(_as_line, harmless)
+
+
+def _as_line(defect: dict[str, Any]) -> str:
+    place = defect["file"]
+    if defect["line"] is not None:
+        place += f":{defect['line']}"
+    if defect["index"] is not None:
+        place += f": {defect.get('path') or APIS[defect['api']].key}[{defect['index']}]"
+    elif "path" in defect:
+        place += f": {defect['path']}"
+    if defect.get("block") is not None:
+        place += f"{': ' if defect['index'] is None else '.'}content[{defect['block']}]"
+    call = " ".join(part[:80] for part in (defect["function"], defect["call_id"]) if part)
+    return printable(f"{place}: {defect['rule']}: {defect['message']}" + (f" ({call})" if call else ""))
+
+
+@click.command()
+@click.argument("file")
+@reading_options
+@click.option("--diff", "show_diff", is_flag=True, help="Show the change, message by message.")
+@click.option("--in-place", is_flag=True, help="Rewrite FILE, and leave a backup beside it.")
+def repair(file: str, profile: str | None, config: str | None, show_diff: bool, in_place: bool, **wanted: Any) -> None:
+    """Write a stored conversation, repaired, to standard output. FILE may be - for standard input.
+
+    Exits with 0 on success, 1 if a line is not JSON (it is kept), and 2 if FILE cannot be read or written.
+    """
+    if in_place and (show_diff or file == "-"):
+        raise click.UsageError("--in-place needs a file, and does not go with --diff.")
+    try:
+        data, transcript = read_and_repair(file, choose_rules(profile, config), Wanted(**wanted))
+    except Unreadable as error:
+        fail(f"{file}: {error}")
+    damaged = [conversation for conversation in transcript.conversations if conversation.repairs]
+    if show_diff:
+        for conversation in damaged:
+            click.echo("\n".join(diff(conversation)))
+    elif not in_place:
+        sys.stdout.buffer.write(transcript.written() if damaged else data)
+    elif damaged:
+        backup = _replace(file, data, transcript.written())
+        count = sum(len(conversation.repairs) for conversation in damaged)
+        click.echo(
+            printable(f"{file}: {count} repair{'s' * (count != 1)}; the original is in {backup.name}"),
+            err=True,
+        )
+    else:
+        click.echo(printable(f"{file}: nothing to repair"), err=True)
+    for line in transcript.broken_lines:
+        complain(
+            f"{file}:{line}: this line is not JSON, and was kept. If it held a call, that call's result was dropped"
+        )
+    raise SystemExit(1 if transcript.broken_lines else 0)
+
+
+def _replace(file: str, old: bytes, new: bytes) -> Path:
+    if not Path(file).is_file():
+        fail(f"{file}: not a regular file")
+    try:
+        return replace_with_backup(Path(file), old, new)
+    except ChangedMeanwhile:
+        fail(f"{file}: it changed while it was being repaired, and was left alone; stop the agent first")
+    except OSError as error:
+        fail(f"{file}: {error.strerror}; the file was left as it was")
