@@ -1,4 +1,4 @@
-"""Damaged histories against every template of the llama-cpp-python archive, directly and through the proxy.
+"""Damaged and marked histories against every template of the llama-cpp-python archive, directly and through the proxy.
 
 Needs `make judges`. Give parts of names to run only some templates.
 """
@@ -18,6 +18,7 @@ from tests.support.llama import (
     damaged_items,
     llama_server,
 )
+from tests.support.marked import SHAPES, unread
 from tests.support.running import Proxy
 
 
@@ -35,8 +36,16 @@ def accepted(url, histories):
             direct, proxied = refusals(url, api, some), refusals(proxy.url, api, some)
             print(api, len(direct), "refused directly; through the proxy:", proxied, file=sys.stderr)
             counts += [len(some) - len(direct), len(some) - len(proxied)]
-        learned = proxy.client.get("/_chatmend/status.json").json()["upstreams"][0]["learned"].get("m", {})
+        learned = proxy.client.get("/_chatmend/status.json").json()["upstreams"][0]["learned"].get("m (chat)", {})
     return counts, ", ".join(sorted(rule for rule, on in learned.items() if on))
+
+
+def whole(url):
+    """How many marked histories reach the prompt with every mark, directly and through the proxy."""
+    with Proxy(url) as proxy:
+        direct, proxied = ({api: unread(each, url, api) for api in JUDGING_PATHS} for each in (url, proxy.url))
+    print("unread through the proxy:", proxied, file=sys.stderr)
+    return [sum(len(SHAPES) - len(lost) for lost in each.values()) for each in (direct, proxied)]
 
 
 def main(wanted):
@@ -50,11 +59,13 @@ def main(wanted):
             if url is None or refusals(url, "chat", {"healthy": {**HEALTHY_LOOP, **STOP_AT_ONCE}}):
                 left_out.append(template.stem)
             else:
-                rows.append((template.stem, *accepted(url, histories)))
+                counts, rules = accepted(url, histories)
+                rows.append((template.stem, counts + whole(url), rules))
     rows.append((f"**All {len(rows)}**", [sum(column) for column in zip(*(row[1] for row in rows), strict=True)], ""))
-    heads = [f"{api.title()}, of {len(some)}" for api, some in histories.items()]
+    heads = [f"{api.title()} accepted, of {len(some)}" for api, some in histories.items()]
+    heads.append(f"All content read, of {len(SHAPES) * len(histories)}")
     cells = [[name, *map("{} / {}".format, counts[::2], counts[1::2]), rules] for name, counts, rules in rows]
-    print(table(["Accepted directly / through chatmend", *heads, "Learned for chat"], cells))
+    print(table(["Directly / through chatmend", *heads, "Learned for chat"], cells))
     print("\nThese do not load, or refuse a healthy one-call loop:", ", ".join(left_out) or "none")
 
 

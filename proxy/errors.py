@@ -7,6 +7,7 @@ import orjson
 
 STATUS_BY_CODE = {
     "bad_path": 400,
+    "bad_host": 400,
     "too_deep": 400,
     "runaway_loop": 400,
     "bad_token": 401,

@@ -13,6 +13,7 @@ mkdir -p "$tools"
 [ -x "$tools/conda/bin/llama-server" ] || micromamba create -y -q -p "$tools/conda" -c conda-forge \
   'llama.cpp=9222=cpu*' kustomize=5.8.1 docker-compose=5.5.1 actionlint=1.7.12
 [ -x "$tools/valkey/bin/valkey-server" ] || micromamba create -y -q -p "$tools/valkey" -c conda-forge valkey-server=9.1.0
+[ -x "$tools/ollama/bin/ollama" ] || micromamba create -y -q -p "$tools/ollama" -c conda-forge 'ollama=0.24.0=cpu*'
 [ -f "$tools/tiny.gguf" ] || $python scripts/make_tiny_gguf.py "$tools/tiny.gguf"
 [ -f "$tools/templates/qwen3_6.jinja" ] || $python scripts/fetch_templates.py "$tools/templates"
 if [ ! -x "$tools/hermes/bin/hermes" ]; then

@@ -15,6 +15,7 @@ from proxy.display.terminal import complain, fail, printable
 from proxy.repair.plan import listing, unknown
 from proxy.repair.profiles import PROFILES
 from proxy.rules.rule import Overrides
+from proxy.transcripts.conversation import Conversation
 from proxy.transcripts.files import ChangedMeanwhile, replace_with_backup
 from proxy.transcripts.finding import Wanted
 from proxy.transcripts.forms import Unreadable
@@ -54,7 +55,7 @@ def choose_rules(profile: str | None, config: str | None) -> Choice:
     return None if profile == "auto" else profile, layers
 
 
-def read_and_repair(name: str, choice: Choice, wanted: Wanted) -> tuple[bytes, Transcript]:
+def read_and_repair(name: str, choice: Choice, wanted: Wanted, only_damage: bool = False) -> tuple[bytes, Transcript]:
     """Raises Unreadable."""
     try:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
@@ -69,7 +70,15 @@ def read_and_repair(name: str, choice: Choice, wanted: Wanted) -> tuple[bytes, T
         keys = listing(transcript.partly_read)
         complain(f"{name}: some lists under {keys} were not read, as they lack a user message or open with a result")
     for conversation in transcript.conversations:
-        conversation.repair(*choice)
+        conversation.repair(*choice, only_damage)
+    unknown_forms: dict[str, list[Conversation]] = {}
+    for each in transcript.conversations:
+        unknown_forms.setdefault(each.not_checked or "", []).append(each)
+    for form, some in unknown_forms.items():
+        if form:
+            complain(f"{name}: not checked, and left as it is, because of {form}: {_places(some)}")
+    if wanted.examples is None and (some := [each for each in transcript.conversations if each.may_lack_a_result]):
+        complain(f"{name}: taken for examples that end on a call; --no-examples supplies a result: {_places(some)}")
     return data, transcript
 
 
@@ -86,22 +95,29 @@ def check(
     Exits with 1 if there is damage, with 2 if a file cannot be read, and otherwise with 0.
     """
     choice = choose_rules(profile, config)
-    defects, unreadable = [], []
+    defects, unreadable, not_checked = [], [], []
     for name in files:
         try:
-            defects += _defects(name, read_and_repair(name, choice, Wanted(**wanted))[1])
+            transcript = read_and_repair(name, choice, Wanted(**wanted))[1]
+            defects += _defects(name, transcript)
+            unknown_forms = (each for each in transcript.conversations if each.not_checked)
+            not_checked += [{"file": name, "line": each.line, "message": each.not_checked} for each in unknown_forms]
         except Unreadable as error:
             unreadable.append({"file": name, "message": str(error)})
             complain(f"{name}: {error}")
     damage = [defect for defect in defects if not defect["harmless"]]
     defects = damage if damage_only else defects
     if form == "json":
-        click.echo(json.dumps({"defects": defects, "unreadable": unreadable}, indent=2))
+        click.echo(json.dumps({"defects": defects, "unreadable": unreadable, "not_checked": not_checked}, indent=2))
     elif defects:
         click.echo("\n".join(_as_text(damage, [defect for defect in defects if defect["harmless"]])))
     elif not unreadable:
-        click.echo("No damage." if damage_only else "No defects.")
+        click.echo(("No damage" if damage_only else "No defects") + " in what was checked" * bool(not_checked) + ".")
     raise SystemExit(2 if unreadable else 1 if damage else 0)
+
+
+def _places(conversations: list[Conversation]) -> str:
+    return listing([f"line {each.line}" if each.line else each.place for each in conversations])
 
 
 def _defects(name: str, transcript: Transcript) -> list[dict[str, Any]]:
@@ -169,7 +185,7 @@ def repair(file: str, profile: str | None, config: str | None, show_diff: bool, 
     if in_place and (show_diff or file == "-"):
         raise click.UsageError("--in-place needs a file, and does not go with --diff.")
     try:
-        data, transcript = read_and_repair(file, choose_rules(profile, config), Wanted(**wanted))
+        data, transcript = read_and_repair(file, choose_rules(profile, config), Wanted(**wanted), only_damage=True)
     except Unreadable as error:
         fail(f"{file}: {error}")
     damaged = [conversation for conversation in transcript.conversations if conversation.repairs]
@@ -188,9 +204,7 @@ def repair(file: str, profile: str | None, config: str | None, show_diff: bool, 
     else:
         click.echo(printable(f"{file}: nothing to repair"), err=True)
     for line in transcript.broken_lines:
-        complain(
-            f"{file}:{line}: this line is not JSON, and was kept. If it held a call, that call's result was dropped"
-        )
+        complain(f"{file}:{line}: this line is not JSON, and was kept.")
     raise SystemExit(1 if transcript.broken_lines else 0)
 
 

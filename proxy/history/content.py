@@ -170,22 +170,28 @@ def read_id(value: Any) -> str | None:
     return str(value) if type(value) is int else None
 
 
-def without_blank_parts(parts: list[Any]) -> tuple[list[Any], Any]:
+def without_blank_parts(parts: list[Any], spaces_too: bool = True) -> tuple[list[Any], Any]:
     """Returns the other parts, and a cache marker that found no place among them.
 
     A marker says "cache up to here", so when its place is removed it moves to what came before.
     """
     kept: list[Any] = []
     homeless = None  # from before the first part that stays
-    for part in parts:
-        if not is_blank_part(part):
+    for place, part in enumerate(parts):
+        if not is_blank_part(part) or (plain_text([part]) and not spaces_too):
             kept.append(marked(part, homeless))
             homeless = None
         elif kept:
-            kept[-1] = marked(kept[-1], marker_of(part))
+            is_gap = place + 1 < len(parts)
+            kept[-1] = marked(followed_by(kept[-1], plain_text([part]) * is_gap), marker_of(part))
         else:
             homeless = homeless or marker_of(part)
     return kept, homeless
+
+
+def followed_by(part: Any, spaces: str) -> Any:
+    """So that two texts do not run together when the blank between them goes."""
+    return {**part, "text": part["text"] + spaces} if spaces and isinstance(part, dict) and is_text(part) else part
 
 
 def marker_of(holder: Any) -> Any:
@@ -198,3 +204,12 @@ def marked(holder: Any, marker: Any) -> Any:
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
+
+
+def shortened(text: str, limit: int, note: str) -> str:
+    """With `note` in place of its middle. `{count}` in that stands for the characters that went."""
+    if len(text) <= limit:
+        return text
+    each_side = max(0, limit - len(note) - 16) // 2
+    told = note.replace("{count}", str(len(text) - 2 * each_side))
+    return f"{text[:each_side]}\n{told}\n{text[len(text) - each_side :]}"[:limit]

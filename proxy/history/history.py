@@ -286,6 +286,10 @@ class History(ABC):
     @abstractmethod
     def new_call(self, call: TextCall, beside: Item) -> Item: ...
 
+    def add_calls(self, said: list[Item], calls: list[Item]) -> None:
+        """At the end of this turn."""
+        said += calls
+
     @abstractmethod
     def answer(self, call: Call, text: str) -> Item | None:
         """A new result. None if this kind of call cannot be answered in words."""
@@ -389,7 +393,9 @@ class History(ABC):
         """In message order. What was dropped counts only under the rule that dropped it."""
         kept = self.repairs
         if self._dropped:
-            left = {(index, block) for item in self.items for index in item.sources for block in (item.block, None)}
+            # The items of a merged message share their sources.
+            shared = {(id(item.sources), item.block): item for item in self.items}.values()
+            left = {(index, block) for item in shared for index in item.sources for block in (item.block, None)}
             dropped = {place: rule for place, rule in self._dropped.items() if place not in left}
             kept = [each for each in kept if dropped.get((each.index, each.block), each.rule) == each.rule]
         placed = sorted((each for each in kept if each.index is not None), key=lambda r: (r.index, r.block or 0))

@@ -19,7 +19,7 @@ Kind = Literal["speech", "reasoning", "call", "result", "record", "other"]
 
 _Item = TypeVar("_Item", bound="Item")
 _BOOKKEEPING = {
-    *("type", "role", "content", "name", "id", "tool_calls", "tool_call_id", "api_content", "phase"),
+    *("type", "role", "content", "name", "id", "tool_call_id", "api_content", "phase"),
     *("cache_control", "copilot_cache_control"),
     *("status", "model", "stop_reason", "finish_reason", "usage", "timestamp", "created_at"),
 }
@@ -31,6 +31,7 @@ class Item:
     __slots__ = ("block", "call", "index", "kind", "loose", "owner", "raw", "role", "sources")
 
     calls: Sequence["Call"] = ()  # only a Batch has any
+    key_of_calls: ClassVar[str | None] = None  # in a message, if they are not part of its content
 
     def __init__(self, raw: Any, kind: Kind, role: str | None, index: int | None, block: int | None = None) -> None:
         self.raw = raw
@@ -69,7 +70,7 @@ class Item:
         return unknown_keys and any(
             isinstance(value, str | list | dict) and not (key.startswith("_") or "metadata" in key or is_blank(value))
             for key, value in self.message_keys.items()
-            if key not in _BOOKKEEPING
+            if key not in _BOOKKEEPING and key != self.key_of_calls
         )
 
     def set(self, key: str, value: Any) -> None:
@@ -262,7 +263,7 @@ class Batch(Item):
     __slots__ = ("calls", "said")
 
     def __init__(self, said: list[Item], place: int) -> None:
-        self.role, self.sources = "assistant", (place,)  # only the order of sources counts
+        self.kind, self.role, self.sources = "call", "assistant", (place,)  # only the order of sources counts
         self.calls: list[Call] = []
         self.said = said
 

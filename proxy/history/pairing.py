@@ -41,10 +41,12 @@ class Unpaired:
     # What matters when a history is repaired in parts:
     has_loose_results: bool = False  # which a call in another block might own
     has_placed_results: bool = False  # without an id, and paired by where they stand in their block
+    counts_on_no_calls: bool = False  # a result was kept only because the history has none
     has_waiting_calls: bool = False  # whose id no later result has
 
 
-def pair(steps: Sequence[Item]) -> Unpaired:
+def pair(steps: Sequence[Item], has_calls: bool) -> Unpaired:
+    """`has_calls`: the history has some in its API's own form."""
     if _pair_if_in_order(steps):
         return Unpaired()
     blocks, unpaired = _in_blocks(steps), Unpaired()
@@ -73,6 +75,7 @@ def pair(steps: Sequence[Item]) -> Unpaired:
     for block, after in pairwise(blocks):
         if block.touches_next and after.calls:
             _find_likely_owners(block.results, [c for c in after.calls[0].turn.calls if not c.results], unpaired)
+    _find_askers_in_text(steps, has_calls, unpaired)
     unpaired.has_placed_results = True
     unpaired.has_loose_results = any(call_id or not result.owner for result, call_id in unowned)
     return unpaired
@@ -152,6 +155,19 @@ def _pair_in_place(block: _Block, repeats: dict[Item, Call], unpaired: Unpaired)
     for result in block.results:
         if result.owner is None and result in repeats and result not in unpaired.asked_by:
             repeats[result].link(result)
+
+
+def _find_askers_in_text(steps: Sequence[Item], has_calls: bool, unpaired: Unpaired) -> None:
+    """A model can write a call in any notation. But beside real calls, a result with an id has lost one of those."""
+    asker = None
+    for step in steps:
+        if step.role != "tool":
+            asker = step if step.role == "assistant" and not is_blank(step.content) else None
+        elif asker and not (step.owner or step in unpaired.likely or step in unpaired.asked_by):
+            has_id = bool(read_id(step.call_id))
+            if not (has_id and has_calls):
+                unpaired.asked_by[step] = asker
+                unpaired.counts_on_no_calls |= has_id
 
 
 def _find_likely_owners(results: list[Item], unclaimed: list[Call], unpaired: Unpaired) -> None:

@@ -43,6 +43,7 @@ class CureMemory:
         )
         self._notes: Lru[int, Notes] = Lru(4 * MAX_CONVERSATIONS, max_idle=MAX_IDLE_SECONDS, clock=monotonic)
         self._liked: Lru[str, frozenset[str]] = Lru(MAX_MODELS)
+        self._probed: Lru[str, float] = Lru(MAX_MODELS)
         self.on_change: Callable[[str, str | None, CureEntry], None] | None = None
 
     @property
@@ -93,6 +94,13 @@ class CureMemory:
             added = _united(added, {"": BEFORE_SIGNED})
         self._change(scope, scope.conversation[-1], particular, lesson, gone, added)
 
+    def is_to_probe(self, scope: Scope) -> bool:
+        """Again now and then, because another model may have been loaded under the name."""
+        return (at := self._probed.get(scope.model)) is None or monotonic() - at >= RECHECK_SECONDS
+
+    def note_probed(self, scope: Scope) -> None:
+        self._probed.put(scope.model, monotonic())
+
     def note_late_error(self, scope: Scope, late: LateError, known: Knowledge, lesson: Lesson, sent: Version) -> None:
         earlier = known.notes.late
         if earlier and lesson.own and gist(words_of(earlier.body)) == gist(words_of(late.body)):
@@ -113,6 +121,7 @@ class CureMemory:
         asked, cures, set_aside = _plain(model.encode()), entry.cures, entry.set_aside
         served = b"" if len(asked) >= _SHORTEST_NAME and asked in _plain(match[1]) else match[1]
         if entry.served and served not in entry.served:
+            self._probed.remove(model)
             cures, set_aside = _by_options(_shareable(just_learned), options), _united(set_aside, cures)
         elif entry.served and served != entry.served[-1]:  # they take turns, so each request must suit them all
             cures, set_aside = _united(set_aside, cures), {}
@@ -144,6 +153,7 @@ class CureMemory:
                 self._kept_for(conversation).remove((model, conversation))
         self._notes.clear()
         self._liked.clear()
+        self._probed.clear()
 
     def _kept_for(self, conversation: str | None) -> Lru[tuple[str, str | None], CureEntry]:
         return self._models if conversation is None else self._conversations

@@ -9,7 +9,7 @@ from proxy.codec import Json
 from proxy.history.builders import tool, user
 from proxy.repair.engine import run
 from proxy.repair.plan import make_plan
-from proxy.rules.rule import Overrides, RuleSettings
+from proxy.rules.rule import Overrides, Probe, RuleSettings
 
 from .memory import is_shareable
 from .recognise import combine
@@ -28,26 +28,27 @@ def is_probed(rule: str, override: bool | RuleSettings) -> bool:
     return is_shareable(rule, override) and rule in CHAT.rules
 
 
-def probe(options: Json, deadline: float) -> Steps[Overrides | None]:
+def probe(options: Json, deadline: float, only_losses: bool = False) -> Steps[Overrides | None]:
     """The cures that this template needs, or None if that cannot be told. One template serves every API.
 
-    A cure counts only if it turns a refusal into an acceptance.
+    A cure counts only if it turns a refusal, or a loss, into a whole prompt.
     """
 
-    def rendering(messages: list[Json], overrides: Overrides) -> Render:
-        history = run({"messages": messages, "tools": _TOOLS}, make_plan(overrides), CHAT).request
-        return Render(codec.encode({**options, **history}), is_probe=True)
+    def rendering(each: Probe, overrides: Overrides) -> Render:
+        history = run({"messages": each.messages, "tools": _TOOLS}, make_plan(overrides), CHAT).request
+        return Render(codec.encode({**options, **history}), each.marks)
 
-    if not (yield rendering([user()], {})):
+    if not (yield rendering(Probe([user("probe-one")], marks=("probe-one",) * only_losses), {})):
         return None
     found: Overrides = {}
     # Each runs with the cures found so far. Later rules come first, because they tidy up after earlier ones.
-    for messages, cure in (
-        (each.messages, {name: each.settings}) for name, rule in reversed(CHAT.rules.items()) for each in rule.probes
-    ):
-        renders = yield rendering(messages, found)
-        if renders is False and (renders := (yield rendering(messages, combine(found, cure)))):
-            found = combine(found, cure)
+    probes = [(name, each) for name, rule in reversed(CHAT.rules.items()) for each in rule.probes]
+    for name, each in probes:
+        if only_losses and not each.marks:
+            continue
+        renders, cured = (yield rendering(each, found)), combine(found, {name: each.settings})
+        if renders is False and (renders := (yield rendering(each, cured))):
+            found = cured
         if renders is None or monotonic() > deadline:
             return None
     return found

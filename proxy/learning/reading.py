@@ -1,16 +1,17 @@
 """What an upstream's error says."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from proxy.apis.api import Api
+from proxy.rules.keys import HINTS, refused_hint
 from proxy.rules.media import unsupported_media
 from proxy.rules.rule import Overrides
 
 from .recognise import cures_in, overrides_of
 from .texts import Sent, gist, words_of
-from .unrelated import Unrelated, unrelated_kind
+from .unrelated import Unrelated, is_named, unrelated_kind
 
 _MAX_PASTED_ERRORS = 2
 
@@ -48,7 +49,7 @@ def read(
     status: int,
     body: str,
     request: bytes,
-    parameters: Iterable[str],
+    parameters: Collection[str],
     api: Api,
     features: Collection[str] = (),
     meaning: Unrelated | None = None,
@@ -67,7 +68,7 @@ def read(
 
 
 def _read(
-    status: int, words: str, sent: Sent, parameters: Iterable[str], api: Api, meaning: Unrelated | None
+    status: int, words: str, sent: Sent, parameters: Collection[str], api: Api, meaning: Unrelated | None
 ) -> ParsedError:
     found = cures_in(words, api)
     own, quoted = [each for each in found if each.words not in sent], [each for each in found if each.words in sent]
@@ -76,6 +77,12 @@ def _read(
         own = [each for each in own if not each.names_a_key]
     elif status in (402, 403, 429) or kind == "generation":  # the latter quotes the model, which may say anything
         own = []
+    if (
+        kind == "parameter"
+        and not own
+        and (hints := [key for key in parameters if key in HINTS and is_named(key, words)])
+    ):
+        return ParsedError(status, words, {refused_hint.name: {"remove": hints}}, is_specific=True)
     if kind and not own:
         return ParsedError(status, words, unrelated=kind)
     if status == 413 and not own:

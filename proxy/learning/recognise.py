@@ -96,14 +96,14 @@ def _patterns(api: Api) -> list[tuple[str, Cure, re.Pattern[str]]]:
 def _pattern(cure: Cure) -> str:
     pattern = re.escape(cure.marked.partition("«")[2].partition("»")[0])
     pattern = re.sub(f"[{_QUOTES}]", f"[{_QUOTES}]?", pattern)  # reports differ on the quotes
-    pattern = re.sub(r"\bN\b", r"(?P<N>\\d{1,6})", pattern)
+    pattern = re.sub(r"\bN\b", r"(?P<N>\\d{1,9})", pattern)
     return pattern.replace("KEY", r"(?<![\w.\[\]-])(?P<KEY>[\w.\[\]-]{1,200})")
 
 
 def _overrides(name: str, cure: Cure, match: re.Match[str], api: Api) -> Overrides:
     settings: RuleSettings = cure.settings
     if settings.get("max_length") == "N":
-        settings = {"max_length": max(9, int(match["N"]))}
+        settings = {"max_length": max(api.rules[name].settings["max_length"].minimum, int(match["N"]))}
     elif settings.get("remove") == ["KEY"]:
         steps = [step for step in re.split(r"[.\[\]]", match["KEY"]) if step]
         return api.for_refused_key(steps, settings.get("rename", {})) if steps and len(steps[-1]) <= 64 else {}

@@ -14,7 +14,6 @@ import imagesize
 from proxy import codec
 from proxy.apis import RULES
 from proxy.apis.api import Api
-from proxy.codec import Json
 from proxy.history.content import dig
 from proxy.history.history import History
 from proxy.history.media import image_type, inline_data, url_of
@@ -35,7 +34,7 @@ from .steps import Guess, Notes
 MANY_IMAGES, _MAX_PIXELS_IF_MANY, _MAX_PIXELS, _MAX_URL_LENGTH = 20, 2000, 8000, 5 * 1024 * 1024
 UNFIT = "image that looks broken or too large"
 _HEADER_BYTES = 256 * 1024  # a JPEG's size stands behind its thumbnail
-_TEMPLATE_OPTIONS = ("model", "chat_template_kwargs", "reasoning_effort")
+
 _MEDIA, _SCHEMA, _KEY, _TOKEN = (
     each.name for each in (unsupported_media, unsupported_schema, unsupported_field, special_token)
 )
@@ -74,7 +73,6 @@ class Survey:
     sources: Sequence[tuple[int, ...]]  # for each message that went up, the client's indexes; none if unchanged
     plan: Plan
     api: Api
-    template_options: Json
 
     @classmethod
     def of(cls, history: History, sources: Sequence[tuple[int, ...]], plan: Plan, api: Api) -> Self:
@@ -87,8 +85,7 @@ class Survey:
             for each, it in zip(pieces, is_image, strict=True)
         )
         bare = [replace(each, kind=kind, value=None) for each, kind in zip(pieces, kinds, strict=True)]
-        options = {key: history.request[key] for key in _TEMPLATE_OPTIONS if key in history.request}
-        return cls(bare, sizes, sources, plan, api, options)
+        return cls(bare, sizes, sources, plan, api)
 
     @property
     def images(self) -> int:
@@ -252,7 +249,7 @@ def _named(rule: str, pieces: list[Piece], survey: Survey, words: str) -> list[P
     if rule == _SCHEMA:
         place = re.search(r"tools[.\[](\d{1,6})", words[:300])
         tools = [each for each in pieces if each.name in quoted or (place and each.position == int(place[1]))]
-        clues = {schemas.UNANCHORED: "Pattern", schemas.REF_SIBLINGS: "$ref"}
+        clues = {schemas.UNANCHORED: "Pattern", schemas.REF_SIBLINGS: "$ref", schemas.TOP_CHOICE: "anyOf"}
         keywords = [each for each in tools or pieces if clues.get(each.kind, each.kind) in quoted]
         return keywords or (tools if len({each.kind for each in tools}) == 1 else [])
     if rule == _KEY:

@@ -113,7 +113,7 @@ class _Search:
         self.renders = yield Render(self.base.version.body)
         if self.proven is not None or not self._is_the_template():
             return False
-        self.proven = yield from probe((yield from self._survey()).template_options, self.deadline)
+        self.proven = yield from probe(self.base.version.template_options, self.deadline)
         if self.proven is None:  # so its verdicts mean nothing
             self.renders = None
             return False

@@ -4,6 +4,7 @@ from collections.abc import Collection, Generator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from proxy.codec import Json
 from proxy.history.history import Repair
 from proxy.rules.rule import Overrides
 
@@ -53,6 +54,9 @@ class Version(Protocol):
     def learned(self) -> Overrides: ...
 
     @property
+    def template_options(self) -> Json: ...
+
+    @property
     def repairs(self) -> Sequence[Repair]: ...
 
 
@@ -75,7 +79,7 @@ class Render:
     """Answered with whether the server can make a prompt of this, or with None if it does not say."""
 
     body: bytes = field(repr=False)
-    is_probe: bool = False  # a chat request of our own
+    marks: tuple[str, ...] | None = None  # for a chat request of our own: what has to be in the prompt
 
 
 @dataclass(slots=True)

@@ -33,7 +33,8 @@ _WORDS: dict[Unrelated, str] = {
     "feature": r"not support (tools|thinking(?! block)|tool (use|call(s|ing))|function call)"
     r"|(tool|function).calling\W{0,2}(is )?not support"
     r"|enable-auto-tool-choice|requires --jinja|tool type \S{1,80} is not supported|default chat template is no longer"
-    r"|no endpoints found that support tool|tools\S{0,40}type must be one of|should be 'function', field: 'body\.tools",
+    r"|no endpoints found that support tool|tools\S{0,40}type must be one of|should be 'function', field: 'body\.tools"
+    r"|^tools\.\d+\.type$|'tools': array too long",
     "moderation": r"content.?(filter|polic|exists risk|management)|moderation|safety|\bflagged|inappropriate"
     r"|(?<!case.)sensitive|data.?inspection|usage (polic|guidelines)|prohibited|high risk"
     r"|repetitive tool calls|off_topic|敏感",
@@ -82,7 +83,7 @@ def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str
         return "parameter"
     is_about_history = _ABOUT_THE_HISTORY.search(words) or _ABOUT_AN_ITEM.search(words)
     may_be_a_parameter = "must contain the word" in words or not is_about_history
-    if may_be_a_parameter and any(_is_named(key, words) for key in islice(parameters, 200)):
+    if may_be_a_parameter and any(is_named(key, words) for key in islice(parameters, 200)):
         return "parameter"
     return None
 
@@ -94,7 +95,7 @@ def _is_quoted(match: re.Match[str], sent: Sent) -> bool:
     return any(len(window) == end - start + _CONTEXT and window in sent for window in (before, after))
 
 
-def _is_named(key: str, words: str) -> bool:
+def is_named(key: str, words: str) -> bool:
     if key in _NOT_PARAMETERS or not 0 < len(key) <= 64:
         return False
     if key not in _ORDINARY_WORDS:

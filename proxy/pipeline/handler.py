@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from time import perf_counter
-from typing import Any, Protocol, cast
+from time import monotonic, perf_counter
+from typing import Any, Protocol, TypeVar, cast
 
 import structlog
 
@@ -12,9 +12,22 @@ from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
 from proxy.inflate import is_identity
 from proxy.learning.memory import CureMemory
+from proxy.learning.probes import probe
 from proxy.learning.reading import ParsedError, read
 from proxy.learning.search import Request, search
-from proxy.learning.steps import Attempt, Inspect, Knowledge, LateError, Lesson, Prepare, Render, Scope, Step, Verdict
+from proxy.learning.steps import (
+    Attempt,
+    Inspect,
+    Knowledge,
+    LateError,
+    Lesson,
+    Prepare,
+    Render,
+    Scope,
+    Step,
+    Steps,
+    Verdict,
+)
 from proxy.learning.texts import error_body
 from proxy.learning.unrelated import Unrelated
 from proxy.replies.filters import OnlyWatching, ReplyFilter
@@ -32,6 +45,8 @@ MAX_REFUSAL_BYTES = 1024 * 1024
 _MAX_REFUSAL_SECONDS = 3
 _MAY_SAY_WHY = (401, 402, 403, 404, 429, 500)
 _MAX_CATCH_UPS = 3
+_MAX_PROBE_SECONDS = 5
+_Result = TypeVar("_Result")
 
 log = structlog.get_logger()
 
@@ -49,7 +64,7 @@ class Link(Protocol):
 
     async def send(self, attempt: Prepared) -> Reply: ...
 
-    async def renders(self, body: bytes, api: Api) -> bool | None: ...
+    async def renders(self, body: bytes, api: Api, marks: tuple[str, ...]) -> bool | None: ...
 
     async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:
         """Fetch from the store what memory lacks. True if the request has to be prepared again."""
@@ -75,6 +90,7 @@ class Handler:
             self.tries.append(Try(first.findings, repair_seconds=first.seconds))
             raise _runaway_loop(first.findings.trailing_empties)
         try:
+            first = await self._with_probed_cures(first)
             known, lesson = await self._learn(first)
             if not self._answer:
                 await self._attempt(Attempt(first, "known"))
@@ -85,6 +101,18 @@ class Handler:
         reply, sent = self._answer
         sent.body = b""
         return Handled(reply, sent, self.api, self.memory, known, lesson, len(self.body.plain))
+
+    async def _with_probed_cures(self, first: Prepared) -> Prepared:
+        """A template that leaves content out draws no refusal, so the server is asked beforehand."""
+        if not (self.link.can_render and self.policy.learns and first.scope and self.memory.is_to_probe(first.scope)):
+            return first
+        found = await self._drive(probe(first.template_options, monotonic() + _MAX_PROBE_SECONDS, only_losses=True))
+        self.memory.note_probed(first.scope)
+        if not (needed := {rule: each for rule, each in (found or {}).items() if rule in self.api.rules}):
+            return first
+        await self.link.before_learning(first.scope)
+        self.memory.save(first.scope, Lesson(shared=needed, settled=needed), first)
+        return await self._prepare_first()
 
     async def _learn(self, first: Prepared) -> tuple[Knowledge, Lesson]:
         known, lesson = Knowledge(first.learned), Lesson()
@@ -111,13 +139,16 @@ class Handler:
             messages > late.messages or (messages, len(self.body.plain)) == (late.messages, late.length)
         )
         late_error = await self._read(200, late.body, first) if late and goes_on else None
-        steps = search(Request(first, self.body.plain, messages, first.tools, self.policy.guesses, late_error), known)
+        request = Request(first, self.body.plain, messages, first.tools, self.policy.guesses, late_error)
+        return await self._drive(search(request, known))
+
+    async def _drive(self, steps: Steps[_Result]) -> _Result:
         try:
             step = next(steps)
             while True:
                 step = steps.send(await self._carry_out(step))
         except StopIteration as end:
-            return cast(Lesson, end.value)
+            return cast(_Result, end.value)
 
     async def _carry_out(self, step: Step) -> object:
         match step:
@@ -129,8 +160,8 @@ class Handler:
                 return await self.worker.share(
                     len(self.body.plain), survey, self.body, self.api, cast(Prepared, version)
                 )
-            case Render(body, is_probe):
-                return await self.link.renders(body, CHAT if is_probe else self.api)
+            case Render(body, marks):
+                return await self.link.renders(body, self.api if marks is None else CHAT, marks or ())
 
     async def _prepare_first(self) -> Prepared:
         """A stored cure can make reasoning due, which takes a second look-up."""

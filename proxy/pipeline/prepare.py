@@ -9,7 +9,7 @@ from time import perf_counter
 
 from proxy import codec
 from proxy.apis.api import Api
-from proxy.codec import has_more_values
+from proxy.codec import Json, has_more_values
 from proxy.errors import ProxyError, where_raised
 from proxy.history.before import ReachesAcross
 from proxy.history.content import listed, text_of, type_of
@@ -31,6 +31,7 @@ from .text import MayBeRounded, RequestText, written
 
 _MAX_PARAMETERS = 200
 _MAX_TOOLS = 512
+_TEMPLATE_OPTIONS = ("model", "chat_template_kwargs", "reasoning_effort")
 _MAX_CHECKPOINTS_TRIED = 3
 _PRIMES = [number for number in range(400, 800) if all(number % each for each in range(2, 29))]
 
@@ -60,6 +61,7 @@ class Prepared:
     scope: Scope | None = None  # set if it was understood
     tools: frozenset[int] = frozenset()  # a hash of each name
     tool_types: frozenset[str] = frozenset()  # of those that go up
+    template_options: Json = field(default_factory=dict)
     is_from_user: bool = True  # and not a step of the agent's own, such as sending a result
 
     @property
@@ -181,6 +183,7 @@ class _Preparing:
             tool_types=frozenset(
                 map(type_of, listed((repaired if changed else text.request).get("tools"))[:_MAX_TOOLS])
             ),
+            template_options={key: text.request[key] for key in _TEMPLATE_OPTIONS if key in text.request},
             is_from_user=roles.rstrip("s?")[-1:] in ("u", "") or summary.has_words_behind_results,
             tools=_tool_names(text.request.get("tools")),
         )

@@ -69,7 +69,7 @@ def _repair(history: History, plan: Plan, api: Api, part: Part | None) -> None:
                     raise RuleError(rule.name) from error
 
     apply("read")
-    history.unpaired = pair(steps := history.steps())
+    history.unpaired = pair(steps := history.steps(), history.has_calls)
     if part:
         part.check_as_read(steps)
     apply("in place")

@@ -38,6 +38,8 @@ class Part:
         self._ends_waiting = bool(last.calls) if last else before.ends_waiting
         if history.open_start or history.reaches_across() or (before.ends_waiting and unpaired.has_placed_results):
             raise ReachesAcross
+        if unpaired.counts_on_no_calls:
+            raise ReachesAcross
         if before.has_loose_results and (
             unpaired.has_waiting_calls
             or not all(each.is_paired_by_guess for each in history.calls)

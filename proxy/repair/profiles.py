@@ -52,7 +52,9 @@ PROFILES: dict[str, Profile] = {
         responses={**_AS_CHAT, "foreign-reasoning": {"refuses": "encrypted"}, **_STRICT_PAIRS},
         messages={"text-document": True},
     ),
-    "ollama": Profile(chat={"reasoning-key": True}, responses=_AS_CHAT),
+    "ollama": Profile(
+        chat={"reasoning-key": True}, responses=_AS_CHAT, messages={"text-document": True, "unread-part": True}
+    ),
     "llama-server": Profile(
         chat={"reasoning-only": {"action": "drop-last"}},
         responses={
@@ -69,6 +71,8 @@ PROFILES: dict[str, Profile] = {
             "consecutive-assistant": True,
             "text-beside-result": True,
             "text-document": True,
+            "image-in-result": True,
+            "unread-part": True,
             "late-system": True,
         },
     ),
@@ -86,7 +90,7 @@ PROFILES: dict[str, Profile] = {
             "duplicate-item-id": True,
             "hollow-reasoning": True,
             "foreign-reasoning": True,
-            "reasoning-only": {"action": "drop"},
+            "reasoning-only": True,
             **_STRICT_PAIRS,
         },
     ),
@@ -99,7 +103,7 @@ PROFILES: dict[str, Profile] = {
             **_STRICT_PAIRS,
         },
         refuses_prefill={"chat": _ANY_MODEL},
-        responses={**_AS_CHAT, "missing-reasoning": True, **_STRICT_PAIRS},
+        responses={**_AS_CHAT, "missing-reasoning": True, "text-behind-call": True, **_STRICT_PAIRS},
         messages={"missing-reasoning": True, **_STRICT_PAIRS},
     ),
     "kimi": Profile(
@@ -131,10 +135,7 @@ PROFILES: dict[str, Profile] = {
             "reasoning-only": {"action": "drop"},
             "developer-role": True,
             "late-system": True,
-            "role-alternation": True,
-            # Mistral's validator also refuses an opening call, and an image in a result.
-            "missing-user": True,
-            "image-in-result": True,
+            "image-in-result": True,  # which Mistral's validator refuses
             **_STRICT_PAIRS,
         },
         refuses_prefill={"chat": _ANY_MODEL},
@@ -155,6 +156,7 @@ PROFILES: dict[str, Profile] = {
             "foreign-reasoning": True,
             "reasoning-only": {"action": "drop-last"},
             "broken-server-call": {"foreign": True},
+            **dict.fromkeys(("misplaced-system", "media-in-error", "missing-tool", "cache-markers"), True),
             "trailing-assistant": {"trim": True},
             **_NOTHING_EMPTY,
             **_STRICT_PAIRS,

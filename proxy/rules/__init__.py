@@ -15,6 +15,8 @@ ORDER = (
     *("unsupported-media", "refused-signature", "refused-reasoning", "refused-item-id", "unsupported-item"),
     "additional-tools",  # before all that reads the tools
     *("hollow-reasoning", "foreign-reasoning", "thinking-part", "part-type", "media-type", "text-document"),
+    "unread-part",  # once all that can be text is
+    *("untyped-part", "file-name", "refused-hint", "duplicate-tool", "oversized-description"),
     *("channel-tags", "incomplete-schema", "unsupported-schema", "empty-tools", "developer-role"),
     *("foreign-call", "standalone-output"),  # before the rules that complete the calls that these make
     *("empty-tool-calls", "orphan-result"),
@@ -29,6 +31,7 @@ ORDER = (
     *("empty-assistant", "empty-content"),
     "consecutive-assistant",  # before results move: calls split over two messages are one turn
     *("displaced-result", "missing-result"),
+    "text-behind-call",
     "media-in-error",  # once the results are together
     "reasoning-only",  # after the merge, which may give the reasoning a home
     *("unbound-item", "unsupported-field", "late-system", "misplaced-system"),
@@ -37,15 +40,23 @@ ORDER = (
     # Finish
     *("invalid-arguments", "oversized-arguments"),  # by now each call has exactly one result for the note
     "custom-call",  # after results have been supplied, each in its own form
-    *("parallel-calls", "image-in-result", "trailing-assistant", "text-beside-result"),
+    *(
+        "parallel-calls",
+        "image-in-result",
+        "interpreted-result",
+        "unread-call",
+        "trailing-assistant",
+        "text-beside-result",
+    ),
     "role-alternation",  # after all that adds a user turn
-    "tool-name-format",
+    *("speaker-name", "tool-name-format"),
     "call-id-format",  # after the names, which Kimi's ids contain
     "missing-reasoning",  # after all that adds an assistant turn
     *("text-and-reasoning", "thinking-mid-turn"),
     "text-parts",  # after all that makes a list of parts
     *("call-content", "reasoning-key", "missing-signature", "incomplete-item"),
     "special-token",  # after all that adds text, such as a note that quotes arguments
+    "oversized-text",
     "history-without-tools",
     "cache-markers",  # after all that moves one
 )

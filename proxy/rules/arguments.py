@@ -5,7 +5,7 @@ from typing import Any
 
 from proxy.codec import SURROGATE, to_text
 from proxy.history.builders import call, calling, result, user
-from proxy.history.content import is_blank, plain_text
+from proxy.history.content import plain_text
 from proxy.history.history import History
 from proxy.history.item import Call
 
@@ -23,7 +23,7 @@ _STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)"?\s*+(:?)', re.DOTALL)  # and the 
     cures=[Cure("Ollama", "«invalid tool call arguments»")],
 )  # fmt: skip
 def empty_arguments(history: History, _: Options) -> None:
-    """Missing, `null`, blank or `"null"` arguments become `"{}"`. Models do this for tools without parameters, so there
+    """Missing, `null`, blank, `"null"` or `[]` arguments become `"{}"`. Models do this for tools without parameters, so there
     is no note and no warning."""
     for each in history.calls:
         if not each.sound and _are_empty(each.arguments):
@@ -136,7 +136,8 @@ def _tell(each: Call, note: str) -> None:
 
 
 def _are_empty(arguments: Any) -> bool:
-    return arguments is None or (isinstance(arguments, str) and (is_blank(arguments) or arguments.strip() == "null"))
+    """PHP writes an empty object as a list."""
+    return (arguments.strip() if isinstance(arguments, str) else arguments) in (None, [], "", "null", "[]")
 
 
 def _damaged(history: History) -> list[Call]:

@@ -1,18 +1,22 @@
 """Calls: their form, their ids and their number in a turn."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from proxy.codec import to_text
 from proxy.history.builders import assistant, call, calling, result, user
-from proxy.history.content import is_blank, read_id
+from proxy.history.content import is_blank, join, read_id
 from proxy.history.history import History
 from proxy.history.ids import FORMATS, Ids
 from proxy.history.item import Call, Item
 from proxy.history.text_calls import TextCall
 
+from .roles import merge_neighbours
 from .rule import PROBE_IDS, Clue, Cure, Options, Probe, option, rule
 
 _A, _B = PROBE_IDS
+_FUNCTION_CALL = {"type": "function_call", "call_id": "c1", "name": "read", "arguments": "{}"}
+_OUTPUT = {"type": "function_call_output", "output": "hello"}
 
 
 @rule(
@@ -39,7 +43,7 @@ def foreign_call(history: History, _: Options) -> None:
             texts = [item for item in turn.said if item.kind == "speech" and item.calls_otherwise]
             found = [each for item in texts for each in item.take_other_calls() if read_id(each.id) not in known]
             found += [TextCall("", "", "{}")] * (len(own) - len(found))
-            turn.said += (made := [history.new_call(each, askers[-1]) for each in found])
+            history.add_calls(turn.said, made := [history.new_call(each, askers[-1]) for each in found])
             _answer([item.call for item in made if item.call], own)
             emptied += [item for item in texts if item.is_blank_speech]
             history.report(askers[0])
@@ -212,7 +216,7 @@ def call_id_format(history: History, options: CallIdFormatOptions) -> None:
     [user(), calling(call(), call("c2")), result(), result("c2", "world")],
     stage="finish", everywhere=False, scope="model", local=True,
     clues=[Clue(r"parallel|single|multiple", breadth=5)],
-    probes=[Probe([user(), calling(call(_A), call(_B), content=""), result(_A), result(_B)])],
+    probes=[Probe([user(), calling(call(_A), call(_B, '{"path":"probe-one"}'), content=""), result(_A), result(_B)], marks=("probe-one",))],
     cures=[Cure("llama-server", "This model «only supports single tool-calls at once»!")],
 )  # fmt: skip
 def parallel_calls(history: History, _: Options) -> None:
@@ -235,3 +239,57 @@ def parallel_calls(history: History, _: Options) -> None:
         moved.update(answer for each in made for answer in each.results)
         items += [item for item in (*turn.results, *turn.rest) if item not in moved]
     history.items = list(dict.fromkeys(items))
+
+
+@rule(
+    "A turn has text behind one of its calls.",
+    "text(s) were moved in front of a call",
+    {"input": [user(), _FUNCTION_CALL, assistant("Reading."), {**_OUTPUT, "call_id": "c1"}]},
+    stage="structure", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"prefill|tool.(call|output|use)")],
+)  # fmt: skip
+def text_behind_call(history: History, _: Options) -> None:
+    """It moves in front of the turn's first call. It stays if encrypted reasoning needs it as its next item."""
+    turns = history.turns()
+    for turn in turns:
+        first = next((place for place, item in enumerate(turn.said) if item.call), len(turn.said))
+        late = {b: None for a, b in pairwise(turn.said[first:]) if b.kind == "speech" and not a.needs_next}
+        for item in late:
+            history.report(item)
+        turn.said[first:] = [*late, *(item for item in turn.said[first:] if item not in late)]
+    history.set_turns(turns)
+
+
+class UnreadCallOptions(Options):
+    results: bool = option(False, "Also send each result as a labelled user message.")
+    label: str = option("[Tool result]", "Opens that message.")
+
+
+_UNREAD = [user(), calling(call(_A, '{"path":"probe-one"}'), content=""), result(_A, "probe-two")]
+
+
+@rule(
+    "The model's template leaves calls, or their results, out of the prompt.",
+    "call(s) were written out as text",
+    [user(), calling(), result()],
+    stage="finish", everywhere=False, lossy=True, scope="model", local=True,
+    probes=[Probe(_UNREAD, marks=("probe-one",)), Probe(_UNREAD, {"results": True}, ("probe-two",))],
+)  # fmt: skip
+def unread_call(history: History, options: UnreadCallOptions) -> None:
+    """Each call becomes a `<tool_call>` tag in the assistant's text. Such a template was not made for tools, so expect
+    little of the model."""
+    written = {each.item: each for each in history.calls if each.sound and each.arguments is not None}
+    items: list[Item] = []
+    for item in history.items:
+        if each := written.get(item):
+            history.report(each)
+            tag = f'<tool_call>{{"name":{to_text(each.name)},"arguments":{each.arguments_text}}}</tool_call>'
+            items.append(history.speech("assistant", tag))
+        elif options.results and item.owner and item.owner.item in written:
+            items.append(history.speech("user", join([options.label, item.sendable_content()])))
+        else:
+            items.append(item)
+    if written:
+        history.items = items
+        history.list_calls()
+        merge_neighbours(history, ("assistant",), report=False)

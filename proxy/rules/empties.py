@@ -3,7 +3,17 @@
 from itertools import pairwise
 
 from proxy.history.builders import assistant, calling, result, user
-from proxy.history.content import SYSTEM_ROLES, is_blank, is_blank_part, listed, marked, text_part, without_blank_parts
+from proxy.history.content import (
+    SYSTEM_ROLES,
+    followed_by,
+    is_blank,
+    is_blank_part,
+    listed,
+    marked,
+    plain_text,
+    text_part,
+    without_blank_parts,
+)
 from proxy.history.history import History
 from proxy.history.item import Item, in_messages
 
@@ -46,7 +56,7 @@ def empty_assistant(history: History, options: EmptyAssistantOptions) -> None:
 
 class EmptyContentOptions(Options):
     fill: str = option("", "Text for an empty user message that has to stay. Blank leaves it empty.", may_be_blank=True)
-    whitespace: bool = option(False, "Also remove text that is only whitespace beside calls.")
+    whitespace: bool = option(False, "Also remove text that is only whitespace. Between two texts, it joins the first.")
 
 
 @rule(
@@ -69,10 +79,7 @@ def empty_content(history: History, options: EmptyContentOptions) -> None:
     empty, stray = [], []
     for message in _with_blank_speech(history):
         if not _is_empty(history, message, keep_unknown=True):
-            whitespace = options.whitespace and any(item.call for item in message)
-            blank = [item for item in message if item.is_blank_speech]
-            blank = blank[1:] if blank == message else blank  # the first then stands for its payload
-            stray += [item for item in blank if isinstance(item.content, list) or (whitespace and item.content)]
+            stray += _stray_blanks(message, options.whitespace)
         elif message[0].role in _ASKING_ROLES:
             empty.append(message)
     for item in stray:
@@ -81,7 +88,9 @@ def empty_content(history: History, options: EmptyContentOptions) -> None:
         history.remove(stray)
     for item in history.items:
         if type(content := item.content) is list and _has_blank_parts(history, item):
-            kept, homeless = without_blank_parts(content)
+            kept, homeless = without_blank_parts(content, options.whitespace)
+            if kept and len(kept) == len(content):
+                continue
             item.set_content(kept or "")
             item.raw = marked(item.raw, homeless)
             history.report(item, harmless=True)
@@ -89,10 +98,27 @@ def empty_content(history: History, options: EmptyContentOptions) -> None:
         _drop_or_fill(history, empty, options.fill)
 
 
+def _stray_blanks(message: list[Item], spaces_too: bool) -> list[Item]:
+    """In a message that stays. If it has nothing else, its first item stands for its payload."""
+    stray, last = [], None
+    has_calls, has_others = any(item.call for item in message), not all(item.is_blank_speech for item in message)
+    for item in message if has_others else message[1:]:
+        spaces, is_list = plain_text(item.content), isinstance(item.content, list)
+        if not item.is_blank_speech:
+            last = item
+        elif (spaces_too and (is_list or has_calls)) if spaces else is_list:
+            stray.append(item)
+            if spaces and last and item is not message[-1] and last.kind == "speech" and type(last.content) is list:
+                last.set_content([*last.content[:-1], followed_by(last.content[-1], spaces)])
+    return stray
+
+
 def _has_blank_parts(history: History, item: Item) -> bool:
     """An empty message is dealt with as a whole."""
+    if item.role not in (*_ASKING_ROLES, "assistant", "tool"):
+        return False
     if item.is_blank_speech:
-        return item.role in (*_ASKING_ROLES, "assistant") and not _is_empty(history, [item], keep_unknown=True)
+        return not _is_empty(history, [item], keep_unknown=True)
     return any(map(is_blank_part, item.content))
 
 

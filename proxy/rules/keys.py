@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from proxy.history.builders import assistant, user
+from proxy.history.content import without_keys
 from proxy.history.history import History
 from proxy.history.pieces import first_of_each
 
-from .rule import Cure, Options, Removal, option, rule
+from .rule import Clue, Cure, Options, Removal, option, rule
 
 
 class UnsupportedFieldOptions(Options):
@@ -34,7 +35,36 @@ class UnsupportedFieldOptions(Options):
         Cure("Groq", "messages[N].reasoning: «reasoning is not supported with this model»", {"remove": ["reasoning"]}),
         Cure("xAI", "«Only messages of role 'user' can have a name».", {"remove": ["system.name", "developer.name", "assistant.name", "tool.name"]}),
         Cure("Mistral", "«Assistant message with prefix True must be last» message"),
+        Cure("Claude", "«Too many strict tools» (21).", {"remove": ["part.strict"]}),
+        Cure("Claude", "«Schema is too complex for compilation».", {"remove": ["part.strict"]}),
+        Cure("Claude", "«Schemas contains too many» optional parameters (25)", {"remove": ["part.strict"]}),
+        Cure("Claude", "tools.N.custom: Invalid schema: «Circular reference detected» in schema definitions", {"remove": ["part.strict"]}),
     ],
 )  # fmt: skip
 def unsupported_field(history: History, _: UnsupportedFieldOptions) -> None:
     """The key is removed. Roles, content and calls never are."""
+
+
+# These do not change the answer. Tools, `tool_choice`, limits and sampling do, and are never left out.
+HINTS = (
+    *("context_management", "metadata", "client_metadata", "user", "safety_identifier"),
+    *("prompt_cache_key", "prompt_cache_retention", "cache_control"),
+)
+
+
+class RefusedHintOptions(Options):
+    remove: Sequence[str] = option(HINTS, "The top-level keys to leave out.")
+
+
+@rule(
+    "The request has a top-level hint that the server refuses.",
+    "hint(s) that the server refuses were left out",
+    {"messages": [user()], "metadata": {"run": "7"}},
+    stage="in place", everywhere=False, lossy=True, scope="model", local=True,
+    clues=[Clue(r"extra|unknown|unrecogni[sz]ed|unsupported", {"remove": HINTS}, loses=True, breadth=1)],
+)  # fmt: skip
+def refused_hint(history: History, options: RefusedHintOptions) -> None:
+    """It is left out. If an error names one of the default keys, only that one goes."""
+    for _ in history.request.keys() & options.remove:
+        history.report(None)
+    history.request = without_keys(history.request, options.remove)

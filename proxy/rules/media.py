@@ -1,12 +1,17 @@
 """Images, files, and other parts or items that are not text."""
 
+import re
 from collections.abc import Sequence
+from os.path import splitext
+from typing import Any
 
+from proxy.codec import Json
 from proxy.history.builders import assistant, user
-from proxy.history.content import text_part, with_parts_edited
+from proxy.history.content import dig, text_of, text_part, type_of, with_parts_edited
 from proxy.history.history import History
 from proxy.history.item import Item
 from proxy.history.media import note_for, with_real_type
+from proxy.history.pieces import Namer
 
 from .rule import Chosen, Clue, Cure, Options, Removal, option, rule, to_remove
 
@@ -14,6 +19,8 @@ _IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}
 
 _PNG_AS_JPEG = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,iVBORw0KGgoA"}}
 
+_FILE = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}}
+_NOT_PLAIN = re.compile(r"[^a-zA-Z0-9()\[\]-]")
 _SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"type": "search", "query": "q"}}
 
 
@@ -61,6 +68,20 @@ class UnsupportedMediaOptions(Chosen):
         Cure("vLLM", "X «is not a multimodal model»"),
         Cure("Hugging Face", "«model features vision not support»"),
         Cure("Ollama", "«invalid image input»"),
+        Cure("DeepSeek", "messages[N]: «unknown variant `video_url`», expected `text`"),
+        Cure("DeepSeek", "messages[N]: «unknown variant `file`», expected `text`"),
+        Cure("llama-server", "«Failed to load image or audio file»"),
+        Cure("Mistral", "«Failed to load audio file». Verify that the given file is valid mp3 or wav."),
+        Cure("Xiaomi", "«Multimodal data is corrupted» or cannot be processed."),
+        Cure("Xiaomi", "«invalid audio format», only mp3/flac/m4a/wav/ogg are supported"),
+        Cure("Xiaomi", "«invalid video format», only mp4/wmv/mov/avi are supported"),
+        Cure("watsonx", "«Url must be a base64 encoded image»"),
+        Cure("watsonx", "Model 'X' does not support function «'function_image_chat'»"),
+        Cure("Ollama", "«file inputs are not currently supported»"),
+        Cure("OpenAI", "Error while downloading X. («invalid_image_url»)", vague=True),
+        Cure("Azure", "«The provided image url can not be accessed».", vague=True),
+        Cure("Azure", "«The provided image url is not accessible».", vague=True),
+        Cure("Ollama", "«invalid message format»", vague=True),
     ],
 )  # fmt: skip
 def unsupported_media(history: History, options: UnsupportedMediaOptions) -> None:
@@ -113,3 +134,48 @@ class UnsupportedItemOptions(Chosen):
 )  # fmt: skip
 def unsupported_item(history: History, _: UnsupportedItemOptions) -> None:
     """The record is dropped, and the answer that the model drew from it stays."""
+
+
+class FileNameOptions(Options):
+    plain: bool = option(
+        False, "Also keep names to letters, digits, single spaces, hyphens and brackets, and to 200 characters."
+    )
+
+
+@rule(
+    "An attached file has no name, the name of an earlier one, or characters in its name that the provider refuses.",
+    "message(s) with a file were given another name for it",
+    [user([_FILE, _FILE])],
+    stage="in place", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"name|title"), Clue(r"name|title", {"plain": True}, breadth=1)],
+    cures=[
+        Cure("Bedrock", "Messages can't contain «duplicate document names». Rename the document and retry your request."),
+        Cure("Bedrock", "The «document file name can only contain» alphanumeric characters, whitespace characters, hyphens, parentheses, and square brackets.", {"plain": True}),
+    ],
+)  # fmt: skip
+def file_name(history: History, options: FileNameOptions) -> None:
+    """A missing name becomes `document.pdf`, and a repeated one gets a number. The file itself stays."""
+    taken = history.state("file names", Namer).taken
+
+    def renamed(holder: Json, key: str) -> Json:
+        name = text_of(holder.get(key)).strip() or "document.pdf"
+        if options.plain:
+            name = " ".join(_NOT_PLAIN.sub(" ", name).split())[:190].strip() or "document"
+        stem, ending = splitext(name)
+        while taken[name.lower()]:
+            taken[f"/{stem}".lower()] += 1
+            name = f"{stem} ({taken[f'/{stem}'.lower()] + 1}){ending}"
+        taken[name.lower()] = 1
+        return holder if name == holder.get(key) else {**holder, key: name}
+
+    def edited(part: Any) -> Any:
+        kind = type_of(part)
+        if kind == "file" and dig(part, "file", "file_data"):
+            return part if (inner := renamed(part["file"], "filename")) is part["file"] else {**part, "file": inner}
+        is_inline = kind == "input_file" and part.get("file_data")
+        return renamed(part, "filename") if is_inline else renamed(part, "title") if kind == "document" else part
+
+    for item in history.items:
+        if (content := with_parts_edited(item.content, edited)) is not item.content:
+            item.set_content(content)
+            history.report(item)

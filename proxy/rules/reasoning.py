@@ -105,15 +105,15 @@ class ReasoningOnlyOptions(Options):
 )  # fmt: skip
 def reasoning_only(history: History, options: ReasoningOnlyOptions) -> None:
     """It is dropped, or kept, as the provider needs. In chat, one that is kept gets `content: ""`. In the other APIs
-    this is about the reasoning that a turn ends in. In Responses it is on in every profile, and drops such reasoning if
-    it is encrypted or only an id, whatever `action` says."""
+    this is about the reasoning that a turn ends in. In Responses, such reasoning is dropped whatever `action`
+    says, if it has an id and no readable text."""
     if history.open_start or not history.of_kind("reasoning"):
         return
     found: list[Item] = []
     for turn in history.turns():
         if not (turn.rest and not turn.results and turn.rest[0].role is None):  # which may be the item that it needs
-            found += _last_reasoning(turn.said)
-    gone = [item for item in found if item.is_bound or options.action == "drop"]
+            found += [item for item in _last_reasoning(turn.said) if not (turn.results and item.calls_otherwise)]
+    gone = [item for item in found if item.needs_next or options.action == "drop"]
     if options.action == "drop-last":
         gone += [item for _, stretch in history.stretches() for item in _last_reasoning(stretch)]
     is_gone = {item for item in gone if not history.is_prefill(item)}
@@ -152,7 +152,7 @@ def text_and_reasoning(history: History, _: Options) -> None:
 
 
 def _is_only_text(content: Any) -> bool:
-    return bool(content) and all(map(is_text, content if isinstance(content, list) else [content]))
+    return bool(content) and (isinstance(content, str) or (isinstance(content, list) and all(map(is_text, content))))
 
 
 def _followed_by(words: list[str], thought: str) -> str:

@@ -5,8 +5,8 @@ from itertools import groupby, pairwise, takewhile
 from typing import Any
 
 from proxy.codec import to_text
-from proxy.history.builders import assistant, call, calling, result, user
-from proxy.history.content import is_blank, is_image, text_part
+from proxy.history.builders import call, calling, result, user
+from proxy.history.content import is_blank, is_image, plain_text, text_part
 from proxy.history.history import History
 from proxy.history.item import Call, Item, Turn
 
@@ -25,7 +25,7 @@ class OrphanResultOptions(Options):
 @rule(
     "A tool result has no call.",
     "result(s) without a call were dropped or given to the likely call",
-    [user(), assistant("Done."), result("gone"), user("Thanks")],
+    [user(), result("gone"), user("Go on")],
     stage="in place", lossy=True, local=True,
     cures=[
         Cure("DeepSeek", "Messages with «role 'tool' must be a response to a» preceding message with 'tool_calls'", also={"foreign-call": True}),
@@ -47,6 +47,9 @@ def orphan_result(history: History, options: OrphanResultOptions) -> None:
         answer.set_call_id(likely.id)
         answer.add_note(options.uncertain)
     asked = history.unpaired.asked_by
+    if asked:  # the reasoning that held the call may have been removed
+        thinkers = {item.message for item in history.of_kind("reasoning")}
+        asked = {answer: by for answer, by in asked.items() if by.kind != "reasoning" or by.message in thinkers}
     history.drop([each for each in history.of_kind("result") if not (each.owner or each in asked or each.loose)])
 
 
@@ -92,7 +95,7 @@ class ResultContentOptions(Options):
     stage="in place", local=True,
     cures=[
         Cure("Claude", "«content cannot be empty if» is_error is true", {"fill_blank": True}),
-        Cure("OpenAI", "Missing required parameter: 'messages[N].«content[N].type'»"),
+        Cure("OpenAI", "Missing required parameter: 'messages[N].«content[N].type'»", also={"untyped-part": True}),
         Cure("llama-server", "«Expected 'content' to be a string or an array»"),
     ],
 )  # fmt: skip
@@ -264,3 +267,29 @@ def move_out_of_results(history: History, goes: Callable[[Item, Any], bool], lab
                 history.report(answer)
         items += [*run, history.speech("user", [text_part(label), *parts])] if parts else run
     history.items = items
+
+
+class InterpretedResultOptions(Options):
+    label: str = option("Result:", "Put in front of the text, so that it is no longer JSON.")
+
+
+@rule(
+    "A result is JSON with a `$ref`, which the server tries to follow.",
+    "result(s) were made plain text",
+    [user(), calling(), result(content='{"$ref": "#/$defs/Config"}')],
+    stage="finish", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"\bref|response")],
+    cures=[Cure("Gemini", "The referenced name `X` «in function_response.response does not match» to a display_name in the function_response.parts.")],
+)  # fmt: skip
+def interpreted_result(history: History, options: InterpretedResultOptions) -> None:
+    """It gets a label, and is otherwise unchanged."""
+    for answer in history.of_kind("result"):
+        text = plain_text(answer.content)
+        if (
+            '"$ref"' in text
+            and text.lstrip().startswith(("{", "["))
+            and answer.owner
+            and answer.owner.is_paired_by_guess
+        ):
+            answer.add_note(options.label)
+            history.report(answer)

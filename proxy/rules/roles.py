@@ -17,6 +17,10 @@ _ABOUT_ORDER = r"\brole|order|alternat|turn|consecutive|successive"
 _TOOL_TURN = [calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0])]
 
 
+class ConsecutiveAssistantOptions(Options):
+    only_calls: bool = option(False, "Merge only where a message stands between a call and its result.")
+
+
 @rule(
     "Two assistant messages follow each other.",
     "assistant message(s) were merged into the one before",
@@ -25,29 +29,30 @@ _TOOL_TURN = [calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0])]
     clues=[Clue(_ABOUT_ORDER, breadth=1)],
     cures=[Cure("llama-server", "«Cannot have 2 or more assistant messages at the end» of the list.")],
 )  # fmt: skip
-def consecutive_assistant(history: History, _: Options) -> None:
+def consecutive_assistant(history: History, options: ConsecutiveAssistantOptions) -> None:
     """They are merged: text and reasoning are joined, and calls united. If the first one's calls are never answered, it
-    gets `missing-result` instead. Speakers with different `name`s stay apart. In chat, one with signed reasoning is not
+    gets `missing-result` instead. Speakers with different `name`s stay apart, and so do
+    answers with different `weight`s for training. In chat, one with signed reasoning is not
     merged into the turn before it, and nor are two that both carry a signature, audio or a legacy call, unless results
     follow them both. In Messages the blocks stay as they are, and since Claude joins such messages itself, this is on
     only for servers that do not."""
     held: dict[Item, set[str]] = {}  # what each run has so far, by its first item
 
     def continues(first: list[Item], message: list[Item]) -> bool:
-        names = {name for each in (first, message) if isinstance(name := each[0].message_keys.get("name"), str)}
-        is_prefill = history.is_prefill(message[0])
-        if len(names) > 1 and not is_prefill:
+        one, other, is_prefill = first[0].message_keys, message[0].message_keys, history.is_prefill(message[0])
+        names = {name for each in (one, other) if isinstance(name := each.get("name"), str)}
+        if (len(names) > 1 and not is_prefill) or one.get("weight", 1) != other.get("weight", 1):
             return False
         if first[0] not in held:
             held[first[0]] = _traits(first)
         so_far, new = held[first[0]], _traits(message)
         clash = "signed" in new or so_far & new & message[0].single_keys
-        if "answered" not in so_far and ("calls" in so_far or (clash and not is_prefill)):
+        if "answered" not in so_far and (options.only_calls or "calls" in so_far or (clash and not is_prefill)):
             return False
         so_far |= new
         return True
 
-    _merge_neighbours(history, ("assistant",), continues)
+    merge_neighbours(history, ("assistant",), continues)
 
 
 def _traits(message: list[Item]) -> set[str]:
@@ -73,7 +78,7 @@ class TrailingAssistantOptions(Options):
     clues=[Clue(r"prefi(ll|x)|\blast\b|final|\bend", {"refuses_prefill": True}, breadth=1)],
     probes=[Probe([user(), assistant("It says")], {"refuses_prefill": True})],
     cures=[
-        Cure("Claude", "This model «does not support assistant message prefill». The conversation must end with a user message.", {"refuses_prefill": True}),
+        Cure("Claude", "This model «does not support assistant message prefill». The conversation must end with a user message.", {"refuses_prefill": True}, {"text-behind-call": True}),
         Cure("llama-server", "«Assistant response prefill is incompatible» with enable_thinking.", {"refuses_prefill": True}),
         Cure("Mistral", "«Expected last role User or Tool» (or Assistant with prefix True) for serving but got assistant", {"refuses_prefill": True}),
         Cure("Gemini", "«Requests ending with a model turn» are not supported.", {"refuses_prefill": True}),
@@ -107,8 +112,8 @@ def _needs_asking(history: History, items: list[Item], new: int, end: int, optio
     if any(item.call and not item.call.is_open for item in said) or history.is_paused(said):
         return False
     last, sent = said[-1], history.as_read
-    before = next((item for item in reversed(items) if item.message is not last.message), None)
-    is_alone = not (history.turn_is_message and before and before.role == "assistant")
+    others = (item.role for item in reversed(items) if item.message is not last.message)
+    is_alone = not (history.turn_is_message and next(others, None) == "assistant")
     is_clients = is_alone and last.sources[-1:] == sent[bisect_left(sent, end, key=attrgetter("index")) - 1].sources[:1]
     is_refused = options.refuses_prefill or (options.before_signed and end < history.length)
     if (is_refused or not is_clients) and not history.is_prefill(last):
@@ -166,10 +171,13 @@ def developer_role(history: History, _: Options) -> None:
 class LateSystemOptions(Options):
     label: str = option("[System message]", "Opens the user turn that a later system message becomes.")
     leading_too: bool = option(False, "In Responses and Messages, make user text of leading system messages too.")
+    no_system: bool = option(False, "Do that in chat too, for a model that has no such role.")
 
 
 def may_lead(history: History, options: LateSystemOptions) -> bool:
-    return not history.open_start and history.may_open_with_system(is_refused=options.leading_too)
+    return not (history.open_start or options.no_system) and history.may_open_with_system(
+        is_refused=options.leading_too
+    )
 
 
 @rule(
@@ -182,14 +190,15 @@ def may_lead(history: History, options: LateSystemOptions) -> bool:
         Clue(r"system|\brole", {"leading_too": True}, breadth=1),
     ],
     probes=[
-        Probe([system(), system(), user()]),
-        Probe([user(), assistant("Done."), system(), user()]),
+        Probe([system("probe-one"), system("probe-two"), user()], marks=("probe-one", "probe-two")),
+        Probe([system("probe-one"), user(), assistant("Done."), system("probe-two"), user()], marks=("probe-one", "probe-two")),
     ],
     cures=[
         Cure("Qwen templates", "«System message must be at the beginning»."),
         Cure("llama-server", "Only user, assistant and tool «roles are supported, got system»."),
         Cure("MiniMax", "invalid params, chat content has «invalid message role: system» (2013)"),
         Cure("Mistral", "«Unexpected role 'system' after» role 'assistant'"),
+        Cure("OpenAI", "'messages[N].«role' does not support 'system'» with this model.", {"no_system": True}),
     ],
 )  # fmt: skip
 def late_system(history: History, options: LateSystemOptions) -> None:
@@ -207,9 +216,12 @@ def late_system(history: History, options: LateSystemOptions) -> None:
             message = history.make_user_text(message, options.label)
         items += message
     history.items = items
-    for item in leading:
-        item.role = leading[0].role  # so that they merge, under the role of the first
-    _merge_neighbours(history, SYSTEM_ROLES)
+    renamed = [item for item in leading if item.role != leading[0].role]
+    for item in renamed:
+        item.set_role(leading[0].role or "system")
+    merge_neighbours(history, SYSTEM_ROLES)
+    for item in set(renamed).intersection(history.items):  # it could not be merged
+        history.report(item)
 
 
 class MissingUserOptions(Options):
@@ -268,7 +280,7 @@ class RoleAlternationOptions(Options):
 def role_alternation(history: History, options: RoleAlternationOptions) -> None:
     """Neighbours with the same role are merged. A result and a user turn get the shortest neutral assistant turn
     between them: the only assistant text that chatmend ever invents."""
-    _merge_neighbours(history, ("user", "assistant", *SYSTEM_ROLES))
+    merge_neighbours(history, ("user", "assistant", *SYSTEM_ROLES))
     if is_blank(options.filler):
         return
     items = history.items[:1]
@@ -286,10 +298,10 @@ def drop_and_close_gaps(history: History, gone: list[Item]) -> None:
     behind_gap = {after for before, after in pairwise(history.items if gone else ()) if before in dropped}
     history.drop(gone)
     if behind_gap and history.turn_is_message:
-        _merge_neighbours(history, ("user",), lambda a, b: b[0] in behind_gap and _have_one_name(a[0], b[0]), False)
+        merge_neighbours(history, ("user",), lambda a, b: b[0] in behind_gap and _have_one_name(a[0], b[0]), False)
 
 
-def _merge_neighbours(
+def merge_neighbours(
     history: History,
     roles: Collection[str],
     continues: Callable[[list[Item], list[Item]], bool] = lambda first, message: True,

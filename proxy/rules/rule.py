@@ -111,10 +111,11 @@ PROBE_IDS = ("probe0001", "probe0002")  # every known template takes these
 
 
 class Probe(NamedTuple):
-    """A small chat history. A template that refuses it needs the rule."""
+    """A small chat history. A template that refuses it, or leaves one of its marks out of the prompt, needs the rule."""
 
     messages: list[Json]
     settings: RuleSettings | bool = True
+    marks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from proxy.codec import Json, to_text
-from proxy.history.content import without_keys
+from proxy.history.content import dig, listed, text_of, without_keys
 
 UNANCHORED, REF_SIBLINGS, UNKNOWN = "unanchored pattern", "$ref siblings", "unknown keywords"
-OFTEN_REFUSED = (UNANCHORED, REF_SIBLINGS, UNKNOWN, "pattern", "format")
+TOP_CHOICE = "choice at the top"
+_CHOICES = ("anyOf", "oneOf", "allOf")
+OFTEN_REFUSED = (TOP_CHOICE, UNANCHORED, REF_SIBLINGS, UNKNOWN, "pattern", "format")
 CONSTRAINTS = (
     *("pattern", "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength"),
     *("maxLength", "minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties", "default", "const"),
@@ -20,7 +22,7 @@ _MAX_INLINED = 4000
 
 
 def completed(schema: Any) -> Any:
-    root = {} if schema is None else schema
+    root = {} if schema is None else _as_object(schema)
     if isinstance(root, dict):
         lacking: Json = {"type": "object", "properties": {}} if root.get("type") in (None, "object") else {}
         if supplied := {key: value for key, value in lacking.items() if root.get(key) is None}:
@@ -29,14 +31,15 @@ def completed(schema: Any) -> Any:
 
 
 def loosened(schema: Any, remove: Collection[str]) -> Any:
-    looser = _walk(schema, lambda node: _loosen(node, remove, schema))
+    flat = _without_choices(schema) if TOP_CHOICE in remove and isinstance(schema, dict) else schema
+    looser = _walk(flat, lambda node: _loosen(node, remove, schema))
     return schema if looser is schema else _walk(looser, _allow_several)
 
 
 def removable(schema: Any) -> list[str]:
     """The keywords, and kinds of keyword, that `loosened` could take from it."""
     text = to_text(schema)
-    present = (UNANCHORED, REF_SIBLINGS, UNKNOWN, *(key for key in CONSTRAINTS if f'"{key}"' in text))
+    present = (TOP_CHOICE, UNANCHORED, REF_SIBLINGS, UNKNOWN, *(key for key in CONSTRAINTS if f'"{key}"' in text))
     return [each for each in present if loosened(schema, [each]) is not schema]
 
 
@@ -45,9 +48,42 @@ def without_null_description(holder: Json) -> Json:
 
 
 def _complete(node: Json) -> Json:
-    kinds = node.get("type")
+    kinds, members = node.get("type"), node.get("properties")
+    if isinstance(members, dict) and any(isinstance(each, bool) for each in members.values()):
+        node = {**node, "properties": {name: _as_object(each) for name, each in members.items()}}
+    if isinstance(node.get("items"), bool):
+        node = {**node, "items": _as_object(node["items"])}
     is_array = kinds == "array" or (isinstance(kinds, list) and "array" in kinds)
     return without_null_description({**node, "items": {}} if is_array and node.get("items") is None else node)
+
+
+def _as_object(schema: Any) -> Any:
+    return {} if schema is True else {"not": {}} if schema is False else schema
+
+
+def _without_choices(root: Json) -> Json:
+    """One object with the properties of all its branches. The description says which go together."""
+    if not any(key in root for key in _CHOICES):
+        return root
+    flat = {**without_keys(root, _CHOICES), "type": "object"}
+    own, required, told = dig(root, "properties") or {}, listed(root.get("required")), []
+    offered: dict[str, list[Any]] = {}
+    for key in _CHOICES:
+        found = (_resolve(text_of(dig(each, "$ref")), root) or each for each in listed(root.get(key)))
+        branches = [each for each in found if isinstance(each, dict)]
+        for members in (each["properties"] for each in branches if isinstance(each.get("properties"), dict)):
+            for name, schema in members.items():
+                offered.setdefault(name, []).append(schema)
+        needs = [listed(each.get("required")) for each in branches]
+        if key == "allOf":
+            required = required + [name for names in needs for name in names if name not in required]
+        elif any(needs):
+            told.append(f"Give {' or '.join(map(to_text, needs))}.")
+    members = {name: each[0] if each[1:] == each[:-1] else {"anyOf": each} for name, each in offered.items()}
+    flat["properties"] = {**members, **own} if isinstance(own, dict) else members
+    if told:
+        flat["description"] = " ".join(filter(None, (text_of(root.get("description")), *told)))
+    return {**flat, "required": required} if required else flat
 
 
 def _loosen(node: Json, remove: Collection[str], root: Json) -> Json:

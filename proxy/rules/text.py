@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import orjson
 
-from proxy.codec import as_unicode, encode
-from proxy.history.builders import assistant, calling, result, user
-from proxy.history.content import join, joined_text, text_part, with_parts_edited
+from proxy.codec import as_unicode, encode, to_text
+from proxy.history.builders import assistant, call, calling, result, user
+from proxy.history.content import is_text, join, joined_text, shortened, text_part, type_of, with_parts_edited
 from proxy.history.history import History, Repair
 from proxy.history.item import Item
 from proxy.history.pieces import Piece, first_of_each
 
 from .recovery import mended_escapes
-from .rule import Clue, Cure, Options, Removal, option, rule
+from .rule import PROBE_IDS, Clue, Cure, Options, Probe, Removal, option, rule
 
 # Only the opening bracket is matched, also as some JSON writers escape it inside arguments.
 _OPENS_A_TOKEN = re.compile(
@@ -42,10 +43,10 @@ def invalid_unicode(history: History, _: Options) -> None:
     """Each broken character becomes U+FFFD, inside arguments too. Cutting text to a length is the usual cause."""
     if not history.hints.valid_unicode and not _is_plainly_valid(history.request):
         _mend_all_text(history)
-    for call in history.calls:
-        if not call.sound and (text := mended_escapes(call.arguments)):
-            call.set_arguments(text)
-            history.report(call)
+    for each in history.calls:
+        if not each.sound and (text := mended_escapes(each.arguments)):
+            each.set_arguments(text)
+            history.report(each)
 
 
 def _mend_all_text(history: History) -> None:
@@ -76,11 +77,14 @@ def _is_plainly_valid(value: Any) -> bool:
     [user([text_part("Read"), text_part("a.txt")])],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
     clues=[Clue(r"string|sequence|array|content", breadth=2, loses=("part.cache_control",))],
-    cures=[Cure("DeepSeek", "messages[N]: «invalid type: sequence, expected a string»", vague=True)],
+    probes=[Probe([user([text_part("probe-one")]), assistant([text_part("probe-two")]), user(), calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0], [text_part("probe-three")])], marks=("probe-one", "probe-two", "probe-three"))],
+    cures=[
+        Cure("DeepSeek", "messages[N]: «invalid type: sequence, expected a string»", vague=True),
+        Cure("Groq", "messages[N].«content must be a string»", also={"unsupported-media": True}),
+    ],
 )  # fmt: skip
 def text_parts(history: History, _: Options) -> None:
-    """The texts are joined with a blank line, and cache markers on them go. Content with any other part stays. In
-    Messages this applies to results alone."""
+    """The texts are joined with a blank line, and cache markers on them go. Content with any other part stays."""
     for item in history.of_kind("speech", "result"):
         if (item.kind == "result" or item.block is None) and (text := joined_text(item.content)) is not None:
             item.set_content(text)
@@ -165,3 +169,52 @@ def _edit_text(holder: Item, edit: Callable[[str], str]) -> bool:
     if changed := new is not old and new != old:
         holder.set_content(new)
     return changed
+
+
+class OversizedTextOptions(Options):
+    max_length: int = option(1024 * 1024, "The most characters in one text of a message or a result.", minimum=200)
+    note: str = option(
+        "[... {count} characters were left out here, because the provider takes no more ...]", "Stands for the middle."
+    )
+
+
+@rule(
+    "One text is longer than the provider allows for a single value.",
+    "oversized text(s) were shortened",
+    [user(), calling(), result(content="Long. " * 40)],
+    example_settings={"max_length": 200},
+    stage="finish", everywhere=False, damage=True, lossy=True, local=True,
+    clues=[Clue(r"too long|length", loses=True)],
+    cures=[
+        Cure("OpenAI", "Invalid 'messages[3].«content': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
+        Cure("OpenAI", "Invalid 'input[3].«output': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
+        Cure("OpenAI", "Invalid 'input[3].content[0].«text': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
+    ],
+)  # fmt: skip
+def oversized_text(history: History, options: OversizedTextOptions) -> None:
+    """Its start and its end stay, and a note stands for the middle. A conversation that is too long as a whole is
+    never shortened."""
+    for item in history.of_kind("speech", "result"):
+        if _edit_text(item, partial(shortened, limit=options.max_length, note=options.note)):
+            history.report(item)
+
+
+@rule(
+    "A part of a message has no `type`.",
+    "message(s) with untyped parts were sent as text",
+    [user([{"text": "Read a.txt"}])],
+    stage="in place", everywhere=False, damage=True, local=True,
+    clues=[Clue(r"\btype\b")],
+)  # fmt: skip
+def untyped_part(history: History, _: Options) -> None:
+    """One that has only a `text` gets the type. Any other becomes a text part that holds its JSON."""
+
+    def typed(part: Any) -> Any:
+        if type_of(part) or not isinstance(part, dict):
+            return part
+        return text_part(part["text"] if part.keys() == {"text"} and is_text(part["text"]) else to_text(part))
+
+    for item in history.of_kind("speech"):
+        if (content := with_parts_edited(item.content, typed)) is not item.content:
+            item.set_content(content)
+            history.report(item)

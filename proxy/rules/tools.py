@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from proxy.codec import Json, recursing
-from proxy.history.builders import call, calling, result, user
-from proxy.history.content import text_of
+from proxy.history.builders import call, calling, result, tool, user
+from proxy.history.content import dig, listed, marked, marker_of, shortened, text_of, type_of
 from proxy.history.history import History
 from proxy.history.pieces import Piece
 
@@ -86,7 +86,7 @@ def tool_name_format(history: History, _: Options) -> None:
     def mended(name: object) -> str | None:
         if not isinstance(name, str) or name in declared or _GOOD_NAME.fullmatch(name):
             return None
-        return _BAD_NAME_CHARACTER.sub("_", name)[:64] or "_"
+        return plain_name(name)
 
     for each in history.calls:
         renamed = [(answer, name) for answer in each.results if (name := mended(answer.tool_name))]
@@ -110,11 +110,15 @@ def tool_name_format(history: History, _: Options) -> None:
         Cure("OpenAI, Copilot", "Invalid schema for function 'X': In context=('properties', 'X'), «array schema missing items»."),
         Cure("DeepSeek", "Invalid schema for function 'X': «schema must be a JSON Schema of 'type»: \"object\"', got 'type: null'."),
         Cure("llama-server", "«Failed to parse tools»: [json.exception.type_error.302] type must be string, but is null", vague=True),
+        Cure("Ollama", "json: «cannot unmarshal bool into Go struct field ToolFunction»Parameters.tools.function.parameters.properties"),
+        Cure("Claude", "tools.N.custom.«input_schema.type: Field required»"),
+        Cure("Claude", "tools.N.custom.«input_schema: Input does not match the expected shape»."),
+        Cure("Claude", "tools.N.custom: For 'object' type, «property 'properties' is not supported»", vague=True),
     ],
 )  # fmt: skip
 def incomplete_schema(history: History, _: Options) -> None:
-    """The root gets `type: "object"` and `properties: {}`, an array gets `items: {}`, and a null `description` is
-    removed. The same arguments are valid as before."""
+    """The root gets `type: "object"` and `properties: {}`, an array gets `items: {}`, and a null `description` is removed.
+    A schema that is `true` or `false` is written as an object. The same arguments are valid as before."""
     history.edit_tools(lambda tool, key: _with_schema(schemas.without_null_description(tool), key, schemas.completed))
 
 
@@ -148,11 +152,14 @@ class UnsupportedSchemaOptions(Options):
     cures=[
         Cure("llama-server", "«JSON schema conversion failed»: Pattern must start with '^' and end with '$'"),
         Cure("Kimi", "tools.function.parameters is «not a valid moonshot flavored json schema», details: <At path 'X': conflicting keywords found after $ref expansion: description>", also={"incomplete-schema": True}),
+        Cure("Claude", "tools.N.custom.input_schema: input_schema «does not support oneOf, allOf, or anyOf at the top» level"),
     ],
 )  # fmt: skip
 def unsupported_schema(history: History, options: UnsupportedSchemaOptions) -> None:
     """The keyword is removed, and a simple constraint is told in the description instead. A `$ref` with siblings is
-    written out if it is short, and otherwise loses them. Names, types and `required` stay, and so arguments that were
+    written out if it is short, and otherwise loses them. A `choice at the top`, which is `anyOf`, `oneOf` or `allOf`
+    there, becomes one object with the properties of all its branches.
+    Names, types and `required` stay, and so arguments that were
     valid stay valid."""
 
     def simplified(tool: Json, key: str) -> Json:
@@ -165,3 +172,54 @@ def unsupported_schema(history: History, options: UnsupportedSchemaOptions) -> N
 
 def _with_schema(tool: Json, key: str, edit: Callable[[Any], Any]) -> Json:
     return {**tool, key: new} if key in tool and (new := recursing(edit, tool[key])) is not tool[key] else tool
+
+
+def plain_name(name: str) -> str:
+    return _BAD_NAME_CHARACTER.sub("_", name)[:64] or "_"
+
+
+@rule(
+    "A tool is declared twice.",
+    "repeated tool(s) were declared once",
+    {"messages": [user()], "tools": [_declared({}), _declared({})]},
+    stage="in place", everywhere=False, damage=True, lossy=True, local=True,
+    clues=[Clue(r"tool|unique|duplicate")],
+    cures=[
+        Cure("DeepSeek, Claude", "«Tool names must be unique»."),
+    ],
+)  # fmt: skip
+def duplicate_tool(history: History, _: Options) -> None:
+    """The later declaration takes the place of the earlier. A call names only the tool, so it could not tell them apart."""
+    given, by_name = listed(history.request.get("tools")), dict[object, Any]()
+    for place, each in enumerate(given):
+        name = text_of(dig(each, "function", "name") or dig(each, "name"))
+        key = (type_of(each) == "namespace", name) if name else place
+        if key in by_name:
+            history.report(None)
+        by_name[key] = marked(each, marker_of(by_name.get(key)))
+    if len(by_name) < len(given):
+        history.set("tools", list(by_name.values()))
+
+
+class OversizedDescriptionOptions(Options):
+    max_length: int = option(1024, "The most characters in a tool's description.", minimum=9)
+
+
+@rule(
+    "A tool's description is longer than the provider allows.",
+    "tool description(s) were shortened",
+    {"messages": [user()], "tools": [tool(description="Read a file. " * 9)]},
+    example_settings={"max_length": 90},
+    stage="in place", everywhere=False, damage=True, lossy=True, local=True,
+    clues=[Clue(r"description", loses=True, breadth=5)],
+    cures=[Cure("OpenAI", "Invalid 'tools[0].function.«description': string too long. Expected a string with maximum length N»", {"max_length": "N"})],
+)  # fmt: skip
+def oversized_description(history: History, options: OversizedDescriptionOptions) -> None:
+    """Its start and its end stay, and a note stands for the middle."""
+
+    def edited(each: Json, _: str) -> Json:
+        old = text_of(each.get("description"))
+        new = shortened(old, options.max_length, "[... {count} characters left out ...]")
+        return each if new is old else {**each, "description": new}
+
+    history.edit_tools(edited)

@@ -39,7 +39,10 @@ class Guard:
 
     def check_host(self, scope: Scope) -> None:
         """A web page can point its own name at this machine, and we replace the Host that a server would check."""
-        if self._is_allowed(first(scope["headers"], b"host")):
+        hosts = [value for name, value in scope["headers"] if name == b"host"]
+        if hosts[1:] or not (hosts or scope["http_version"] == "1.0"):
+            raise ProxyError("bad_host", "a request must have exactly one Host header")
+        if self._is_allowed(hosts[0] if hosts else b""):
             return
         if self.local_only or _is_on_loopback(scope.get("server")):
             raise ProxyError("foreign_origin", "the Host is not a local name; add it to allowed_hosts to allow that")

@@ -155,7 +155,7 @@ class _Link:
         self.allowance.add(-extra)
         return reply
 
-    async def renders(self, body: bytes, api: Api) -> bool | None:
+    async def renders(self, body: bytes, api: Api, marks: tuple[str, ...]) -> bool | None:
         """Older builds cannot render a Responses request without running the model."""
         incoming, upstream = self.incoming, self.incoming.upstream
         path, headers = (
@@ -166,7 +166,9 @@ class _Link:
             async with asyncio.timeout(_MAX_RENDER_SECONDS):
                 reply = await upstream.send("POST", path, incoming.query, _sized(headers, body), body)
                 await reply.drain(MAX_REFUSAL_BYTES)
-                return {200: True, 400: False, 500: False}.get(reply.status)
+                return {200: all(each.encode() in reply.held for each in marks), 400: False, 500: False}.get(
+                    reply.status
+                )
         return None
 
     async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:

@@ -74,6 +74,12 @@ class ValkeyBackend:
             raise ConfigError(
                 "store: the URL must be like redis://:PASSWORD@HOST:PORT/0, with the password percent-encoded"
             ) from None
+        try:
+            self._client.connection_pool.make_connection()  # which does not connect
+        except TypeError:
+            raise ConfigError(
+                "store: the URL has an option behind its ? that the redis package does not know"
+            ) from None
 
     def get(self, keys: Sequence[Key]) -> list[bytes | None]:
         by_kind = {kind: [key for own, key in keys if own == kind] for kind in {kind for kind, _ in keys}}

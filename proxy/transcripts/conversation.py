@@ -12,10 +12,12 @@ from proxy.history.history import Hints, Repair
 from proxy.repair.engine import run
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
+from proxy.rules.results import orphan_result
 from proxy.rules.rule import Overrides
 from proxy.splice import Sourced
 
-from .forms import is_turn
+from .dialects import only_what_is_sure, unknown_form
+from .forms import BROKEN, is_turn
 
 Path = tuple[str | int, ...]
 
@@ -29,6 +31,7 @@ class Conversation:
     captured: tuple[str, Overrides] | None = None  # the profile and the cures of a captured request
     api: Api = CHAT
     is_example: bool = False  # for training, so it may end on the call that the model is to learn
+    not_checked: str | None = None  # why
     repairs: tuple[Repair, ...] = ()
     entries: list[Sourced] = field(default_factory=list)
     repaired: Json = field(default_factory=dict)
@@ -44,8 +47,10 @@ class Conversation:
         return entries if isinstance(entries, list) else []
 
     @property
-    def ends_on_assistant(self) -> bool:
-        return bool(self.stored) and self.api.role_of(self.stored[-1]) == "assistant"
+    def may_lack_a_result(self) -> bool:
+        """It was taken for an example that ends on its target, but names a model, as a request does."""
+        last = self.api.turns_said(self.stored[-1:]) if self.is_example and "model" in self.request else ()
+        return any([each.calls for each in last])  # noqa: C419
 
     @property
     def place(self) -> str:
@@ -54,11 +59,20 @@ class Conversation:
         is_whole_file = not self.path or (self.captured and self.path[0] == "request")
         return self.key if is_whole_file else "".join(steps).removeprefix(".")
 
-    def repair(self, profile: str | None, rules: list[Overrides]) -> None:
-        stored = self.stored
+    def repair(self, profile: str | None, rules: list[Overrides], only_damage: bool = False) -> None:
+        stored, self.repaired = self.stored, self.request
+        if not self.captured and (found := unknown_form(stored, self.api)):
+            self.not_checked = found
+            return
         places = [place for place, entry in enumerate(stored) if self.captured or is_turn(entry, self.api)]
         base, learned = (self.captured if not profile else None) or (profile or "generic", {})
-        plan = dict(make_plan(*profile_layers(base, self.request.get("model"), api=self.api.name), learned, *rules))
+        layers = [*profile_layers(base, self.request.get("model"), api=self.api.name), learned]
+        is_cautious = not (self.captured or profile)
+        if is_cautious:
+            layers.append(only_what_is_sure(stored, self.api, only_damage))
+        if any(entry is BROKEN for entry in stored):  # which may hold a call
+            layers.append({orphan_result.name: False})
+        plan = dict(make_plan(*layers, *rules))
         if not self.captured:  # only a request has to end on something to answer
             plan.pop("trailing-assistant", None)
         read = stored if self.captured else list(map(_as_rules_read_it, stored))
@@ -66,6 +80,8 @@ class Conversation:
         further = () if self.captured else (str(each) for entry in stored for each in _ids_of(entry)[1:])
         hints = Hints(may_end_on_call=self.is_example, answered=frozenset(further))
         result = run(request, plan, self.api, hints)
+        if only_damage and is_cautious and not (any(rules) or any(each.corruption for each in result.repairs)):
+            return
         if not (result.repairs and stored):
             self.repairs, self.repaired = result.repairs, result.request
             return

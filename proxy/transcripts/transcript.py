@@ -140,11 +140,10 @@ def _find_conversations(pieces: list[_Text], wanted: Wanted) -> tuple[Conversati
 
 
 def _mark_examples(conversations: list[Conversation], wanted: Wanted, is_json_lines: bool) -> None:
-    """A set of conversations is training data, unless they are requests: those name a model and await its turn."""
-    mostly_answered = 2 * sum(each.ends_on_assistant for each in conversations) >= len(conversations)
+    """A set of conversations is taken for training data, in which a made-up result would do harm."""
     for each in conversations:
         is_listed = is_json_lines or any(isinstance(step, int) for step in each.path)
-        seems_one = is_listed and not each.captured and (mostly_answered or "model" not in each.request)
+        seems_one = is_listed and not each.captured
         each.is_example = seems_one if wanted.examples is None else wanted.examples
 
 

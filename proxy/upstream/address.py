@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
@@ -33,10 +34,12 @@ class Address:
     def __str__(self) -> str:
         return f"{self.origin.scheme}://{self.origin.netloc.decode()}{self.base.decode()}"
 
-    def target(self, path: bytes, query: bytes, *, strip_v1: bool = False, messages_base: bytes | None = None) -> bytes:
+    def target(
+        self, path: bytes, query: bytes, *, strip_v1: bool = False, api_bases: Mapping[bytes, bytes] = {}
+    ) -> bytes:
         """The client's /v1 stands for the URL's path. Other paths start where that path's own /v1 would."""
-        if messages_base and _is_under(path, b"/v1/messages"):
-            path = messages_base + path.removeprefix(b"/v1")
+        if own := [base for prefix, base in api_bases.items() if _is_under(path, prefix)]:
+            path = own[0] + path.removeprefix(b"/v1")
         elif not _is_under(path, b"/v1"):
             path = self.base.removesuffix(b"/v1") + path
         elif self.base or (strip_v1 and not _is_under(path, b"/v1/messages")):

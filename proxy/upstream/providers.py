@@ -23,7 +23,9 @@ class Provider:
     filter_status: int | None = None  # stands for its content filter
     overflows_silently: bool = False  # a 400 without a body means that the conversation is too long
     render_paths: Mapping[str, bytes] = field(default_factory=dict)  # by API; these do not run the model
-    messages_base: bytes | None = None  # stands for /v1 on the Messages API's paths, if `url` does not
+    api_bases: Mapping[bytes, bytes] = field(default_factory=dict)  # stands for /v1 under a path, if `url` does not
+    other_bases: tuple[bytes, ...] = ()  # of URLs for other plans, beside which `api_bases` hold too
+    messages_profile: str | None = None  # for a URL that ends in /anthropic
     closes_after_stream: bool = False  # without saying so, and the next request would race that
     key_variable: str | None = None  # where its users keep their key
 
@@ -48,7 +50,12 @@ PROVIDERS = {
     "vllm": Provider("http://127.0.0.1:8000/v1", "vllm"),
     "ollama": Provider("http://127.0.0.1:11434/v1", "ollama"),
     "openai": Provider("https://api.openai.com/v1", "openai", ("api.openai.com",), key_variable="OPENAI_API_KEY"),
-    "azure": Provider(None, "openai", ("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com")),
+    "azure": Provider(
+        None,
+        "openai",
+        ("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com"),
+        messages_profile="claude",
+    ),
     "copilot": Provider(
         "https://api.githubcopilot.com",
         "copilot",
@@ -64,14 +71,15 @@ PROVIDERS = {
         "https://api.deepseek.com/v1",
         "deepseek",
         ("deepseek.com",),
-        messages_base=b"/anthropic/v1",
+        api_bases={b"/v1/messages": b"/anthropic/v1"},
+        other_bases=(b"/beta",),
         key_variable="DEEPSEEK_API_KEY",
     ),
     "kimi": Provider(
         "https://api.moonshot.ai/v1",
         "kimi",
         ("moonshot.ai", "moonshot.cn", "kimi.com"),
-        messages_base=b"/anthropic/v1",
+        api_bases={b"/v1/messages": b"/anthropic/v1"},
         key_variable="MOONSHOT_API_KEY",
     ),
     "mistral": Provider("https://api.mistral.ai/v1", "mistral", ("mistral.ai",), key_variable="MISTRAL_API_KEY"),
@@ -101,21 +109,23 @@ PROVIDERS = {
         "https://api.z.ai/api/paas/v4",
         "zai",
         ("z.ai", "bigmodel.cn"),
-        messages_base=b"/api/anthropic/v1",
+        api_bases={b"/v1/messages": b"/api/anthropic/v1", b"/v1/responses": b"/api/v1"},
+        other_bases=(b"/api/coding/paas/v4",),
         key_variable="ZAI_API_KEY",
     ),
     "minimax": Provider(
         "https://api.minimax.io/v1",
         "generic",
         ("minimax.io", "minimaxi.com"),
-        messages_base=b"/anthropic/v1",
+        api_bases={b"/v1/messages": b"/anthropic/v1"},
         key_variable="MINIMAX_API_KEY",
     ),
     "dashscope": Provider(
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         "generic",
-        ("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com"),
-        messages_base=b"/apps/anthropic/v1",
+        ("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com", "dashscope-us.aliyuncs.com", "maas.aliyuncs.com"),
+        api_bases={b"/v1/messages": b"/apps/anthropic/v1"},
+        other_bases=(b"/v1",),
         key_variable="DASHSCOPE_API_KEY",
     ),
 }

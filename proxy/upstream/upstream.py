@@ -41,8 +41,13 @@ class Upstream:
         self.cures = {api: CureMemory() for api in APIS}  # what one API needs can harm another
         self.known = known = named or provider_at(self.address.origin.host)
         self._hosted = bool(known and known.domains)
-        self._messages_base = _messages_base(known, self.address) if known and known.domains else None
-        self._base = known.profile if known and profile[0] == "auto" else profile[0]
+        self._api_bases = _api_bases(known, self.address) if known and known.domains else {}
+        is_for_messages = self.address.base.removesuffix(b"/v1").endswith(b"/anthropic")
+        self._base = (
+            ((is_for_messages and known.messages_profile) or known.profile)
+            if known and profile[0] == "auto"
+            else profile[0]
+        )
         self._user_layers = [*profile[1], own.rules]
         self._configured = known or PROVIDERS.get(self._base, ANY_PROVIDER)
         self.announced = b""  # the `Server` header by which it has given itself away, if any
@@ -88,7 +93,7 @@ class Upstream:
         return plan
 
     def target(self, path: bytes, query: bytes) -> bytes:
-        return self.address.target(path, query, strip_v1=self._configured.strips_v1, messages_base=self._messages_base)
+        return self.address.target(path, query, strip_v1=self._configured.strips_v1, api_bases=self._api_bases)
 
     async def send(
         self,
@@ -149,11 +154,13 @@ class Upstream:
         return ProxyError(code, f"the upstream '{self.name}' at {self.address} {verb}: {error}")
 
 
-def _messages_base(provider: Provider, address: Address) -> bytes | None:
-    """Where a hosted provider serves Messages, if the URL is its usual one or the one that Claude Code is given."""
+def _api_bases(provider: Provider, address: Address) -> Mapping[bytes, bytes]:
+    """Where a hosted provider serves each API, if the URL is a usual one or the one that Claude Code is given."""
     usual = Address.parse(provider.url).base if provider.url else b""
-    base = provider.messages_base or usual
-    return base if address.base + b"/v1" == base or (provider.messages_base and address.base in (b"", usual)) else None
+    if address.base in (b"", usual, *provider.other_bases):
+        return provider.api_bases
+    base = provider.api_bases.get(b"/v1/messages", usual)
+    return {b"/v1/messages": base} if address.base + b"/v1" == base else {}
 
 
 def _ends_connection(headers: Headers) -> bool:

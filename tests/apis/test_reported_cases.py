@@ -68,11 +68,14 @@ TRAITS = {
 }
 
 
-def provider_for(case):
+def provider_for(case, mock):
     judge = responses_judge if case["api"] == "responses" else messages_judge
 
     def handler(request):
-        if case["name"] in HIDDEN and HIDDEN[case["name"]][0].encode() in request.body:
+        if request.target == "/apply-template":
+            mock.requests.remove(request)
+            request.refuse("File Not Found", 404)
+        elif case["name"] in HIDDEN and HIDDEN[case["name"]][0].encode() in request.body:
             request.refuse(case["error"], case["status"])
         elif found := judge.complaints(request.json, TRAITS[case["api"]][case["profile"]]):
             request.refuse(found[0])
@@ -89,7 +92,7 @@ def cases(keep):
 @cases(lambda case: case["name"] in EXPECTED)
 def test_a_damaged_history_is_refused_directly_and_accepted_through_the_proxy(serve, mock, case):
     request, key, path = case["request"], KEYS[case["api"]], PATHS[case["api"]]
-    mock.handler = provider_for(case)
+    mock.handler = provider_for(case, mock)
     assert serve(mode="observe").chat(request, path).status_code != 200
     mock.requests.clear()
 
@@ -116,7 +119,7 @@ def test_a_healthy_history_goes_up_byte_for_byte(serve, mock, case):
 
 @cases(lambda case: case["name"] in HIDDEN.keys() - EXPECTED.keys())
 def test_a_refusal_that_no_repair_should_hide_passes_through_with_advice(serve, mock, case):
-    mock.handler = provider_for(case)
+    mock.handler = provider_for(case, mock)
     proxy = serve(profile=case["profile"])
     reply = proxy.chat(case["request"], PATHS[case["api"]])
     assert (reply.status_code, reply.json(), len(mock.requests)) == (400, {"error": {"message": case["error"]}}, 1)

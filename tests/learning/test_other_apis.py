@@ -190,8 +190,8 @@ def test_a_summary_of_earlier_turns_is_never_guessed_away():
 
 
 def test_a_top_level_option_that_is_refused_is_left_to_the_user():
-    fake = refusing("messages", "context_management", "context_management: Extra inputs are not permitted")
-    outcome = fake.ask(messages(user(), turn("assistant", thinking(), "a"), user(), context_management={}))
+    fake = refusing("messages", "output_config", "output_config: Extra inputs are not permitted")
+    outcome = fake.ask(messages(user(), turn("assistant", thinking(), "a"), user(), output_config={}))
     assert (outcome.statuses, outcome.refusal.kind) == ((400,), "parameter")
 
 

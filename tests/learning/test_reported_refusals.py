@@ -62,6 +62,11 @@ def refuse_as_reported(request, sample):
         request.reply(body.encode() if isinstance(body, str) else body, sample["status"])
 
 
+def chats(mock):
+    """Without the probes that llama-server gets."""
+    return [each for each in mock.requests if each.target != "/apply-template"]
+
+
 def test_every_sample_is_tested():
     assert sorted([*BREAKS, *NOT_REFUSED]) == sorted(SAMPLES)
 
@@ -105,7 +110,7 @@ def test_it_is_cured_and_all_that_is_healthy_survives(serve, mock, name, error):
 def test_a_limit_passes_through_after_one_attempt_and_is_named(serve, mock, name, kind):
     mock.handler = lambda request: refuse_as_reported(request, SAMPLES[name])
     proxy = serve(profile=SAMPLES[name]["profile"])
-    assert (proxy.chat(in_a_longer_history(name)[0]).json(), len(mock.requests)) == (SAMPLES[name]["error_body"], 1)
+    assert (proxy.chat(in_a_longer_history(name)[0]).json(), len(chats(mock))) == (SAMPLES[name]["error_body"], 1)
     assert (
         proxy.metric("unrelated_refusals_total", kind=kind) == proxy.metric("refusals_total", result="unrelated") == 1
     )
@@ -114,7 +119,7 @@ def test_a_limit_passes_through_after_one_attempt_and_is_named(serve, mock, name
 
 @pytest.mark.parametrize("name", NOT_REFUSED[:2])
 def test_a_limit_that_says_only_bad_request_comes_back_as_it_came(serve, mock, name):
-    mock.handler = lambda request: request.reply(b"Bad Request %d" % len(mock.requests), 400)
+    mock.handler = lambda request: request.reply(b"Bad Request %d" % len(chats(mock)), 400)
     proxy = serve(profile=SAMPLES[name]["profile"])
     reply = proxy.chat(in_a_longer_history(name)[0])
     assert (reply.text, "x-chatmend-repairs" in reply.headers) == ("Bad Request 1", "deepseek" in name)

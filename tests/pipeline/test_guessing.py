@@ -127,7 +127,8 @@ def test_the_oldest_images_go_and_newer_ones_still_pass(count, most, error):
     ],
 )
 def test_only_the_part_that_is_unfit_or_named_goes(bad, error):
-    fake = Fake(lambda request: error if json.dumps(bad) in json.dumps(request) else None)
+    refused = FILE["file"]["file_data"] if bad is FILE else bad  # under any name
+    fake = Fake(lambda request: error if json.dumps(refused) in json.dumps(request) else None)
     fake.ask(chat(user([png(1)]), assistant(), assistant(""), user([png(2), bad, png(3)]), assistant(), user()))
     first, note, last = fake.sent[-1]["messages"][2]["content"]
     assert (fake.sent[-1]["messages"][0]["content"], first, last) == ([png(1)], png(2), png(3))

@@ -49,7 +49,7 @@ def test_a_cure_that_does_not_help_is_forgotten():
 def test_probes_find_all_that_a_template_needs():
     fake = Fake(coy_template, "llama-server")
     outcome = fake.ask(chat(user(), system(), user(), chat_template_kwargs={"a": 1}))
-    assert (outcome.statuses, outcome.cures) == ((500, 200), {"parallel-calls": True, "late-system": True})
+    assert (outcome.statuses, outcome.learned) == ((200,), {"parallel-calls": True, "late-system": True})
     assert {str(probe["chat_template_kwargs"]) for probe in fake.probes} == {"{'a': 1}"}
     fake.probes.clear()
     parallel = fake.ask(chat(user(), calls(call("a"), call("b")), result("a"), result("b")))

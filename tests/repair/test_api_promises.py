@@ -126,7 +126,8 @@ def test_damaged_conversations(api, profile, model, traits, random):
 @given(random=randoms)
 def test_what_the_provider_takes_is_untouched(api, profile, model, traits, random):
     request = {**WRITERS[api](random).healthy(), "model": model}
-    rules = {"text-beside-result": False}  # llama-server takes that, and shows the model the wrong order
+    # llama-server takes these shapes, but does not show them to the model as they are.
+    rules = dict.fromkeys(("text-beside-result", "image-in-result", "unread-part"), False)
     is_untouched = repair(request, profile, rules=rules, api=api).request is request
     assert is_untouched == (not JUDGES[api].complaints(request, traits))
 

@@ -61,12 +61,12 @@ def check_nothing_is_lost(before, after, cut):
                 assert (own["path"], own["size"]) == (f"<C{number}>", 10**30 + int(number))
 
 
-def check_nothing_is_invented(after, traits):
+def check_nothing_is_invented(after):
     for message in after["messages"]:
         if message["role"] == "assistant":
             words = "".join(part.get("text", "") for part in judge.parts_of(message))
             rest = re.sub(r"<[AF]\d+>|<tool_call>.*?</tool_call>|\ufffd|\s", "", words)
-            assert rest == "" or (rest == "OK." and "mistral" in traits)
+            assert rest == ""
 
 
 def settled_part(request):
@@ -87,7 +87,7 @@ def test_damaged_conversations(profile, model, traits, writer):
     assert judge.complaints(after, traits) == []
     assert after["seed"] == 10**25
     check_nothing_is_lost(original, after, writer.cut)
-    check_nothing_is_invented(after, traits)
+    check_nothing_is_invented(after)
     assert repair(after, profile).repairs == ()
     assert repair(original, profile).request == after
 
@@ -123,7 +123,8 @@ def test_what_the_provider_takes_is_untouched(profile, model, traits, writer):
 
 @given(writer=writers)
 def test_mistrals_own_validator_accepts(writer):
-    after = repair(writer.damaged(), "mistral").request
+    """It asks more of the order of roles than Mistral's API does, so those two rules are switched on."""
+    after = repair(writer.damaged(), "mistral", rules={"missing-user": True, "role-alternation": True}).request
     if after["messages"] and not tokens(after, "P"):  # it takes no part of an unknown type
         parsed = ChatCompletionRequest.from_openai(model="m", messages=after["messages"], tools=after.get("tools"))
         if after["messages"][-1].get("prefix"):

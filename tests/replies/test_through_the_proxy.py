@@ -164,7 +164,7 @@ def test_a_runaway_loop_is_warned_of_then_rejected_until_the_user_speaks(serve, 
 
 
 def test_the_nudge_comes_before_the_role_rules(serve, mock):
-    proxy = serve(loop_nudge=2, loop_reject="off", profile="mistral")
+    proxy = serve(loop_nudge=2, loop_reject="off", profile="mistral", rules={"role-alternation": True})
     for request in (looping(1), looping(30), chat(user(), assistant(), assistant(""), assistant(""))):
         proxy.chat(request)
     assert [roles(request.json) for request in mock.requests] == ["uat", "uatau", "uau"]

@@ -135,7 +135,8 @@ def test_such_a_result_is_kept_wherever_it_stands(messages, profile):
 def test_json_is_a_call_only_with_a_name_and_arguments():
     assert mended(user(), AS_JSON, result(), profile="openai")[1]["tool_calls"][0]["function"]["name"] == "read_file"
     answer = [user(), assistant('{"name": "Alice", "age": 3}')]
-    assert mended(*answer, result("gone"), user(), profile="openai") == [*answer, user()]
+    asker = mended(*answer, result("gone"), user(), profile="openai")[1]
+    assert (asker["content"], asker["tool_calls"][0]["function"]["name"]) == (answer[1]["content"], "unknown_tool")
 
 
 def test_an_answered_legacy_call_excuses_no_later_orphan():

@@ -162,7 +162,7 @@ def test_signed_turns_stay_apart_unless_results_follow_both():
 def test_users_with_different_names_stay_apart_unless_roles_must_alternate():
     messages = [user("a", name="x"), empty(), user("b", name="y")]
     assert mended(*messages) == [messages[0], messages[2]]
-    assert mended(*messages, profile="mistral") == [user("a\n\nb")]
+    assert mended(*messages, profile="mistral", rules={"role-alternation": True}) == [user("a\n\nb")]
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,7 @@ def test_what_survives(messages, profile):
 
 @pytest.mark.parametrize("only", [system(""), empty(), result()])
 def test_a_request_is_never_left_without_a_turn(only):
-    assert mended(only, profile="mistral") == [user("Continue.")]
+    assert mended(only, rules={"missing-user": True}) == [user("Continue.")]
 
 
 def test_nothing_follows_a_continued_message():

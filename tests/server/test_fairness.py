@@ -26,7 +26,7 @@ def test_only_bytes_that_have_arrived_count_as_buffered(proxy):
 
 
 def test_unfinished_headers_count_as_buffered(serve):
-    proxy, head = serve(max_buffered_bytes=50_000), b"GET /v1/models HTTP/1.1\r\nX: " + b"x" * 30_000
+    proxy, head = serve(max_buffered_bytes=50_000), b"GET /v1/models HTTP/1.1\r\nHost: localhost\r\nX: " + b"x" * 30_000
     with proxy.connect(head) as first:
         eventually(lambda: proxy.metric("buffered_bytes") == len(head))
         with proxy.connect(head) as second:

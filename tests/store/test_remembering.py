@@ -79,7 +79,7 @@ def test_a_server_that_gave_itself_away_is_known_after_a_restart(serve, mock, st
         first.chat(request, "/v1/responses")
     wait_for(store, "llama.cpp")
     serve(store=store).chat(request, "/v1/responses")
-    unknown, known, restarted = (each.body for each in mock.requests if each.method == "POST")
+    unknown, known, restarted = (each.body for each in mock.requests if each.target == "/v1/responses")
     assert unknown != known == restarted
 
 

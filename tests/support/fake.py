@@ -89,7 +89,7 @@ class Fake:
         self.open_replies += 1
         return Reply(status, [], chunks(), close)
 
-    async def renders(self, body, api):
+    async def renders(self, body, api, marks):
         self.probes.append(json.loads(body))
         return {200: True, 400: False, 500: False}.get(self._verdict(self.probes[-1])[0])
 

@@ -77,7 +77,7 @@ def tool():
     """Finds a program that `make judges` or the system provides, or skips the test."""
 
     def find(name):
-        folders = [ROOT / ".tools/conda/bin", ROOT / ".tools/hermes/bin", ROOT / ".tools/valkey/bin"]
+        folders = [ROOT / ".tools" / each / "bin" for each in ("conda", "hermes", "valkey", "ollama")]
         found = next((str(folder / name) for folder in folders if (folder / name).exists()), None)
         if name in ("chromium", "prometheus", "promtool", "systemd-analyze"):
             return shutil.which(name) or pytest.skip(f"{name} is not installed; .ci/run names its Debian package")

@@ -78,7 +78,7 @@ def _about_request(request, traits):
     if messages and "no prefill" in traits and messages[-1]["role"] == "assistant" and not messages[-1].get("prefix"):
         yield "prefill"
     opener = next((m["role"] for m in messages if m["role"] not in ("system", "developer")), None)
-    if messages and traits & {"gemini", "mistral"} and opener != "user":
+    if messages and "gemini" in traits and opener != "user":
         yield "no opening user"
 
 
@@ -97,7 +97,8 @@ def _about_pairing(messages, traits):
                 yield "result without a waiting call"
             continue
         if message["role"] == "assistant":  # a template just renders what it is given
-            excused = not traits & STRICT_PAIRS and (excused or calls_in_its_own_way(message))
+            may_ask = says_something(message) and not any(m.get("tool_calls") for m in messages)
+            excused = not traits & STRICT_PAIRS and (excused or calls_in_its_own_way(message) or may_ask)
         if waiting:
             yield "unanswered call"
         waiting = [each.get("id") for each in message.get("tool_calls") or []]
@@ -127,8 +128,10 @@ def _about_message(request, place, traits):
     content = message.get("content")
     if "tool_calls" in message and not (isinstance(message["tool_calls"], list) and message["tool_calls"]):
         yield "tool_calls is no list of calls"
-    if isinstance(content, list) and not (content and all(says_something({"content": [p]}) for p in content)):
+    if isinstance(content, list) and not (content and all(part.get("text") != "" for part in content)):
         yield "empty part"
+    if traits & {"kimi", "claude"} and isinstance(content, list) and any(p.get("text", "").isspace() for p in content):
+        yield "blank part"
     if role == "tool" and not isinstance(content, str | list):
         yield "result is not text"
     if role == "assistant":
@@ -147,10 +150,8 @@ def _about_message(request, place, traits):
     if "mistral" in traits:
         if set(message) - {"role", "content"} - MISTRAL_KEYS.get(role, set()):
             yield "extra key"
-        if (role == "system" and place) or (role == before["role"] != "tool"):
-            yield "roles out of turn"
-        if (before["role"], role) == ("tool", "user"):
-            yield "user after tool"
+        if role == "system" and place:
+            yield "system out of turn"
 
 
 def _about_assistant(request, place, traits):

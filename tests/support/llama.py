@@ -27,7 +27,8 @@ def llama_server(template, *flags, port=None):
     port = port or free_port()
     options = f"--host 127.0.0.1 --port {port} -t 1 -np 1 -c 32768 -fa off --offline --no-webui --jinja".split()
     command = [SERVER, "-m", TOOLS_FOLDER / "tiny.gguf", *options, "--chat-template-file", template, *flags]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    shows_prompts = {"LLAMA_SERVER_SLOTS_DEBUG": "1"}
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=shows_prompts)
     url = f"http://127.0.0.1:{port}"
     try:
         eventually(lambda: process.poll() is not None or answers(f"{url}/health"), 60)

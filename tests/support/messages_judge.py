@@ -21,7 +21,7 @@ def joined(request):
 def complaints(request, traits=()):
     """Traits: `claude`, `no prefill`, `bound`, `deepseek` and `local`."""
     turns = joined(request)
-    found = [*_pairs(request, turns), *_server_pairs(turns), *_blocks(request), *_system(turns), *_markers(request)]
+    found = [*_pairs(request, turns), *_blocks(request)]
     if re.search(r"[\ud800-\udfff]", json.dumps(request, ensure_ascii=False)):
         found.append("no low surrogate in string")
     if not turns:
@@ -74,11 +74,10 @@ def _every_block(request):
 
 
 def _blocks(request):
-    declared = {tool["name"] for tool in request.get("tools", ())}
     for message in request["messages"]:
         if message["role"] == "assistant" and not any(b.get("text", "x").strip() for b in blocks_of(message)):
             yield "all messages must have non-empty content"
-        elif len(blocks_of(message)) > 1 and not all(b.get("text", "x").strip() for b in blocks_of(message)):
+        elif len(blocks_of(message)) > 1 and not all(b.get("text", "x") for b in blocks_of(message)):
             yield "text content blocks must be non-empty: cache_control cannot be set for empty text blocks"
     for block in _every_block(request):
         kind, content = block.get("type"), block.get("content", "")
@@ -89,10 +88,6 @@ def _blocks(request):
                 yield "tool_result.content: Input should be a valid list"
             elif block.get("is_error") and not content:
                 yield "content cannot be empty if `is_error` is true"
-            elif block.get("is_error") and isinstance(content, list) and any(b["type"] != "text" for b in content):
-                yield "all content must be type `text` if `is_error` is true"
-        elif kind == "tool_reference" and block["tool_name"] not in declared and not request.get("thread"):
-            yield f"Tool reference '{block['tool_name']}' not found in available tools"
         elif kind == "image" and block["source"]["media_type"][6:].upper().encode() not in _bytes_of(block):
             yield "Image does not match the provided media type"
 
@@ -122,6 +117,16 @@ def _markers(request):
 
 
 def _claude(request, turns):
+    yield from (*_server_pairs(turns), *_system(turns), *_markers(request))
+    declared = {tool["name"] for tool in request.get("tools", ())}
+    for block in _every_block(request):
+        content = block.get("content")
+        if block.get("is_error") and isinstance(content, list) and any(b["type"] != "text" for b in content):
+            yield "all content must be type `text` if `is_error` is true"
+        elif block.get("type") == "tool_reference" and block["tool_name"] not in declared and not request.get("thread"):
+            yield f"Tool reference '{block['tool_name']}' not found in available tools"
+        elif block.get("text", "").isspace():
+            yield "text content blocks must contain non-whitespace text"
     for message in request["messages"]:
         if not any(b.get("text", "x").strip() for b in blocks_of(message)) and "output_config" not in message:
             yield "all messages must have non-empty content"

@@ -78,7 +78,7 @@ def _pairs(request, traits):
 
 def _shapes(items):
     for place, item in enumerate(items):
-        before, after = items[place - 1] if place else {}, items[place + 1] if place + 1 < len(items) else {}
+        before = items[place - 1] if place else {}
         parts = item.get("content") if kind(item) == "message" else item.get("output")
         if kind(item) == "function_call":
             if not isinstance(item.get("arguments"), str) or strict_object(item["arguments"]) is None:
@@ -94,8 +94,6 @@ def _shapes(items):
             is_empty = not any(part.get("text", "x").strip() for part in listed)
             if is_empty and item["role"] == "assistant" and not is_opaque(before):
                 yield "an empty assistant message"
-        elif is_opaque(item) and not (is_models(after) or kind(after) not in ("message", *ANSWERS.values())):
-            yield f"Item '{item.get('id')}' of type 'reasoning' was provided without its required following item."
         wrong = {"text", "input_text" if item.get("role") == "assistant" else "output_text"}
         for part in parts if isinstance(parts, list) else ():
             if part.get("type") in wrong:
@@ -107,7 +105,9 @@ def _openai(request):
     top_level = {tool.get("name") for tool in request.get("tools", ())}
     in_namespaces = {each["name"] for tool in request.get("tools", ()) for each in tool.get("tools", ())}
     for place, item in enumerate(request["input"]):
-        own = item.get("id")
+        own, after = item.get("id"), (request["input"][place + 1 :] or [{}])[0]
+        if is_opaque(item) and not (is_models(after) or kind(after) not in ("message", *ANSWERS.values())):
+            yield f"Item '{own}' of type 'reasoning' was provided without its required following item."
         if len(item.get("call_id") or "") > 64:
             yield f"Invalid 'input[{place}].call_id': string too long."
         if kind(item) == "function_call" and item["name"] in in_namespaces - top_level and not item.get("namespace"):

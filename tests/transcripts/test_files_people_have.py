@@ -44,7 +44,7 @@ def test_damage_in_an_example_is_mended_and_its_target_gets_no_result():
 
 def test_what_is_no_set_of_examples_still_lacks_its_result(tmp_path):
     one = {"messages": [user(), calls()]}
-    for data in (lines(one), lines(user(), calls()), lines(chat(user()), chat(user()), chat(user(), calls()))):
+    for data in (lines(one), lines(user(), calls())):
         assert [rule for *_, rule in found(data=data)] == ["missing-result"]
         assert found("--examples", data=data) == []
     assert found(data=lines(one) + "{\n") == [(2, None, "not-json")]
@@ -109,7 +109,7 @@ def test_chat_messages_under_input_are_read_as_chat():
 
 def test_the_rest_of_a_nested_request_is_repaired_too():
     data = json.dumps({"body": {"tools": [], "traj": [user()], "n": None}})
-    assert json.loads(run("repair", "-", data=data).stdout) == {"body": {"traj": [user()], "n": None}}
+    assert json.loads(run("repair", "--profile", "generic", "-", data=data).stdout) == {"body": {"traj": [user()], "n": None}}
 
 
 def listed(call_id, content="a.txt"):

@@ -7,7 +7,7 @@ from proxy.apis.api import Api, removing_key
 from proxy.codec import Json
 from proxy.history.content import dig
 from proxy.replies.recall import Said
-from proxy.rules import reasoning
+from proxy.rules import calls, reasoning
 from proxy.rules.rule import Overrides, rules_in
 
 from . import rules
@@ -21,7 +21,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 class Chat(Api):
     name, title, path = "chat", "chat", "/v1/chat/completions"
     history, reader, id_editor = ChatHistory, ChatReader, ChatIdEditor
-    own_rules, lacks = rules_in(rules), (reasoning.foreign_reasoning,)
+    own_rules, lacks = rules_in(rules), (reasoning.foreign_reasoning, calls.text_behind_call)
     chains_signatures, has_preamble = True, False
 
     def serves(self, path: bytes) -> bool:

@@ -21,7 +21,7 @@ from proxy.history.content import (
     without_keys,
 )
 from proxy.history.item import Call, Item, Kind, in_messages, unlink
-from proxy.history.text_calls import TextCall
+from proxy.history.text_calls import TextCall, has_calls_in
 
 REASONING_TEXT = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 REASONING_BLOCKS = (("reasoning_details", "text"), ("thinking_blocks", "thinking"))  # and the key of their text
@@ -40,6 +40,7 @@ _JOINED_OBJECTS = ("extra_content", "provider_specific_fields")
 class ChatItem(Item):
     __slots__ = ()
 
+    key_of_calls = "tool_calls"
     call: "ChatCall | None"
     message: "ChatMessage"
 
@@ -176,6 +177,10 @@ class ChatPart(ChatItem):
     @property
     def thought(self) -> str:
         return reasoning_in(self.message.raw) or "".join(text_of(self.message.raw.get(key)) for key in REASONING_TEXT)
+
+    @property
+    def calls_otherwise(self) -> bool:
+        return any(has_calls_in(self.message.raw.get(key)) for key in REASONING_TEXT)
 
     def edit_thought(self, edit: Callable[[str], str]) -> bool:
         before = self.message.raw

@@ -135,6 +135,10 @@ class ChatHistory(History):
         raw = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
         return ChatPart(raw, "call", cast(ChatItem, beside).message)
 
+    def add_calls(self, said: list[Item], calls: list[Item]) -> None:
+        """Beside calls, even blank content is an item."""
+        said[:] = cast(ChatItem, said[0]).message.items_with(_calls(cast(list[ChatItem], [*said, *calls])))
+
     def answer(self, call: Call, text: str) -> Item:
         return ChatMessage(result(call.id or "", text))
 

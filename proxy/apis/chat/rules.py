@@ -17,9 +17,10 @@ from proxy.history.content import (
     with_parts_edited,
     without_keys,
 )
-from proxy.history.ids import SIGNATURE_MARK
+from proxy.history.ids import SIGNATURE_MARK, Ids
 from proxy.rules import calls, keys, reasoning
 from proxy.rules.rule import PROBE_IDS, Clue, Cure, Options, Probe, option, rule, same_as
+from proxy.rules.tools import plain_name
 
 from .items import (
     PREFILL_MARKS,
@@ -284,3 +285,25 @@ class _Refusals:
         if key == "function_call" and holder[key] and not self._is_named(key, place):
             return True
         return place == "part" and key == holder.get("type")
+
+
+@rule(
+    "A speaker's `name` has characters, or a length, that the provider refuses.",
+    "speaker name(s) were rewritten",
+    [user(), assistant("I vote yes.", name="First Speaker"), user("And you?")],
+    stage="finish", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"\bname\b")],
+    cures=[
+        Cure("OpenAI", "Invalid 'messages[N«].name': string does not match pattern». Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'.", also={"tool-name-format": True}),
+        Cure("OpenAI", "Invalid 'messages[N«].name': string too long»."),
+    ],
+)  # fmt: skip
+def speaker_name(history: ChatHistory, _: Options) -> None:
+    """Anything but letters, digits, `_` and `-` becomes `_`. A name of which little would be left, as in another script,
+    gets a digest too, so that speakers stay apart."""
+    for message, _made in history.messages():
+        name = message.raw.get("name")
+        if message.role != "tool" and isinstance(name, str) and (plain := plain_name(name)) != name:
+            is_lost = not name.isascii() or len(name) > len(plain)
+            message.set("name", f"{plain[:54]}_{Ids().derive(name)}" if is_lost else plain)
+            history.report(message)

@@ -118,7 +118,7 @@ class ToolUse(Call):
         given = self.raw.get("input")
         if isinstance(given, str) and has_more_values(given):
             return given[:1000]  # too costly to parse, so it counts as cut off
-        return None if given == [] else given  # which is how PHP writes an empty object
+        return given
 
     def set_arguments(self, text: str) -> None:
         self.item.set("input", load_native(text))

@@ -98,6 +98,7 @@ class MessagesHistory(History):
 
     def answer(self, call: Call, text: str) -> Item:
         block = {"type": "tool_result", "tool_use_id": call.id, "content": text}
+        block |= {key: call.raw[key] for key in ("toolset_name",) if key in call.raw}  # a result has to repeat it
         return Block(block, "result", "tool", Message({"role": "user"}))
 
     def seat_results(self, turn: Turn) -> None:
@@ -144,8 +145,15 @@ class MessagesHistory(History):
         first.raw = {**without_keys(first.raw, _OUTCOME), **{key: last.raw[key] for key in _OUTCOME if key in last.raw}}
         super().join_results(results)
 
+    def is_prefill(self, item: Item) -> bool:
+        """With one of these tokens, the last message is the provider's own unfinished reply."""
+        has_token = dig(self.request, "resumption", "token") or self.request.get("fallback_credit_token")
+        return bool(has_token) and item.index == self.length - 1 and item.role == "assistant"
+
     def is_paused(self, said: list[Item]) -> bool:
         """User text would close the turn, and a server call that is still pending would then be refused."""
+        if self.is_prefill(said[-1]) or (self.request.get("compaction") and said[-1].index == self.length - 1):
+            return True
         records = [item for item in said if item.kind == "record"]
         answered = {server_id(item) for item in records if type_of(item.raw) not in SERVER_CALLS}
         last = cast(Block, said[-1])
@@ -158,7 +166,9 @@ class MessagesHistory(History):
         for item in self.items:
             if item not in gone:
                 holder = item if item.kind not in ("reasoning", "other") and not item.is_blank_speech else holder
-            elif marker := next(filter(None, map(marker_of, item.written())), None):
+            elif marker := next(
+                filter(None, map(marker_of, [*item.written(), item.is_blank_speech and item.home.raw])), None
+            ):
                 if holder:
                     *earlier, last = holder.written()
                     holder.set_written([*earlier, marked(last, marker)])

@@ -9,9 +9,9 @@ from proxy.history.content import (
     MARKER,
     dig,
     is_blank,
-    is_blank_part,
     is_text,
     join,
+    joined_text,
     marked,
     marker_of,
     text_part,
@@ -22,7 +22,8 @@ from proxy.history.content import (
 )
 from proxy.history.history import Repair
 from proxy.history.item import Item, in_messages
-from proxy.rules import empties, keys, roles
+from proxy.history.media import kind_of, note_for
+from proxy.rules import empties, keys, roles, text
 from proxy.rules.results import move_out_of_results
 from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as
 
@@ -36,6 +37,7 @@ _DOCUMENT = {
     "title": "Notes",
     "source": {"type": "text", "media_type": "text/plain", "data": "Milk"},
 }
+_PDF = {"type": "document", "title": "Notes", "source": {"type": "url", "url": "https://example.com/a.pdf"}}
 _TOOL_TURN = [user(), assistant([tool_use()]), user([tool_result()])]
 _CACHED = {"type": "ephemeral"}
 _TWO_MARKERS = [user([marked(text_part("One"), _CACHED)]), assistant("Yes."), user([marked(text_part("Two"), _CACHED)])]
@@ -51,7 +53,8 @@ class MediaInErrorOptions(Options):
     "A result that is marked as an error holds an image or a document.",
     "error result(s) were split, to send the attachment as the user's",
     {"messages": [*_TOOL_TURN[:2], user([_FAILED])]},
-    stage="structure", local=True,
+    stage="structure", everywhere=False, damage=True, scope="model", local=True,
+    clues=[Clue(r"error|image")],
     cures=[Cure("Claude", "«all content must be type `text` if» `is_error` is true")],
 )  # fmt: skip
 def media_in_error(history: MessagesHistory, options: MediaInErrorOptions) -> None:
@@ -130,7 +133,7 @@ def text_beside_result(history: MessagesHistory, _: Options) -> None:
     for before, item in pairwise(history.items):
         if item.kind == "result":
             moved.clear()
-        elif before.kind == "result" and item.role == "user" and item.home is before.home:
+        elif before.kind == "result" and item.role == "user" and item.home is before.home and not item.is_blank_speech:
             moved[item.home] = Message(item.home.raw, item.home.index)
             history.report(item)
         item.home = moved.get(item.home, item.home)
@@ -145,7 +148,8 @@ class MisplacedSystemOptions(Options):
     "A system message does not stand between a user message and an assistant's.",
     "system message(s) were moved",
     {"messages": [user(), assistant("Done."), system("Now answer in French."), user("Thanks")]},
-    stage="structure", again_after="text-beside-result", local=True,
+    stage="structure", again_after="text-beside-result", everywhere=False, damage=True, scope="model", local=True,
+    clues=[Clue(r"system|\brole", {"leading_too": True})],
     cures=[Cure("Claude", "«role 'system' must» follow a 'user' message", {"leading_too": True})],
 )  # fmt: skip
 def misplaced_system(history: MessagesHistory, options: MisplacedSystemOptions) -> None:
@@ -211,8 +215,8 @@ def _is_readable(item: Block) -> bool:
 @same_as(empties.empty_content, local=True)
 def empty_content(history: MessagesHistory, options: empties.EmptyContentOptions) -> None:
     prompt = history.request.get("system")
-    if isinstance(prompt, list) and any(map(is_blank_part, prompt)):
-        history.set("system", without_blank_parts(prompt)[0])
+    if isinstance(prompt, list) and len(kept := without_blank_parts(prompt, options.whitespace)[0]) < len(prompt):
+        history.set("system", kept)
         history.report(None, harmless=True)
     empties.empty_content.apply(history, options)
 
@@ -260,7 +264,8 @@ class CacheMarkersOptions(Options):
     "cache marker(s) were removed or shortened",
     {"messages": _TWO_MARKERS},
     example_settings={"limit": 1},
-    stage="finish", damage=False, lossy=True, local=True,
+    stage="finish", everywhere=False, scope="model", lossy=True, local=True,
+    clues=[Clue(r"cache", loses=True)],
     cures=[
         Cure("Claude", "«A maximum of N blocks with cache_control» may be provided."),
         Cure("Claude", "a ttl='1h' «cache_control block must not come after» a ttl='5m' cache_control block"),
@@ -324,4 +329,46 @@ def _edit_blocks(history: MessagesHistory, edit: Callable[[Any], Any]) -> None:
         blocks = item.written() if item.kind != "other" else []
         if (edited := with_parts_edited(blocks, with_inner)) is not blocks:
             item.set_written(edited)
+            history.report(item)
+
+
+@same_as(text.text_parts, local=True)
+def text_parts(history: MessagesHistory, options: Options) -> None:
+    items: list[Block] = []
+    for message in in_messages(history.items):
+        first, is_speech = message[0], all(item.kind == "speech" for item in message)
+        is_list = message[1:] or isinstance(first.content, list)
+        if is_speech and is_list and (joined := joined_text([b for item in message for b in item.written()])):
+            history.report(first)
+            first.home, first.raw = Message({**first.home.raw, "content": ""}, first.home.index), joined
+            first.sources = tuple(index for item in message for index in item.sources)
+            message = [first]
+        items += message
+    history.items = items
+    text.text_parts.apply(history, options)
+
+
+class UnreadPartOptions(Options):
+    note: str = option(
+        "[Removed, because the server would leave it out: {what}]",
+        "Stands in the part's place. `{what}` is its kind, and its name or type.",
+    )
+
+
+@rule(
+    "A user message or a result holds a PDF or another block that the server leaves out without an error.",
+    "attachment(s) that the server cannot read were replaced by a note",
+    {"messages": [user([_PDF, text_part("Summarise")])]},
+    stage="in place", everywhere=False, damage=True, lossy=True, local=True,
+)  # fmt: skip
+def unread_part(history: MessagesHistory, options: UnreadPartOptions) -> None:
+    """It becomes a note, so that the model does not answer as though it had read it. Images stay."""
+
+    def noted(block: Any) -> Any:
+        is_read = kind_of(block) in (None, "image") or type_of(block) == "compaction"
+        return block if is_read else note_for(block, options.note)
+
+    for item in history.items:
+        if item.role != "assistant" and (content := with_parts_edited(item.content, noted)) is not item.content:
+            item.set_content(content)
             history.report(item)

@@ -9,7 +9,7 @@ from proxy.history.content import dig, marked, marker_of, text_part, type_of, wi
 from proxy.history.history import History
 from proxy.history.item import Item
 from proxy.rules import media
-from proxy.rules.rule import Cure, Options, option, rule, same_as, to_remove
+from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as, to_remove
 
 from .items import SERVER_CALLS
 from .request import MessagesHistory, server_id
@@ -27,7 +27,8 @@ class BrokenServerCallOptions(Options):
     "A call of a tool that the provider runs itself has lost its result, or such a result its call.",
     "unmatched call(s) or result(s) of the provider's own tools were dropped",
     {"messages": [user(), assistant([text_part("Searching."), _SEARCH]), user("Go on")]},
-    stage="structure", lossy=True, again_after="trailing-assistant", local=True,
+    stage="structure", lossy=True, again_after="trailing-assistant", everywhere=False, damage=True, scope="model", local=True,
+    clues=[Clue(r"server|search", loses=True)],
     cures=[
         Cure("Claude", "`web_search` tool use with id X «was found without a corresponding» `web_search_tool_result` block"),
         Cure("Claude", "messages.N.content.N.«server_tool_use.id: String should match pattern» '^srvtoolu_[a-zA-Z0-9_]+$'", {"foreign": True}),
@@ -95,7 +96,8 @@ class MissingToolOptions(Options):
     "A result refers to a tool that the request no longer declares.",
     "reference(s) to a missing tool were removed",
     {"messages": [user(), assistant([tool_use()]), user([tool_result(content=[_REFERENCE])])]},
-    stage="in place", local=_declared,
+    stage="in place", everywhere=False, damage=True, scope="model", local=_declared,
+    clues=[Clue(r"reference")],
     cures=[Cure("Claude", "Tool reference 'X' «not found in available tools»")],
 )  # fmt: skip
 def missing_tool(history: MessagesHistory, options: MissingToolOptions) -> None:

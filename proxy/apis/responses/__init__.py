@@ -20,7 +20,7 @@ class Responses(Api):
     session_headers = (b"thread-id", b"session-id", b"session_id")
     history, reader, id_editor = ResponsesHistory, ResponsesReader, ResponsesIdEditor
     own_rules, lacks = rules_in(rules, item_ids), (roles.consecutive_assistant,)
-    defaults: ClassVar[Overrides] = {"empty-tools": False, "reasoning-only": True}
+    defaults: ClassVar[Overrides] = {"empty-tools": False}
     cures, implied, dead_ends = errors.CURES, errors.IMPLIED, errors.DEAD_ENDS
     for_refused_key, role_of = staticmethod(errors.for_refused_key), staticmethod(role_of)
 

@@ -13,7 +13,7 @@ _KNOWN_ITEMS: Overrides = {
     "standalone-output": True,
 }
 
-_UNKNOWN_ITEM = r"Cannot determine type of .?item|(unknown|unsupported) input item type"
+_UNKNOWN_ITEM = r"Cannot determine type of .?item|(unknown|unsupported) input (item )?type|item missing required .type"
 _COMPACTION = (
     "the history holds a compaction item that only the provider and account which made it can read, and it is the only "
     "copy of the early turns. Go back to that provider, or start a new conversation from a summary in plain text"
@@ -25,7 +25,8 @@ _REFERENCE = (
 
 # What else an error about a rule means here. A server that gives one of these pairs calls and outputs as chat does.
 IMPLIED = {
-    **dict.fromkeys(("missing-result", "displaced-result", "missing-call-id"), _AS_CHAT),
+    **dict.fromkeys(("displaced-result", "missing-call-id"), _AS_CHAT),
+    "missing-result": {**_AS_CHAT, "text-behind-call": True},
     "orphan-result": {**_AS_CHAT, "foreign-call": True},
 }
 
@@ -67,6 +68,7 @@ CURES = {
         Cure("llama-server", "«Cannot determine type of 'item'»", also=_KNOWN_ITEMS),
         Cure("Ollama", "«unknown input item type»", also=_KNOWN_ITEMS),
         Cure("vLLM", "«Unsupported input item type»", also=_KNOWN_ITEMS),
+        Cure("vLLM", "«Unknown input type»", also=_KNOWN_ITEMS),
     ],
     "image-in-result": [Cure("llama-server", "«Output of tool call should be 'Input text'»", also={"unsupported-media": True})],
     "unsupported-media": [

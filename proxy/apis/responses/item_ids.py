@@ -99,7 +99,7 @@ def duplicate_item_id(history: ResponsesHistory, _: Options) -> None:
     {"input": [user(), _said("msg_1"), user("Thanks")]},
     stage="structure", everywhere=False, lossy=True, local=True,
     cures=[
-        Cure("OpenAI", "Item 'rs_X' of type 'reasoning' was «provided without its required following item».", also={"reasoning-only": {"action": "drop"}, "refused-item-id": True}),
+        Cure("OpenAI", "Item 'rs_X' of type 'reasoning' was «provided without its required following item».", also={"reasoning-only": True, "refused-item-id": True}),
         Cure("OpenAI", "Item 'fc_X' of type 'function_call' was «provided without its required 'reasoning' item»: 'rs_X'.", also={"refused-item-id": True}),
     ],
 )  # fmt: skip

@@ -17,6 +17,8 @@ OUTPUT_OF = {
     "apply_patch_call": "apply_patch_call_output",
     "computer_call": "computer_call_output",
     "tool_search_call": "tool_search_output",
+    "video_read_call": "video_read_call_output",
+    "video_metadata_call": "video_metadata_call_output",
 }
 TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output")
 NAMED_CALLS = ("function_call", "custom_tool_call")
@@ -76,8 +78,8 @@ class InputItem(Item):
 
     @property
     def needs_next(self) -> bool:
-        """A reference may stand for such reasoning."""
-        return self.is_bound or is_reference(self.raw)
+        """OpenAI checks that by its id. A reference may stand for such reasoning."""
+        return bool(self.is_bound and self.id) or is_reference(self.raw)
 
     def set_thought(self, text: str) -> None:
         self.set("content", [{"type": "reasoning_text", "text": text}])
@@ -145,7 +147,8 @@ def role_of(entry: Any) -> str | None:
 def _kind_and_role(raw: Any, kind: str) -> tuple[Kind, str | None]:
     if kind in ("message", "") and isinstance(raw, dict):
         return ("speech", raw["role"]) if raw.get("role") in _ROLES else ("other", None)
-    if kind.startswith("tool_search") and raw.get("execution") != "client" and not raw.get("call_id"):
+    is_hosted = kind.startswith("video_") or (kind.startswith("tool_search") and not raw.get("call_id"))
+    if is_hosted and raw.get("execution") != "client":
         return "record", "assistant"
     if kind in _OUTPUTS:
         return ("record", "assistant") if raw.get("execution") == "server" else ("result", "tool")

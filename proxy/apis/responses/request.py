@@ -72,8 +72,13 @@ class ResponsesHistory(History):
             "shell_call_output": {"output": [{"stdout": "", "stderr": text, "outcome": {"type": "timeout"}}]},
             "apply_patch_call_output": {"status": "failed", "output": text},
             "tool_search_output": {"status": "completed", "execution": "client", "tools": []},
+            "video_read_call_output": {"status": "incomplete", "execution": "client"},
         }.get(kind, {"output": text})  # type: ignore[assignment]
-        return None if kind == "computer_call_output" else InputItem({"type": kind, "call_id": call.id, **keys})
+        return (
+            None
+            if kind in ("computer_call_output", "video_metadata_call_output")
+            else InputItem({"type": kind, "call_id": call.id, **keys})
+        )
 
     def merge(self, items: list[Item]) -> list[Item]:
         first = items[0]
