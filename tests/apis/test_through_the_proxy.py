@@ -267,12 +267,26 @@ def test_copilot_is_told_of_an_image_in_a_result(serve, mock):
         ("https://api.deepseek.com/anthropic", b"/anthropic/v1/messages"),
         ("https://openrouter.ai/api", b"/api/v1/messages"),
         ("zai", b"/api/anthropic/v1/messages"),
+        ("https://api.z.ai/api/coding/paas/v4", b"/api/anthropic/v1/messages"),
+        ("https://api.deepseek.com/beta", b"/anthropic/v1/messages"),
+        ("https://coding-intl.dashscope.aliyuncs.com/v1", b"/apps/anthropic/v1/messages"),
+        ("https://dashscope-us.aliyuncs.com/compatible-mode/v1", b"/apps/anthropic/v1/messages"),
         ("claude", b"/v1/messages"),
         ("http://localhost/gateway/v1", b"/gateway/v1/messages"),
     ],
 )
 def test_where_messages_go(url, target):
     assert Upstreams(Settings(upstream=url), {}).default.target(b"/v1/messages", b"") == target
+
+
+def test_zai_serves_responses_under_a_path_of_its_own():
+    assert Upstreams(Settings(upstream="zai"), {}).default.target(b"/v1/responses", b"") == b"/api/v1/responses"
+
+
+@pytest.mark.parametrize(("path", "profile"), [("/anthropic/v1", "claude"), ("/openai/v1", "openai")])
+def test_on_azure_the_path_chooses_the_profile(path, profile):
+    upstream = Upstreams(Settings(upstream=f"https://a.services.ai.azure.com{path}"), {}).default  # nothing is sent
+    assert upstream.profile == profile
 
 
 def test_the_calls_that_compaction_keeps_keep_their_ids(serve, mock):

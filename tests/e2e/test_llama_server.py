@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from tests.support.llama import JUDGING_PATHS, STOP_AT_ONCE, TEMPLATES, damaged_histories, damaged_items, llama_server
+from tests.support.marked import unread
 from tests.support.messages import (
     FILE,
     assistant,
@@ -86,7 +87,7 @@ def test_probes_cure_an_error_that_names_no_cause(serve, tmp_path):
         proxy = serve(url)
         replies = [proxy.chat(request, headers={"authorization": "Bearer k"}) for _ in range(2)]
     assert [reply.headers["x-chatmend-repairs"] for reply in replies] == ["late-system=1"] * 2
-    assert (proxy.metric("upstream_responses_total", status="200"), proxy.metric("upstream_responses_total")) == (2, 3)
+    assert (proxy.metric("upstream_responses_total", status="200"), proxy.metric("upstream_responses_total")) == (2, 2)
 
 
 def test_the_server_changes_its_model(serve):
@@ -144,3 +145,13 @@ def test_an_overflow_and_the_users_new_image_are_theirs_to_see(serve):
         2,
         1,
     )
+
+
+@pytest.mark.parametrize("name", ["openai-gpt-oss-120b", "Qwen3.5-4B", "Qwen3-ASR", "GigaChat3-10B-A1.8B"])
+def test_what_a_template_would_leave_out_reaches_the_prompt(serve, name):
+    """Text beside a call is the exception: sent as a turn of its own, it would teach the model to stop there."""
+    with llama_server(TEMPLATES / f"llama.cpp/{name}.jinja") as url:
+        proxy = serve(url)
+        for api in JUDGING_PATHS:
+            direct, proxied = (unread(each, url, api).keys() - {"text beside a call"} for each in (url, proxy.url))
+            assert (bool(direct), proxied) == (True, set()), api

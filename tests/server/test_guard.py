@@ -8,7 +8,7 @@ import pytest
 
 from proxy import create_app
 from tests.support.messages import cut_off
-from tests.support.running import CHAT, chatmend
+from tests.support.running import CHAT, chatmend, read_until
 
 PATHS = ["/v1/models", CHAT, "/metrics", "/healthz", "/_chatmend/", "/_chatmend/status.json", "/props"]
 LOCAL = [
@@ -35,6 +35,12 @@ def test_a_foreign_host_is_refused_on_every_path(proxy, upstream, host):
 @pytest.mark.parametrize("host", LOCAL)
 def test_a_name_that_no_web_page_can_have_passes(proxy, upstream, host):
     assert proxy.client.get("/v1/models", headers={"host": host}).status_code == 200
+
+
+@pytest.mark.parametrize("hosts", [b"", b"Host: localhost\r\nHost: example.com\r\n"])
+def test_a_request_has_exactly_one_host(proxy, upstream, hosts):
+    with proxy.connect(b"GET /v1/models HTTP/1.1\r\n%sConnection: close\r\n\r\n" % hosts) as sock:
+        assert (read_until(sock, b"bad_host")[:12], upstream.requests) == (b"HTTP/1.1 400", [])
 
 
 def test_allowed_hosts_adds_names(serve):

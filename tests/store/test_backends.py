@@ -147,6 +147,7 @@ def test_a_file_that_cannot_be_used_stops_start_up_and_is_left_as_it_is(tmp_path
         "redis://:s3cret@",
         "redis://:s3cret/x@127.0.0.1:9",
         "redis://:s3cret@127.0.0.1:x",
+        "redis://:s3cret@127.0.0.1:9/0?timeot=1",
         "pg://u:s3cret@h",
         ":s3cret@127.0.0.1:9/0",
         "redis//:s3cret@127.0.0.1:9/0",

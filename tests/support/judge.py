@@ -124,7 +124,6 @@ def _about_call(each, traits):
 def _about_message(request, place, traits):
     messages = request["messages"]
     message, role = messages[place], messages[place]["role"]
-    before = messages[place - 1] if place else {"role": None}
     content = message.get("content")
     if "tool_calls" in message and not (isinstance(message["tool_calls"], list) and message["tool_calls"]):
         yield "tool_calls is no list of calls"

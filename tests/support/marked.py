@@ -61,6 +61,7 @@ def written_in(api, messages):
     entries = []
     for message in messages:
         role, given, made = message["role"], message["content"], message.get("tool_calls", ())
+        given = given or ""
         parts = [_part(each, api, role) for each in ([text(given)] if isinstance(given, str) else given) if given]
         content = given if isinstance(given, str) else parts
         if api == "responses" and role == "tool":

@@ -147,7 +147,9 @@ def test_a_capture_of_format_1():
 
 def test_diff():
     messages = [user(), calls(), user("wait"), result(), empty()]
-    assert run("repair", "--diff", "--profile", "generic", "-", data=json.dumps(chat(*messages, tools=[]))).stdout.splitlines() == [
+    assert run(
+        "repair", "--diff", "--profile", "generic", "-", data=json.dumps(chat(*messages, tools=[]))
+    ).stdout.splitlines() == [
         "@@ messages[3] moved behind its call: displaced-result",
         '  {"role":"tool","content":"a.txt","tool_call_id":"c1"}',
         "@@ messages[4] dropped: empty-assistant",

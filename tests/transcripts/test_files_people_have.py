@@ -109,7 +109,9 @@ def test_chat_messages_under_input_are_read_as_chat():
 
 def test_the_rest_of_a_nested_request_is_repaired_too():
     data = json.dumps({"body": {"tools": [], "traj": [user()], "n": None}})
-    assert json.loads(run("repair", "--profile", "generic", "-", data=data).stdout) == {"body": {"traj": [user()], "n": None}}
+    assert json.loads(run("repair", "--profile", "generic", "-", data=data).stdout) == {
+        "body": {"traj": [user()], "n": None}
+    }
 
 
 def listed(call_id, content="a.txt"):

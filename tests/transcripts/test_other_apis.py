@@ -54,7 +54,9 @@ def test_a_mixture_is_refused_until_the_api_is_named():
 
 def test_plain_text_is_chat_unless_the_api_is_named():
     data = json.dumps([user(), turn("assistant", "a"), turn("assistant", "b")])
-    assert [run("check", "-", "--profile", "generic", *flags, data=data).exit_code for flags in ([], ["--api", "messages"])] == [1, 0]
+    assert [
+        run("check", "-", "--profile", "generic", *flags, data=data).exit_code for flags in ([], ["--api", "messages"])
+    ] == [1, 0]
 
 
 def test_a_request_whose_input_is_text():

@@ -1,0 +1,207 @@
+"""Refusals that an edit cures, each in all three APIs, against a mock that knows one demand."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pytest
+
+from tests.support import items
+from tests.support.marked import PATHS, written_in
+from tests.support.messages import FILE, assistant, call, calls, chat, result, text, user
+
+ROUND = [user("KEEP the question"), calls(call("call00001")), result("call00001", "KEEP the result")]
+END = [assistant("KEEP the answer"), user("KEEP going")]
+SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
+
+
+def nodes(value):
+    if isinstance(value, dict):
+        yield value
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from nodes(each)
+
+
+def strings(value):
+    return [each for node in nodes(value) for each in node.values() if isinstance(each, str)]
+
+
+def declared(request):
+    tools = [each.get("function", each) for each in request["tools"]]
+    return [(each["name"], each.get("parameters", each.get("input_schema"))) for each in tools]
+
+
+def with_tool(name="more", schema=SCHEMA, description="KEEP the tool"):
+    def make(api):
+        plain = {
+            "name": name,
+            "description": description,
+            "input_schema" if api == "messages" else "parameters": schema,
+        }
+        forms = {"chat": {"type": "function", "function": plain}, "responses": {"type": "function", **plain}}
+        request = written_in(api, ROUND + END)
+        return {**request, "tools": [*request["tools"], forms.get(api, plain)]}
+
+    return make
+
+
+def history(*messages, **keys):
+    return lambda api: {**written_in(api, [*messages, *END]), **keys}
+
+
+def named(name):
+    return {**FILE, "file": {**FILE["file"], "filename": name}}
+
+
+def file_names(request):
+    files = [node for node in nodes(request) if "file_data" in node or node.get("type") == "document"]
+    return [each.get("filename", each.get("title")) for each in files]
+
+
+def text_behind_a_call(api):
+    if api == "responses":
+        made = [items.function_call("a"), items.said("assistant", "KEEP it"), items.function_call("b")]
+        return items.responses(ROUND[0], *made, items.output("a"), items.output("b"))
+    made = items.turn("assistant", items.tool_use(), "KEEP it")
+    return items.messages(ROUND[0], made, items.turn("user", items.tool_result()))
+
+
+class Kind(NamedTuple):
+    make: Callable
+    is_refused: Callable
+    error: str
+    rule: str
+    apis: tuple = tuple(PATHS)
+
+
+def choice(word):
+    branches = [{"properties": {name: {"description": f"KEEP {name}"}}, "required": [name]} for name in ("id", "url")]
+    return Kind(
+        with_tool(schema={"type": "object", "properties": {}, word: branches}),
+        lambda request: any(word in schema for _, schema in declared(request)),
+        "tools.1.custom.input_schema: input_schema does not support oneOf, allOf, or anyOf at the top level",
+        "unsupported-schema",
+    )
+
+
+KINDS = {
+    "a tool declared twice": Kind(
+        with_tool("read_file"),
+        lambda request: len(dict(declared(request))) < len(declared(request)),
+        "Tool names must be unique.",
+        "duplicate-tool",
+    ),
+    **{f"{word} at the top": choice(word) for word in ("anyOf", "oneOf", "allOf")},
+    "a boolean schema": Kind(
+        with_tool(schema={"type": "object", "properties": {"anything": True}}),
+        lambda request: any(True in schema["properties"].values() for _, schema in declared(request)),
+        "json: cannot unmarshal bool into Go struct field ToolFunctionParameters.tools.function.parameters.properties",
+        "incomplete-schema",
+    ),
+    "a long description": Kind(
+        with_tool(description="KEEP the start. " + "Words. " * 200 + "KEEP the end"),
+        lambda request: any(len(each) > 1024 for each in strings(request["tools"])),
+        "Invalid 'tools[1].function.description': string too long. Expected a string with maximum length 1024.",
+        "oversized-description",
+    ),
+    "text behind a call": Kind(
+        text_behind_a_call,
+        lambda request: ":ct" in items.outline(request),
+        "This model does not support assistant message prefill. The conversation must end with a user message.",
+        "text-behind-call",
+        ("messages",),
+    ),
+    "text between calls": Kind(
+        text_behind_a_call,
+        lambda request: "c a" in items.outline(request),
+        "No tool output found for tool call a.",
+        "text-behind-call",
+        ("responses",),
+    ),
+    "a speaker's name": Kind(
+        lambda _: chat(user("KEEP it", name="First Speaker"), *END),
+        lambda request: any(" " in each.get("name", "") for each in request["messages"]),
+        "Invalid 'messages[0].name': string does not match pattern. Expected a string that matches the pattern.",
+        "speaker-name",
+        ("chat",),
+    ),
+    "a repeated file name": Kind(
+        history(user([text("KEEP it"), FILE, FILE])),
+        lambda request: len(set(file_names(request))) < len(file_names(request)),
+        "Messages can't contain duplicate document names. Rename the document and retry your request.",
+        "file-name",
+    ),
+    "an odd file name": Kind(
+        history(user([text("KEEP it"), named("notes_v1.2.pdf")])),
+        lambda request: not all(re.fullmatch(r"[a-zA-Z0-9 ()-]+", each) for each in file_names(request)),
+        "The document file name can only contain alphanumeric characters, whitespace characters, and hyphens.",
+        "file-name",
+    ),
+    "a missing file name": Kind(
+        history(user([text("KEEP it"), named("")])),
+        lambda request: not all(file_names(request)),
+        "A document needs a name.",
+        "file-name",
+    ),
+    "a reference in a result": Kind(
+        history(*ROUND[:2], result("call00001", '{"$ref": "#/KEEP it"}')),
+        lambda request: any(each.startswith('{"$ref"') for each in strings(request)),
+        "The referenced name `#/x` in function_response.response does not match to a display_name.",
+        "interpreted-result",
+    ),
+    "one long value": Kind(
+        history(*ROUND[:2], result("call00001", "KEEP the start. " + "x" * 1_100_000 + "KEEP the end")),
+        lambda request: any(len(each) > 1_048_576 for each in strings(request)),
+        "Invalid 'messages[2].content': string too long. Expected a string with maximum length 1048576.",
+        "oversized-text",
+    ),
+    **{
+        f"the hint {key}": Kind(
+            history(*ROUND, **{key: {"a": "b"}}),
+            lambda request, key=key: key in request,
+            f"{key}: Extra inputs are not permitted",
+            "refused-hint",
+        )
+        for key in ("context_management", "metadata")
+    },
+}
+
+
+def must_survive(request):
+    written = json.dumps(request)
+    return set(re.findall(r"KEEP[a-z ]+", written)), written.count("AAAA"), set(dict(declared(request)))
+
+
+@pytest.mark.parametrize("is_bare", [False, True], ids=["its own error", "Bad Request"])
+@pytest.mark.parametrize(("name", "api"), [(name, api) for name, kind in KINDS.items() for api in kind.apis])
+def test_it_is_edited_and_nothing_else_goes(proxy, upstream, name, api, is_bare):
+    kind = KINDS[name]
+    request = {**kind.make(api), "model": f"{name} {is_bare}"}
+    error = "Bad Request" if is_bare else kind.error
+    upstream.handler = lambda sent: sent.refuse(error) if kind.is_refused(sent.json) else sent.reply()
+
+    reply = proxy.chat(request, PATHS[api])
+
+    assert (reply.status_code, upstream.requests[0].json) == (200, request)
+    assert kind.rule in reply.headers["x-chatmend-repairs"]
+    assert must_survive(upstream.last.json) == must_survive(request)
+    assert is_bare or len(upstream.requests) <= 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "error"),
+    [
+        ({"tool_choice": "required"}, {"message": "tool_choice 'required' is not supported in thinking mode"}),
+        ({"max_output_tokens": 9}, {"message": "Unsupported parameter: max_output_tokens"}),
+        (
+            {"tools": [items.FUNCTION, {"type": "namespace", "name": "notes", "tools": [items.FUNCTION]}]},
+            {"message": "Invalid", "param": "tools.1.type", "code": "invalid_string"},
+        ),
+    ],
+)
+def test_an_error_about_a_tool_a_forced_choice_or_a_limit_passes_at_once_with_advice(serve, mock, keys, error):
+    mock.handler, proxy = lambda sent: sent.reply({"error": error}, 400), serve()
+    reply = proxy.chat({**written_in("responses", ROUND), **keys, "metadata": {}}, PATHS["responses"])
+    assert (reply.json(), len(mock.requests)) == ({"error": error}, 1)
+    assert proxy.logs("not about the history")[0]["advice"]

@@ -1,0 +1,67 @@
+"""In a file, only sure damage is mended."""
+
+import json
+
+import pytest
+
+from tests.support.files import json_lines, lines, run
+from tests.support.messages import CUT, assistant, call, calls, chat, result, roles, say, user
+
+ANSWER = assistant("It rains.")
+OBJECTS = {"type": "function", "function": {"name": "weather", "arguments": {"city": "Oslo"}}}
+HEALTHY = {
+    "ReAct": [user(), assistant("Action: weather\nAction Input: Oslo"), result(None, "Rain"), ANSWER],
+    "calls as Python": [user(), assistant('[weather(city="Oslo")]'), result(None, [{"sky": "rain"}]), ANSWER],
+    "weights": [user(), assistant("Wrong.", weight=0), assistant("Right.", weight=1)],
+    "Hugging Face": [user(), calls(OBJECTS), result(None, {"sky": "rain"}, name="weather"), ANSWER],
+}
+UNKNOWN = {
+    "a role for calls": [user(), say("tool_call", '{"name": "weather"}'), result(None, "Rain"), ANSWER],
+    "a capital": [user(), {**calls(), "role": "Assistant"}, result(), ANSWER],
+    "name and args": [user(), calls({"name": "weather", "args": {"city": "Oslo"}, "id": "c1"}), result(), ANSWER],
+    "values": [say(role, [{"type": "text", "value": "a"}]) for role in ("user", "assistant", "tool", "assistant")],
+}
+
+
+def example(messages):
+    return lines({"messages": messages})
+
+
+@pytest.mark.parametrize("name", [*HEALTHY, *UNKNOWN])
+def test_it_keeps_its_bytes_and_is_named_if_it_was_not_checked(name):
+    data = example([user(), ANSWER]) + example((HEALTHY | UNKNOWN)[name])
+    repaired, checked = (run(*command, "-", data=data) for command in (["repair"], ["check", "--format", "json"]))
+    assert (repaired.stdout, repaired.exit_code, checked.exit_code) == (data, 0, 0)
+    assert [each["line"] for each in json.loads(checked.stdout)["not_checked"]] == [2] * (name in UNKNOWN)
+    assert ("not checked" in repaired.stderr) == (name in UNKNOWN)
+
+
+def test_a_profile_asks_for_a_providers_forms():
+    (after,) = json_lines(run("repair", "--profile", "openai", "-", data=example(HEALTHY["Hugging Face"])).stdout)
+    (made,), answer = after["messages"][1]["tool_calls"], after["messages"][2]
+    assert (json.loads(made["function"]["arguments"]), made["id"]) == ({"city": "Oslo"}, answer["tool_call_id"])
+
+
+def test_answers_of_different_weight_stay_apart_under_any_profile():
+    data = example(HEALTHY["weights"])
+    assert run("repair", "--profile", "openai", "-", data=data).stdout == data
+
+
+def test_damage_is_mended_beside_an_unknown_dialect():
+    unknown = example(UNKNOWN["a capital"])
+    data = unknown + example([user(), calls(call(arguments=CUT)), result(), ANSWER])
+    first, second = run("repair", "-", data=data).stdout.splitlines(keepends=True)
+    assert (first, json.loads(second)["messages"][1]["tool_calls"][0]["function"]["arguments"]) == (unknown, "{}")
+
+
+def test_a_result_stays_whose_call_may_be_on_an_unreadable_line():
+    data = lines(user(), calls(call("c0")), result("c0"), user()) + json.dumps(calls())[:-9] + "\n" + lines(result())
+    repaired = run("repair", "-", data=data)
+    assert (repaired.stdout, repaired.exit_code) == (data, 1)
+
+
+def test_other_lines_never_decide_that_a_result_is_missing():
+    data = lines(*[chat(user())] * 3, chat(user(), calls()))
+    repaired = run("repair", "-", data=data)
+    assert (repaired.stdout, "--no-examples supplies a result: line 4" in repaired.stderr) == (data, True)
+    assert roles(json_lines(run("repair", "--no-examples", "-", data=data).stdout)[-1]) == "uat"
