@@ -21,6 +21,7 @@ mode: repair                     # observe reports defects and forwards the orig
 apis: [chat, responses, messages]  # those that are repaired; the others pass through
 learn: true                      # after a refusal that a rule cures, repair again and resend
 guess: true                      # also try likely repairs after a refusal whose text is unknown
+mend_replies: false              # make real calls of those in text, ask again after an empty answer (docs/replies.md)
 unique_call_ids: false           # give reused or missing call ids in replies fresh ones
 connect_timeout: 10
 # read_timeout: 1800             # of silence; by default 600 for hosted providers and 1800 for others

@@ -3,6 +3,7 @@
 Install atheris first. Other arguments go to libFuzzer.
 """
 
+import itertools
 import json
 import re
 import sys
@@ -11,24 +12,28 @@ from decimal import Decimal
 from pathlib import Path
 
 import atheris
+import structlog.testing
 
 with atheris.instrument_imports(include=["proxy"]):
     from proxy import codec
-    from proxy.apis import APIS, CHAT, RULES
+    from proxy.apis import APIS, RULES
     from proxy.history.history import Hints
+    from proxy.history.values import typed
     from proxy.repair import repair
-    from proxy.replies.opening import Opening
+    from proxy.replies.finding import CallFinder
     from proxy.replies.sse import EventReader
     from proxy.rules.recovery import recover
     from proxy.transcripts.finding import Wanted
     from proxy.transcripts.forms import Unreadable, is_message
     from proxy.transcripts.transcript import Transcript
 
-from tests.support import items, wire
+from tests.replies.test_markup import FIXTURES, STRAYS
+from tests.support import items
 from tests.support.generator import MISENCODINGS
 from tests.support.judge import strict_object
-from tests.support.messages import CASES, call
-from tests.support.mock import completion, event
+from tests.support.messages import CASES
+from tests.support.passing import mended, watched
+from tests.support.replies import Said, asking, spelt
 
 
 def exactly(data):
@@ -56,19 +61,15 @@ def fuzz_arguments(data):
     assert text is None or len(text) > 900 or strict_object(text) is not None  # the judge cannot nest as deeply
 
 
-def fuzz_sse(data):
-    def outcome(chunks, streamed):
-        events, kept = EventReader(), []
-        assert b"".join([*(piece for chunk in chunks for piece in events.feed(chunk)), events.flush()]) == data
-        reader = CHAT.reader(kept.append, b"", streamed)
-        editor = CHAT.id_editor({"c1"}, True, streamed, lambda: None)
-        for chunk in chunks:
-            reader.feed(chunk)
-        reader.finish()
-        return kept, b"".join([*map(editor.feed, chunks), editor.finish(True)])
-
-    for streamed in (True, False):
-        assert outcome([data], streamed) == outcome(re.findall(b"(?s).{1,3}", data), streamed)
+def fuzz_markup(data):
+    """Whatever is found in the whole text was still held when it streamed."""
+    text, finder, sent = data.decode("utf-8", "replace"), CallFinder(), 0
+    for end in range(3, len(text) + 3, 3):
+        finder.feed(text[end - 3 : end])
+        sent = sent if finder.in_doubt else end
+    if (found := CallFinder.last_run(text)) and found[1].calls and not found[1].is_broken:
+        assert sent <= found[0] + len("to")
+        assert all(isinstance(typed(each.arguments, None), dict) for each in found[1].calls)
 
 
 def fuzz_item_requests(data):
@@ -87,19 +88,17 @@ def fuzz_item_requests(data):
                 assert repair(codec.load(once), profile, api=name).repairs == ()
 
 
-def fuzz_item_replies(data):
-    def outcome(api, chunks, streamed):
-        kept = []
-        editor = api.id_editor({"c1"}, True, streamed, lambda: None)
-        readers = [api.reader(kept.append, b"", streamed), Opening(True, kept.append, kept.append, True)]
-        for reader in readers:
-            assert [reader.feed(chunk) for chunk in chunks] == chunks
-            reader.finish(True)
-        return repr(kept), b"".join([*map(editor.feed, chunks), editor.finish(True)])
-
-    for api in (APIS["responses"], APIS["messages"]):
-        for streamed in (True, False):
-            assert outcome(api, [data], streamed) == outcome(api, re.findall(b"(?s).{1,3}", data), streamed)
+def fuzz_replies(data):
+    """No fault is raised or swallowed, and a reply in which nothing was mended keeps its bytes."""
+    pieces, events = re.findall(b"(?s).{1,3}", data), EventReader()
+    assert b"".join([*(each for piece in pieces for each in events.feed(piece)), events.flush()]) == data
+    for api, streamed in itertools.product(APIS, (True, False)):
+        with structlog.testing.capture_logs() as logs:
+            one, other = (watched(api, asking(api), each, streamed) for each in ([data], pieces))
+            seen = mended(api, asking(api), pieces, streamed)
+            mended(api, asking(api), pieces, streamed, {"c1"})
+        assert (one, logs) == (other, [])
+        assert seen.body == data or any(seen.defects.values())
 
 
 def fuzz_transcript(data):
@@ -128,25 +127,19 @@ def fuzz_transcript(data):
 
 REQUESTS = [case["request"] for case in CASES]
 ITEM_REQUESTS = [case["request"] for case in items.API_CASES]
-ITEMS, BLOCKS = [items.plain_reasoning(), items.function_call()], [items.thinking(), items.tool_use()]
+ANSWERS = [Said("So. <function=read_file></function>", thought="Hm."), Said("So.", (("read_file", '{"lines": "1"}'),))]
 TARGETS = {
     "item-requests": (fuzz_item_requests, list(map(json.dumps, ITEM_REQUESTS))),
-    "item-replies": (
-        fuzz_item_replies,
+    "replies": (
+        fuzz_replies,
         [
-            *(b"".join(events).decode() for events in (wire.response_events(ITEMS), wire.message_events(BLOCKS))),
-            *map(json.dumps, (wire.response(ITEMS), wire.message(BLOCKS))),
+            b"".join(spelt(api, said, size)).decode() if size else json.dumps(spelt(api, said))
+            for api, said, size in itertools.product(APIS, ANSWERS, (0, 30))
         ],
     ),
+    "markup": (fuzz_markup, [*(words for words, _ in STRAYS.values()), *(each["raw_output"] for each in FIXTURES)]),
     "codec": (fuzz_codec, [*map(json.dumps, REQUESTS), "[1e400, 0.12345678901234567890, 123456789012345678901, NaN]"]),
     "arguments": (fuzz_arguments, [str(damage('{"a": [true, null, "b"]}')) for damage in MISENCODINGS]),
-    "sse": (
-        fuzz_sse,
-        [
-            (event({"reasoning_content": "a", "tool_calls": [call()]}) + b": ping\r\n" + event({}, "stop")).decode(),
-            json.dumps(completion({"reasoning_content": "a", "tool_calls": [call(), call(None)]})),
-        ],
-    ),
     "transcript": (
         fuzz_transcript,
         [

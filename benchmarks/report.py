@@ -64,6 +64,7 @@ def tables(figures):
         rest += [
             row("Processor time of an SSE chunk", chunk, duration),
             row("The same while reasoning is recalled", {"chatmend": chunk["recall"]}, duration),
+            row("The same with `mend_replies`", {"chatmend": chunk["mending"]}, duration),
             row(
                 f"500 streams, against {duration(took['direct'])} directly",
                 took,

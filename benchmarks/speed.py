@@ -105,7 +105,8 @@ async def measure(peers, options):
         "pause": {},
     }
     for _ in range(options.stream_rounds):
-        for name, peer, profile in (*((p.name, p, "generic") for p in (*others, ours)), ("recall", ours, "deepseek")):
+        plain = ((each.name, each, "generic") for each in (*others, *baseline, ours, peers["mending"]))
+        for name, peer, profile in (*plain, ("recall", ours, "deepseek")):
             took, processor = await streams(peer, profile)
             figures["streams"][name].append(took)
             figures["chunk"][name].append(processor)
@@ -152,6 +153,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     starters = {"direct": None, **{name: PROXIES[name] for name in options.peers}, "chatmend": chatmend()}
     starters["no checkpoints"] = chatmend(checkpoints=False)
+    starters["mending"] = chatmend(mend_replies=True)
     if options.baseline:
         starters["baseline"] = chatmend([options.baseline])
     with contextlib.ExitStack() as stack:

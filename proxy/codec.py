@@ -45,7 +45,7 @@ codecs.register_error("chatmend-mark", _mark_broken)
 
 
 class NotJSON(ValueError):
-    pass
+    position = 0  # set by `value_at`: the text's end, if that came too soon
 
 
 class TooDeep(ValueError):
@@ -122,6 +122,18 @@ def decode_exactly(data: bytes) -> Any:
         raise TooDeep(f"nested more than {MAX_DEPTH} levels deep") from None
     _check_depth(value, MAX_DEPTH)
     return value
+
+
+def value_at(text: str, position: int) -> tuple[Any, int]:
+    """One value inside a model's text, and where it ends. Its strings may hold raw line breaks."""
+    try:
+        return _IN_TEXT.raw_decode(text, position)
+    except json.JSONDecodeError as error:
+        position = len(text) if error.msg.startswith("Unterminated") else error.pos
+    except (RecursionError, NotJSON):
+        pass
+    (failure := NotJSON()).position = position
+    raise failure
 
 
 def encode(value: Any) -> bytes:
@@ -218,6 +230,13 @@ def _number(text: str) -> Any:
 
 
 _EXACT = json.JSONDecoder(parse_int=_number, parse_float=_number, parse_constant=Number)
+
+
+def _refuse_constant(name: str) -> None:
+    raise NotJSON(name)
+
+
+_IN_TEXT = json.JSONDecoder(parse_int=_number, parse_float=_number, parse_constant=_refuse_constant, strict=False)
 
 
 def _check_depth(value: Any, limit: int) -> None:

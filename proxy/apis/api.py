@@ -5,21 +5,25 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, ClassVar
 
 from proxy import codec
 from proxy.codec import Json, label
 from proxy.errors import ProxyError
-from proxy.history.content import is_image, listed, plain_text
+from proxy.history.content import dig, is_image, listed, plain_text, strings_in, text_of, type_of
 from proxy.history.history import History
 from proxy.history.item import Item, unlink
-from proxy.replies.filters import IdEditor, ReplyReader
+from proxy.replies.answer import Asked
 from proxy.replies.recall import Said
+from proxy.replies.wire import Wire
 from proxy.rules import SHARED, in_rule_order, in_stages
 from proxy.rules.rule import Cure, Overrides, Rule
 
 LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
+_MAX_TOOLS = 4096
+MORE_TOOLS = "more tools"  # a feature: its entries declare some too
 _MAX_OPENING = 65536
 _OPTION = re.compile(
     r"think|reason|template|prefi(x|ll)|continue|generation_prompt|format|grammar|provider|extra_body|tool_choice"
@@ -83,9 +87,7 @@ class Api(ABC):
     implied: ClassVar[Mapping[str, Overrides]] = {}  # by a rule's name, what else an error about it means here
     dead_ends: ClassVar[Sequence[DeadEnd]] = ()
 
-    reader: ClassVar[type[ReplyReader]]
-    id_editor: ClassVar[type[IdEditor]]
-    has_preamble: ClassVar[bool] = True  # a stream has events before the model's first word
+    wire: ClassVar[type[Wire]]
 
     def __init__(self) -> None:
         self.key = self.history.key
@@ -147,6 +149,67 @@ class Api(ABC):
     @abstractmethod
     def call_ids(self, request: Json) -> frozenset[str] | None:
         """None if the provider stores the conversation, and so would not know a call by a new id."""
+
+    def tools_in(self, tools: Any) -> Iterator[tuple[tuple[str, str], Any]]:
+        """Each one's namespace and name, with its schema, or with False if it is no function."""
+        for each in listed(tools)[:_MAX_TOOLS]:
+            own = dig(each, "function") or dig(each, "custom") or each
+            yield ("", text_of(dig(own, "name"))), type_of(each) != "custom" and dig(own, "parameters")
+
+    def asked(self, request: Json, in_full: bool = False) -> Asked:
+        """Unless it is `in_full`, this holds no schema and no message, and reads no entry."""
+        entries, choice = self.history.entries(request) if in_full else [], request.get("tool_choice")
+        lists = [request.get("tools"), *(dig(each, "tools") for each in entries)]
+        tools = {key: schema if in_full else None for each in lists if each for key, schema in self.tools_in(each)}
+        named = [choice, *listed(dig(choice, "tools") or dig(choice, "allowed_tools", "tools"))]
+        names = {text_of(dig(each, "name") or dig(each, "function", "name")) for each in named} - {""}
+        is_free = not choice or (text_of(choice) or type_of(choice)) in ("auto", "required", "any")
+        formats = (
+            request.get("response_format"),
+            dig(request, "text", "format"),
+            dig(request, "output_config", "format"),
+        )
+        return Asked(
+            tools,
+            has_more_tools=("", "") in tools or bool(request.get("prompt")),
+            allowed=None if is_free else frozenset(names),
+            is_forced=bool(names) or choice == "required",
+            one_call=request.get("parallel_tool_calls") is False or bool(dig(choice, "disable_parallel_tool_use")),
+            wants_json=any(type_of(each).startswith("json") for each in formats),
+            may_be_empty=bool(request.get("stop") or request.get("stop_sequences")),
+            is_stored=self.history.is_stored(request),
+            heard=partial(self._heard, entries),
+        )
+
+    def _heard(self, entries: list[Any]) -> list[str]:
+        items = [item for index, entry in enumerate(entries) for item in self.history.read_entry(entry, index)]
+        texts = [text for item in items if item.role in ("user", "tool") for text in strings_in(item.content)]
+        unlink(items)
+        return texts
+
+    def repeats(self, entries: list[Any], most: int) -> tuple[int, bool]:
+        """How often they end in the same calls with the same results, and whether earlier entries may add to it."""
+        rounds: list[list[Any]] = []
+        for index in reversed(range(len(entries))):
+            items = self.history.read_entry(entries[index], index)
+            steps = [(each.call.name, each.call.arguments) if each.call else each for each in reversed(items)]
+            unlink(items)
+            for step in steps:
+                if isinstance(step, tuple):
+                    rounds[-1:] = [[*each, step] for each in rounds[-1:]]
+                elif step.kind != "result":
+                    if not rounds and step.role != "system":
+                        return 0, False
+                elif rounds and not isinstance(rounds[-1][-1], tuple):
+                    rounds[-1].append([step.content])
+                elif rounds and (rounds[-1] != rounds[0] or len(rounds) == most):
+                    return len(rounds) - (rounds[-1] != rounds[0]), False
+                else:
+                    rounds.append([[step.content]])
+            if len(entries) - index > 50 * most:
+                break
+        is_same = bool(rounds) and rounds[-1] == rounds[0]
+        return len(rounds) - (bool(rounds) and not is_same), is_same
 
     def turns_said(self, entries: list[Any]) -> Iterator[Said]:
         """For recalled reasoning. The store keeps digests of these, so what goes into them must never change."""

@@ -10,9 +10,10 @@ from proxy.apis.api import Api
 from proxy.codec import Json
 from proxy.display.terminal import fail
 from proxy.learning.recognise import cures_of, recognise
-from proxy.repair import repair
-from proxy.repair.plan import unknown
-from proxy.repair.profiles import PROFILES
+from proxy.repair.engine import run
+from proxy.repair.plan import make_plan, unknown
+from proxy.repair.profiles import PROFILES, profile_layers
+from proxy.replies.rules import REPLY_RULES, ReplyRule
 from proxy.rules.rule import Rule
 
 _INTRODUCTION = """\
@@ -46,6 +47,11 @@ def rules(name: str | None, markdown: bool) -> None:
         for rule in in_listing_order():
             click.echo(f"{rule.name:22}{' ' if rule.everywhere else '*'} {marked(rule)}")
         click.echo("\n* On where a profile asks for it, or a refusal teaches it. `chatmend rules NAME` explains one.")
+        click.echo("\nFor replies, with --mend-replies:")
+        for each in REPLY_RULES.values():
+            click.echo(f"{each.name:24}{each.defect}")
+    elif name in REPLY_RULES:
+        click.echo(reply_section(REPLY_RULES[name]))
     else:
         click.echo("\n\n".join(section(RULES[each]) for each in _find(name)))
 
@@ -63,7 +69,7 @@ def _find(text: str) -> list[str]:
     found = quoted or [rule for rule, override in reversed(dict(cures).items()) if override]
     if not found and " " in text.strip():
         fail("no rule is known for this error. The proxy guesses after such a refusal; if that fails, please report it")
-    return list(dict.fromkeys(found)) or fail(unknown("rule", text, RULES))
+    return list(dict.fromkeys(found)) or fail(unknown("rule", text, [*RULES, *REPLY_RULES]))
 
 
 def marked(rule: Rule) -> str:
@@ -108,7 +114,10 @@ def _differences(rule: Rule) -> list[str]:
 
 def section(rule: Rule) -> str:
     api = next(iter(_bodies(rule.name)))
-    after = repair(rule.example, rules={rule.name: rule.example_settings}, api=api.name).request
+    plan = make_plan(
+        *profile_layers("generic", "", api=api.name), {rule.name: rule.example_settings}, mends_replies=True
+    )
+    after = run(rule.example, plan, api).request
     used = f", with {json.dumps(rule.example_settings)}" if rule.example_settings else ""
     lines = [
         f"## {rule.name}",
@@ -120,7 +129,7 @@ def section(rule: Rule) -> str:
         "",
         *_differences(rule),
         *(_LOSSY if rule.lossy else ()),
-        f"On in: {where_on(rule)}.",
+        f"On in: {where_on(rule)}." + " It runs only with [`mend_replies`](replies.md)." * rule.needs_mending,
     ]
     if errors := [f"{cure.provider}: {cure.error}" for cure in cures_of(rule)]:
         lines += ["", "Errors that it cures:", "", "```text", *errors, "```"]
@@ -132,11 +141,18 @@ def section(rule: Rule) -> str:
     return "\n".join(lines)
 
 
+def reply_section(rule: ReplyRule) -> str:
+    default = "it is reported" if rule.stalls else "it is not looked for"
+    return f"## {rule.name}\n\n{rule.defect}\n\n{rule.remedy}\n\nWithout [`mend_replies`](replies.md), {default}."
+
+
 def whole() -> str:
     rules = in_listing_order()
     table = [f"| [{rule.name}](#{rule.name}) | {marked(rule)} | {where_on(rule)} |" for rule in rules]
+    table += [f"| [{name}](#{name}) | {each.defect} | replies |" for name, each in REPLY_RULES.items()]
+    sections = [*map(section, rules), *map(reply_section, REPLY_RULES.values())]
     heading = "| Rule | Defect | On in |\n|---|---|---|"
-    return "\n".join([_INTRODUCTION, heading, *table, "", "\n\n".join(map(section, rules))])
+    return "\n".join([_INTRODUCTION, heading, *table, "", "\n\n".join(sections)])
 
 
 def _shown(request: Json, listed: str) -> list[str]:

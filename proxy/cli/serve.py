@@ -25,7 +25,10 @@ def server_options(usual_port: str) -> Decorator:
         ("--log-level", "LEVEL", "debug also shows repeated and harmless repairs.  [default: info]"),
         ("--config", "FILE", "YAML settings. Each is also a CHATMEND_* variable."),
     )
-    return together(*(click.option(flag, metavar=metavar, help=words) for flag, metavar, words in options))
+    mending = click.option(
+        "--mend-replies", is_flag=True, default=None, help="Also mend replies, such as a call that came as text."
+    )
+    return together(*(click.option(flag, metavar=metavar, help=words) for flag, metavar, words in options), mending)
 
 
 @click.command()

@@ -58,6 +58,7 @@ class Shared(_Strict):
     rules: Rules = {}
     learn: Switch = True
     guess: Switch = True
+    mend_replies: Switch = False
     unique_call_ids: Switch = False
     connect_timeout: Seconds = 10
     read_timeout: Seconds | None = None  # by default 600 for hosted providers, else 1800

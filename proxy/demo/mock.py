@@ -12,11 +12,13 @@ app = FastAPI(openapi_url=None)
 
 _Entries = list[dict[str, Any]]
 _ANSWER = "Carrying on."
+_CALL_AS_TEXT = "<tool_call><function=read><parameter=path>a.txt</parameter></function></tool_call>"
 
 
 @app.post("/v1/chat/completions")
 async def _complete(request: Request) -> JSONResponse:
-    choice = {"index": 0, "message": {"role": "assistant", "content": _ANSWER}, "finish_reason": "stop"}
+    words = _CALL_AS_TEXT if b'"tools"' in await request.body() else _ANSWER
+    choice = {"index": 0, "message": {"role": "assistant", "content": words}, "finish_reason": "stop"}
     return await _judged(request, "messages", _chat_problem, {"object": "chat.completion", "choices": [choice]})
 
 

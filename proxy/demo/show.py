@@ -10,11 +10,11 @@ import click
 import httpx
 import uvicorn
 
-from proxy.apis import APIS
+from proxy.apis import APIS, CHAT
 from proxy.codec import Json
 from proxy.config import Settings
 from proxy.display.diff import diff
-from proxy.history.builders import assistant, call, calling, result, system, tool_result, tool_use, user
+from proxy.history.builders import assistant, call, calling, result, system, tool, tool_result, tool_use, user
 from proxy.history.content import text_part
 from proxy.server.process import Server
 from proxy.telemetry import logs
@@ -69,13 +69,13 @@ class _Mock(uvicorn.Server):
 
 
 async def show(keep_running: bool) -> bool:
-    """True if each conversation was refused directly and accepted through the proxy."""
+    """True if each conversation was refused directly and accepted through the proxy, and the reply was mended."""
     os.environ["no_proxy"] = "127.0.0.1"
     listener = socket.create_server(("127.0.0.1", 0))
     mock = _Mock(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
     mocking = asyncio.create_task(mock.serve([listener]))
     direct = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    settings = Settings(upstream=direct, port=0)
+    settings = Settings(upstream=direct, port=0, mend_replies=True)
     logs.configure("error", "auto")
     server = Server(settings, {})
     serving = asyncio.create_task(server.serve(server.sockets))
@@ -86,6 +86,7 @@ async def show(keep_running: bool) -> bool:
                 await _show_one(client, f"{number}. {title}", api, entries, direct, server.url)
                 for number, (title, (api, entries)) in enumerate(CONVERSATIONS.items(), 1)
             ]
+            cured.append(await _show_a_reply(client, f"{len(cured) + 1}.", direct, server.url))
             click.secho("\nFrom /metrics", bold=True)
             for line in (await client.get(f"{server.url}/metrics")).text.splitlines():
                 if line.startswith(("chatmend_repairs_total", "chatmend_requests_total")) and not line.endswith(" 0.0"):
@@ -117,6 +118,17 @@ async def _show_one(
         lines[4:] = [f"… and {len(conversation.repairs) - 2} more"]
     click.echo("\n".join(f"    {line}" for line in lines))
     return refused.status_code == 400 and accepted.status_code == 200
+
+
+async def _show_a_reply(client: httpx.AsyncClient, number: str, direct: str, proxied: str) -> bool:
+    request = {"model": "mock", "messages": [user("Open a.txt")], "tools": [tool()]}
+    replies = [await client.post(url + CHAT.path, json=request) for url in (direct, proxied)]
+    as_text, mended = (each.json()["choices"][0]["message"] for each in replies)
+    made = [each["function"] for each in mended.get("tool_calls", ())]
+    click.secho(f"\n{number} With --mend-replies: the model wrote its call as text, so the agent would stop", bold=True)
+    click.echo(f"  directly:      the text {as_text['content']}")
+    click.echo(f"  with chatmend: the call {', '.join(each['name'] + ' ' + each['arguments'] for each in made)}")
+    return bool(made)
 
 
 def _status(response: httpx.Response) -> str:

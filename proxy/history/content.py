@@ -1,7 +1,7 @@
 """What a message's `content` can be, how two of them join, and where their cache markers go."""
 
 import operator
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from proxy.codec import to_text
@@ -213,3 +213,12 @@ def shortened(text: str, limit: int, note: str) -> str:
     each_side = max(0, limit - len(note) - 16) // 2
     told = note.replace("{count}", str(len(text) - 2 * each_side))
     return f"{text[:each_side]}\n{told}\n{text[len(text) - each_side :]}"[:limit]
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    waiting = [value]
+    for each in waiting:
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, dict | list):
+            waiting += each.values() if isinstance(each, dict) else each

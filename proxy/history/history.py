@@ -237,6 +237,11 @@ class History(ABC):
         """All that the request declares."""
         return [*as_list(self.request.get("tools")), *self.hints.before.tools, *self.entry_tools()]
 
+    @staticmethod
+    def is_stored(request: Json) -> bool:
+        """Whether its entries are only the tail of a conversation that the provider holds."""
+        return False
+
     def tool_holders(self) -> list[Item]:
         """The items that declare some under a key `tools` of their own."""
         return []
@@ -273,6 +278,19 @@ class History(ABC):
         self.request = edited(self.request, None)
         for item in self.tool_holders():
             item.raw = edited(item.raw, item)
+
+    def edit_chosen_tools(self, edit: Callable[[Any], Any]) -> None:
+        """Pass each object in `tool_choice`, any of which may name a tool, through `edit`."""
+
+        def edited(value: Any, depth: int = 5) -> Any:
+            if isinstance(value, list) and depth:
+                return [edited(each, depth - 1) for each in value]
+            is_object = isinstance(value, dict) and depth
+            return edit({key: edited(each, depth - 1) for key, each in value.items()}) if is_object else value
+
+        if (choice := edited(given := self.request.get("tool_choice"))) != given:
+            self.set("tool_choice", choice)
+            self.report(None)
 
     # Changes
 

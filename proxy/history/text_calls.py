@@ -4,9 +4,11 @@ import re
 from typing import Any, NamedTuple
 
 from proxy import codec
-from proxy.codec import Json, is_json_object
+from proxy.codec import Json
 
 from .content import listed, plain_text
+from .markup import OPENER, WrittenCall, read_run
+from .values import typed
 
 _CALL_PARTS = ("tool_use", "tool_call", "tool-call", "function_call")
 _CALL_IN_TEXT = re.compile(
@@ -16,7 +18,6 @@ _CALL_IN_TEXT = re.compile(
 )
 _FENCE = re.compile(r"\A\s*+```\w*+|```\s*+\Z")
 _MAX_TAGGED_TEXT = 256 * 1024  # more than a model writes in one turn
-_OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 
 
 class TextCall(NamedTuple):
@@ -62,25 +63,23 @@ def _is_call_part(part: Any) -> bool:
 def _without_tagged_calls(text: str, found: list[TextCall]) -> str:
     if len(text) > _MAX_TAGGED_TEXT:
         return text
-    if whole := _read_call(_FENCE.sub("", text)):
-        found.append(whole)
+    kept, position, done, bare = [], 0, 0, _FENCE.sub("", text).strip()
+    run = read_run(bare, 0, may_be_bare=True)
+    if run.calls and run.end == len(bare):
+        found += map(_as_text_call, run.calls)
         return ""
-    first, *pieces = text.split(_OPEN)
-    kept = [first]
-    for piece in pieces:
-        inside, closed, after = piece.partition(_CLOSE)
-        if closed and (call := _read_call(inside)):
-            found.append(call)
-            kept.append(after)
-        else:
-            kept += [_OPEN, piece]
-    rest = "".join(kept)
-    return text if rest == text else rest.strip()
+    while opener := OPENER.search(text, position):
+        run = read_run(text, opener.start())
+        position = max(run.end, opener.end())
+        if run.calls and not run.is_broken:
+            found += map(_as_text_call, run.calls)
+            kept.append(text[done : opener.start()])
+            done = run.end
+    return "".join([*kept, text[done:]]).strip() if kept else text
 
 
-def _read_call(text: str) -> TextCall | None:
-    call = codec.load(text.encode()) if is_json_object(text) else {}
-    return TextCall.of(call) if "name" in call and call.keys() <= {"name", "arguments", "parameters", "id"} else None
+def _as_text_call(call: WrittenCall) -> TextCall:
+    return TextCall(call.id, call.name, codec.to_text(typed(call.arguments, None)))
 
 
 def _id_of(call: Json) -> Any:

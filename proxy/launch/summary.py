@@ -31,6 +31,7 @@ def summary(services: Services, agent: Agent | None, plan: RunPlan, status: int)
         yield f"{rule.told(found[name], done=upstream.settings.mode == 'repair')} ({name}{remark})."
     if rules[_MAX_RULES:]:
         yield f"Also: {', '.join(rules[_MAX_RULES:])}."
+    yield from services.reporter.mended_lines()
     for trouble in list(lasting.values())[:_MAX_TROUBLES]:
         yield trouble.what
         yield f"Next step: {plan.key.note if trouble.kind == 'key' else trouble.advice}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
+from proxy.apis import RULES
 from proxy.apis.api import Api
 from proxy.rules.keys import HINTS, refused_hint
 from proxy.rules.media import unsupported_media
@@ -13,6 +14,7 @@ from .recognise import cures_in, overrides_of
 from .texts import Sent, gist, words_of
 from .unrelated import Unrelated, is_named, unrelated_kind
 
+MENDS = "mend_replies"  # a feature
 _MAX_PASTED_ERRORS = 2
 
 
@@ -63,14 +65,14 @@ def read(
     end = next((each for each in fitting if re.search(each.error, words[:1000], re.IGNORECASE)), None)
     if end and end.is_certain:
         return ParsedError(status, words, advice=end.advice, is_hopeless=True)
-    reading = _read(status, words, Sent(request), parameters, api, meaning)
+    reading = _read(status, words, Sent(request), parameters, api, meaning, MENDS in features)
     return replace(reading, advice=end.advice) if end else reading
 
 
 def _read(
-    status: int, words: str, sent: Sent, parameters: Collection[str], api: Api, meaning: Unrelated | None
+    status: int, words: str, sent: Sent, parameters: Collection[str], api: Api, meaning: Unrelated | None, mends: bool
 ) -> ParsedError:
-    found = cures_in(words, api)
+    found = [each for each in cures_in(words, api) if mends or not any(RULES[r].needs_mending for r in each.overrides)]
     own, quoted = [each for each in found if each.words not in sent], [each for each in found if each.words in sent]
     kind = meaning or unrelated_kind(status, words, sent, parameters)
     if kind == "parameter":  # "property 'store' is unsupported" reads the same for one as for a message's key

@@ -1,16 +1,14 @@
 """One request, from the client's body to the reply that the client gets. This drives the search."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from time import monotonic, perf_counter
-from typing import Any, Protocol, TypeVar, cast
+from typing import Protocol, TypeVar, cast
 
 import structlog
 
 from proxy.apis import CHAT
 from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
-from proxy.inflate import is_identity
 from proxy.learning.memory import CureMemory
 from proxy.learning.probes import probe
 from proxy.learning.reading import ParsedError, read
@@ -19,7 +17,6 @@ from proxy.learning.steps import (
     Attempt,
     Inspect,
     Knowledge,
-    LateError,
     Lesson,
     Prepare,
     Render,
@@ -30,13 +27,13 @@ from proxy.learning.steps import (
 )
 from proxy.learning.texts import error_body
 from proxy.learning.unrelated import Unrelated
-from proxy.replies.filters import OnlyWatching, ReplyFilter
-from proxy.replies.opening import Opening
+from proxy.replies.mending import MAX_RESENDS
+from proxy.replies.rules import is_parse_failure
 from proxy.reply import Reply
-from proxy.rules.calls import call_id_format
 from proxy.rules.rule import Overrides
 from proxy.telemetry.outcome import Refusal, RefusalResult, Try
 
+from .answering import Handled, Mending
 from .policy import Policy
 from .prepare import Body, Prepared, prepare, survey, unrepaired
 from .worker import Worker
@@ -84,7 +81,7 @@ class Handler:
     # What the client gets if nothing better comes.
     _answer: tuple[Reply, Prepared] | None = field(default=None, init=False)
 
-    async def handle(self) -> "Handled":
+    async def handle(self) -> Handled:
         first = await self._prepare_first()
         if first.findings.loop_action == "reject":
             self.tries.append(Try(first.findings, repair_seconds=first.seconds))
@@ -94,13 +91,26 @@ class Handler:
             known, lesson = await self._learn(first)
             if not self._answer:
                 await self._attempt(Attempt(first, "known"))
+            resends = 0
+            while resends < MAX_RESENDS and (unparsed := self._unparsed()):
+                await self._attempt(Attempt(unparsed, "known"))
+                resends += 1
         except BaseException:
             await self._keep(None)
             raise
         assert self._answer
         reply, sent = self._answer
-        sent.body = b""
-        return Handled(reply, sent, self.api, self.memory, known, lesson, len(self.body.plain))
+        mending = Mending(self.body.plain, self.link.send, self.worker, resends) if self.policy.mends else None
+        sent.body = sent.body if mending else b""
+        return Handled(reply, sent, self.api, self.memory, known, lesson, len(self.body.plain), mending)
+
+    def _unparsed(self) -> Prepared | None:
+        """What was sent, if llama-server has run the model on it and then failed to parse the answer."""
+        assert self._answer
+        reply, sent = self._answer
+        if not (self.policy.resends_unparsed and reply.status == 500):
+            return None
+        return sent if is_parse_failure(error_body(bytes(reply.held), reply.header(b"content-encoding"))) else None
 
     async def _with_probed_cures(self, first: Prepared) -> Prepared:
         """A template that leaves content out draws no refusal, so the server is asked beforehand."""
@@ -241,48 +251,3 @@ def _runaway_loop(empties: int) -> ProxyError:
         f"the conversation ends in {empties} empty assistant messages, so the agent is in a loop (loop_reject). "
         "Send a new user message to go on. If the server reuses tool call ids, set unique_call_ids.",
     )
-
-
-@dataclass(slots=True)
-class Handled:
-    """It does not hold on to the request's body."""
-
-    reply: Reply
-    sent: Prepared
-    api: Api
-    memory: CureMemory
-    known: Knowledge
-    lesson: Lesson
-    length: int  # of the client's body
-
-    def filters(
-        self, renews_ids: bool, on_bad_id: Callable[[], None], on_late_error: Callable[[str], None]
-    ) -> list[ReplyFilter]:
-        """Those that edit come first, so that the others see what the client sees."""
-        reply, sent, api = self.reply, self.sent, self.api
-
-        def on_start(start: bytes) -> None:
-            if sent.scope and not self.memory.is_empty:
-                self.memory.check_served(sent.scope, self.lesson.shared, start)
-
-        def on_error(body: str) -> None:
-            if sent.scope and self.lesson.notes:
-                late = LateError(body, len(sent.findings.roles), self.length, 0)
-                self.memory.note_late_error(sent.scope, late, self.known, self.lesson, sent)
-            on_late_error(body)
-
-        def keep(entries: list[Any]) -> None:
-            if sent.recall and (turns := list(api.turns_said(entries))):
-                sent.recall.keep(turns[0])
-
-        filters: list[ReplyFilter] = []
-        encoding = reply.header(b"content-encoding")
-        if sent.call_ids is not None and is_identity(encoding):
-            kimi_form = getattr(sent.plan.get(call_id_format.name), "format", None) == "kimi"
-            editor = api.id_editor(sent.call_ids, kimi_form, reply.is_event_stream, on_bad_id)
-            filters.append(editor if renews_ids else OnlyWatching(editor))
-        if sent.recall:
-            filters.append(api.reader(keep, encoding, reply.is_event_stream))
-        if is_identity(encoding):
-            filters.append(Opening(reply.is_event_stream, on_start, on_error, api.has_preamble))
-        return filters

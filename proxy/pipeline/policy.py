@@ -56,6 +56,8 @@ class Policy:
     caller: bytes = b""
     learns: bool = False
     guesses: bool = False
+    mends: bool = False  # the reply
+    resends_unparsed: bool = False  # after llama-server has failed to parse its model
     only_counts: bool = False  # tokens
 
     @property

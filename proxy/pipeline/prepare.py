@@ -8,21 +8,23 @@ from itertools import islice
 from time import perf_counter
 
 from proxy import codec
-from proxy.apis.api import Api
+from proxy.apis.api import MORE_TOOLS, Api
 from proxy.codec import Json, has_more_values
 from proxy.errors import ProxyError, where_raised
 from proxy.history.before import ReachesAcross
-from proxy.history.content import listed, text_of, type_of
+from proxy.history.content import listed, type_of
 from proxy.history.history import Hints, Repair, in_order
+from proxy.learning.reading import MENDS
 from proxy.learning.removals import Survey
 from proxy.learning.steps import Scope
 from proxy.repair import RuleError
 from proxy.repair.engine import run
+from proxy.replies.answer import Asked
 from proxy.replies.recall import Recall
 from proxy.rules.reasoning import MissingReasoningOptions, missing_reasoning, needs_reasoning
 from proxy.rules.rule import Overrides, Plan
 from proxy.telemetry.identity import Thread, conversation_name, fingerprints, kinds_of
-from proxy.telemetry.outcome import Findings
+from proxy.telemetry.outcome import MANY_REPEATS, Findings
 
 from .checkpoints import Checkpoint, CheckpointCache
 from .policy import Policy
@@ -59,6 +61,7 @@ class Prepared:
     parameters: tuple[str, ...] = ()  # the request's top-level keys
     features: frozenset[str] = frozenset()
     scope: Scope | None = None  # set if it was understood
+    asked: Asked | None = None  # set if the reply is a model's turn
     tools: frozenset[int] = frozenset()  # a hash of each name
     tool_types: frozenset[str] = frozenset()  # of those that go up
     template_options: Json = field(default_factory=dict)
@@ -138,6 +141,9 @@ class _Preparing:
             return Prepared(
                 Findings(model, conversation, roles, trailing_empties=empties, loop_action=action), self.body
             )
+        repeats, may_be_more = api.repeats(text.entries, MANY_REPEATS)
+        if checkpoint and may_be_more and 1 < repeats < MANY_REPEATS:
+            raise ReachesAcross
         scope = _scope(model, summary.options, policy.caller.hex(), name, thread)
         learned = policy.known(scope) if self.learned is None else self.learned
         plan = policy.plan(model, learned)
@@ -161,11 +167,15 @@ class _Preparing:
             action,
             reasoning_hits=cursor.hits if cursor else 0,
             reasoning_misses=cursor.misses if cursor else 0,
+            is_repeating=repeats >= MANY_REPEATS,
             tally=tally,
             has_tools=bool(text.request.get("tools")),
             resumed=bool(checkpoint) if self.cache else None,
             marks=() if name else thread.marks[: thread.answered + 1],
         )
+        asked = api.asked(text.request)
+        asked.has_more_tools |= MORE_TOOLS in features
+        asked.may_be_empty |= roles.endswith("a")
         changed = bool(repairs) and policy.repairing
         return Prepared(
             findings,
@@ -178,14 +188,15 @@ class _Preparing:
             call_ids=progress.call_ids if policy.collects_ids else None,
             seconds=perf_counter() - self.started,
             parameters=tuple(islice(text.request, _MAX_PARAMETERS)),
-            features=features,
+            features=features | {MENDS} if policy.mends else features,
             scope=scope,
             tool_types=frozenset(
                 map(type_of, listed((repaired if changed else text.request).get("tools"))[:_MAX_TOOLS])
             ),
             template_options={key: text.request[key] for key in _TEMPLATE_OPTIONS if key in text.request},
             is_from_user=roles.rstrip("s?")[-1:] in ("u", "") or summary.has_words_behind_results,
-            tools=_tool_names(text.request.get("tools")),
+            tools=_kept_once(frozenset([hash(name) for _, name in asked.tools])),
+            asked=None if policy.only_counts else asked,
         )
 
     def _check_count(self, text: RequestText, checkpoint: Checkpoint | None) -> None:
@@ -214,11 +225,6 @@ def _scope(model: str, options: str, caller: str, name: str, thread: Thread) -> 
     turns = tuple([f"{caller}{name} {each}" for each in marks])
     conversation = (caller + name,) if name else tuple([caller + each for each in thread.marks])
     return Scope(model, options, conversation, turns, turns[thread.answered])
-
-
-def _tool_names(tools: object) -> frozenset[int]:
-    functions = [each.get("function", each) for each in listed(tools)[:_MAX_TOOLS] if type(each) is dict]
-    return _kept_once(frozenset([hash(text_of(each.get("name"))) for each in functions if type(each) is dict]))
 
 
 @functools.lru_cache(256)

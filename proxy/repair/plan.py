@@ -6,13 +6,14 @@ from typing import Any
 
 from proxy.apis import RULES
 from proxy.history.content import is_blank
+from proxy.replies.rules import REPLY_RULES
 from proxy.rules.rule import Option, Overrides, Plan
 
 _MAX_NAMED = 8
 _USUAL = {name: rule.options() for name, rule in RULES.items()}
 
 
-def make_plan(*layers: Overrides) -> Plan:
+def make_plan(*layers: Overrides, mends_replies: bool = False) -> Plan:
     """Lay switches over the rules that are on everywhere. A later layer wins, setting by setting."""
     on = {name for name, rule in RULES.items() if rule.everywhere}
     settings: dict[str, dict[str, Any]] = {}
@@ -24,17 +25,19 @@ def make_plan(*layers: Overrides) -> Plan:
     return {
         name: rule.options(**settings[name]) if name in settings else _USUAL[name]
         for name, rule in RULES.items()
-        if name in on
+        if name in on and (mends_replies or not rule.needs_mending)
     }
 
 
 def check_overrides(overrides: Mapping[str, Any]) -> None:
     """Raise ValueError, naming the mistake, unless these are sound."""
     for name, override in overrides.items():
-        if name not in RULES:
-            raise ValueError(unknown("rule", name, RULES))
+        if name not in RULES and name not in REPLY_RULES:
+            raise ValueError(unknown("rule", name, [*RULES, *REPLY_RULES]))
         if isinstance(override, bool):
             continue
+        if name in REPLY_RULES:
+            raise ValueError(f"{name} must be true or false")
         if not isinstance(override, Mapping):
             raise ValueError(f"{name} must be true, false or a mapping of its settings")
         for key, value in override.items():

@@ -53,11 +53,14 @@ PROFILES: dict[str, Profile] = {
         messages={"text-document": True},
     ),
     "ollama": Profile(
-        chat={"reasoning-key": True}, responses=_AS_CHAT, messages={"text-document": True, "unread-part": True}
+        chat={"reasoning-key": True},
+        responses={**_AS_CHAT, "tool-namespace": True},
+        messages={"text-document": True, "unread-part": True},
     ),
     "llama-server": Profile(
         chat={"reasoning-only": {"action": "drop-last"}},
         responses={
+            "tool-namespace": True,
             **_AS_CHAT,
             "reasoning-only": {"action": "drop-last"},
             "foreign-reasoning": {"refuses": "opaque"},

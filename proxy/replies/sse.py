@@ -17,6 +17,10 @@ class EventReader:
         """Comments and blank lines between events come out at once. Raises ValueError on an endless event."""
         if self._size > MAX_EVENT_BYTES:
             raise ValueError("an event is too large")
+        is_one_event = chunk.find(b"\n\n") == len(chunk) - 2 and chunk.startswith((b"data", b"event"))
+        if is_one_event and not (self._event or b"\r" in chunk):  # as nearly every chunk is
+            self._after_cr = self._in_line = False
+            return [chunk]
         pieces = []
         for line in chunk.splitlines(keepends=True):
             second_half = self._after_cr and line == b"\n"  # of a CRLF that a chunk boundary split
@@ -41,3 +45,11 @@ def data_in_place(event: bytes) -> bytes:
     """The event with all but its data blanked out, so that positions in the one hold for the other."""
     lines = event.splitlines(keepends=True)
     return b"".join([(ln.partition(b":")[2] if ln.startswith(_DATA_FIELDS) else b"").rjust(len(ln)) for ln in lines])
+
+
+def data_of(event: bytes) -> bytes:
+    before, _, data = event.partition(b"data:")
+    data = data.strip()
+    if before[-1:] in (b"", b"\n") and b"\n" not in data and b"\r" not in data:
+        return data
+    return data_in_place(event).strip()

@@ -27,6 +27,7 @@ ORDER = (
     "result-content",
     *("duplicate-item-id", "item-id-format"),  # after repeated calls and results have gone
     "missing-tool",
+    *("tool-namespace", "declared-name"),  # once each call has its name and its namespace
     # Structure
     *("empty-assistant", "empty-content"),
     "consecutive-assistant",  # before results move: calls split over two messages are one turn

@@ -8,6 +8,7 @@ from proxy.codec import Json, recursing
 from proxy.history.builders import call, calling, result, tool, user
 from proxy.history.content import dig, listed, marked, marker_of, shortened, text_of, type_of
 from proxy.history.history import History
+from proxy.history.ids import Ids
 from proxy.history.pieces import Piece
 
 from . import schemas
@@ -223,3 +224,40 @@ def oversized_description(history: History, options: OversizedDescriptionOptions
         return each if new is old else {**each, "description": new}
 
     history.edit_tools(edited)
+
+
+def name_for_the_wire(namespace: str, name: str) -> str:
+    """It depends on no other tool, so it stays the same while tools come and go."""
+    joined = f"{namespace.removesuffix('__')}__{name}" if namespace else name
+    return joined if _GOOD_NAME.fullmatch(joined) else f"{plain_name(joined)[:54]}_{Ids().derive(joined)}"
+
+
+@rule(
+    "A declared tool's name has characters, or a length, that the provider refuses.",
+    "tool name(s) were changed for the upstream",
+    {"messages": [user()], "tools": [tool("files.read")]},
+    stage="in place", everywhere=False, scope="model", local=True, needs_mending=True,
+    clues=[Clue(r"\bname\b")],
+    cures=[
+        Cure("OpenAI", "Invalid 'tools[0].«function.name': string does not match pattern»."),
+        Cure("OpenAI", "Invalid 'tools[0].«function.name': string too long»."),
+        Cure("OpenAI", "Invalid '«tools[N].name': string» does not match pattern."),
+        Cure("Claude", "tools.N.«custom.name: String should» match pattern '^[a-zA-Z0-9_-]{1,128}$'"),
+    ],
+)  # fmt: skip
+def declared_name(history: History, _: Options) -> None:
+    """The tool gets a plain name in the tools, the calls and `tool_choice`. Its own name is put back in the reply."""
+
+    def renamed(holder: Any, _: str = "") -> Any:
+        name = text_of(dig(holder, "name"))
+        return holder if not name or (new := name_for_the_wire("", name)) == name else {**holder, "name": new}
+
+    history.edit_tools(renamed)
+    history.edit_chosen_tools(renamed)
+    for each in history.calls:
+        if each.has_checked_name and each.name and (name := name_for_the_wire("", each.name)) != each.name:
+            each.set_name(name)
+            history.report(each)
+            for answer in each.results:
+                if answer.tool_name:
+                    answer.set("name", name)

@@ -12,7 +12,8 @@ from proxy.apis.api import Api
 from proxy.codec import label
 from proxy.errors import ProxyError, where_raised
 from proxy.headers import Headers, first, without
-from proxy.replies.filters import MAX_REPLY_BYTES, ReplyFilter, feed_all, finish_all
+from proxy.pipeline.answering import Handled
+from proxy.replies.rules import Defects
 from proxy.reply import Reply
 from proxy.telemetry.conversations import Receipt
 from proxy.telemetry.outcome import Outcome, RequestInfo, Try
@@ -36,29 +37,33 @@ class Exchange:
         self._request_id = label(first(scope["headers"], b"x-request-id")) or secrets.token_hex(6)
         self._api: Api | None = None
         self._admitted = False
+        self._allowance = Allowance(services.load)
 
     async def run(self) -> None:
         try:
-            reply, filters = await self._ask_upstream()
+            asked, upstream = await self._ask_upstream(), self._upstream
+            if isinstance(asked, Handled):
+                asked = await asked.for_the_client(self, upstream.reply_rules, upstream.renews_ids)
         except ProxyError as error:
             await send_error(error, self._scope, self._client.send)
         else:
-            await self._relay(reply, filters)
+            await self._relay(asked)
         finally:
+            self._allowance.release()
             self._services.load.in_flight -= self._admitted
 
-    async def _ask_upstream(self) -> tuple[Reply, list[ReplyFilter]]:
-        """The request's body lives no longer than this call."""
-        services, allowance = self._services, Allowance(self._services.load)
+    async def _ask_upstream(self) -> Reply | Handled:
+        """The request's body lives no longer than this call, unless the reply is to be mended."""
+        services, allowance = self._services, self._allowance
         tries: list[Try] = []
         plain, failure = b"", None
         try:
             incoming = self._admit()
             if self._api is None:
-                return await self._pass_through(incoming, tries), []
+                return await self._pass_through(incoming, tries)
             body = await read_body(self._client, incoming.headers, services.body_limits, allowance)
             plain = body.plain
-            return await handle(services, incoming, self._api, body, allowance, tries, self._note_late_error)
+            return await handle(services, incoming, self._api, body, allowance, tries)
         except ProxyError as error:
             failure = ProxyError(error.code, error.message)  # a copy: its traceback holds the body
             raise
@@ -67,7 +72,8 @@ class Exchange:
             failure = ProxyError("internal_error", "something went wrong in the proxy; see its log")
             raise ProxyError(failure.code, failure.message) from None
         finally:
-            allowance.release()
+            if not self._upstream.mends:
+                allowance.release()
             # A history that was abandoned in mid-upload never became a request.
             if failure or tries or self._api is None:
                 upstream, observing = self._upstream, self._upstream.settings.mode == "observe"
@@ -98,12 +104,18 @@ class Exchange:
         tries.append(Try(status=reply.status, first_byte_seconds=perf_counter() - started))
         return reply
 
-    def _note_late_error(self, body: str) -> None:
+    def on_late_error(self, body: str) -> None:
         self._receipt = self._services.reporter.note_late_error(self._receipt, body)
 
-    async def _relay(self, reply: Reply, filters: list[ReplyFilter]) -> None:
+    def on_bad_id(self) -> None:
+        self._services.reporter.note_bad_id(self._upstream.name, self._upstream.renews_ids)
+
+    def on_defects(self, defects: Defects) -> None:
+        self._receipt = self._services.reporter.note_reply(self._receipt, defects, self._upstream.mends)
+
+    async def _relay(self, reply: Reply) -> None:
         try:
-            if await relay(reply, self._client.send, filters):
+            if await relay(reply, self._client.send):
                 return
             self._services.reporter.note_cut(self._receipt)
         except ProxyError as error:  # the upload stalled after the reply had begun
@@ -127,32 +139,15 @@ async def send_error(error: ProxyError, scope: Scope, send: Send, extra_headers:
     await send({"type": "http.response.body", "body": body})
 
 
-async def relay(reply: Reply, send: Send, filters: list[ReplyFilter]) -> bool:
+async def relay(reply: Reply, send: Send) -> bool:
     """False if the upstream cut the reply. It is then left unended, for the caller to cut in turn."""
-    if any(each.edits for each in filters) and reply.header(b"content-length"):
-        filters = await _settle_length(reply, filters)
     if reply.status in (204, 304):  # uvicorn would wait for a body of that length
         reply.headers = without(reply.headers, (b"content-length",))
     await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
-    whole = True
     try:
         async for chunk in reply.chunks():
-            body = feed_all(filters, chunk) if filters else chunk
-            await send({"type": "http.response.body", "body": body, "more_body": True})
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
     except httpx.TransportError:
-        whole = False
-    await send({"type": "http.response.body", "body": finish_all(filters, whole), "more_body": not whole})
-    return whole
-
-
-async def _settle_length(reply: Reply, filters: list[ReplyFilter]) -> list[ReplyFilter]:
-    """An edit changes the length, which goes out first. Returns the filters that still have work to do."""
-    if reply.is_event_stream:
-        reply.headers = without(reply.headers, (b"content-length",))
-        return filters
-    if not await reply.hold(MAX_REPLY_BYTES):
-        return [each for each in filters if not each.edits]
-    reply.held[:] = feed_all(filters, bytes(reply.held)) + finish_all(filters, True)
-    length = b"%d" % len(reply.held)
-    reply.headers = [(name, length if name == b"content-length" else value) for name, value in reply.headers]
-    return []
+        return False
+    await send({"type": "http.response.body", "body": b"", "more_body": False})
+    return True

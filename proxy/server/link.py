@@ -1,7 +1,6 @@
 """Connects the pipeline to one admitted request, its upstream and what all requests share."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,12 +13,13 @@ from proxy.errors import ProxyError
 from proxy.headers import Headers, end_to_end, first, replaced, without
 from proxy.learning.steps import Scope
 from proxy.learning.unrelated import Unrelated
+from proxy.pipeline.answering import Handled
 from proxy.pipeline.checkpoints import MIN_BODY, CheckpointCache
 from proxy.pipeline.handler import MAX_REFUSAL_BYTES, Handler
 from proxy.pipeline.policy import Policy
 from proxy.pipeline.prepare import Body, Prepared
-from proxy.replies.filters import ReplyFilter
 from proxy.replies.recall import Recall
+from proxy.replies.rules import unparsed_answer
 from proxy.reply import Reply
 from proxy.telemetry.identity import caller_id
 from proxy.telemetry.outcome import Try
@@ -69,28 +69,20 @@ async def handle(
     body: Body,
     allowance: Allowance,
     tries: list[Try],
-    on_late_error: Callable[[str], None],
-) -> tuple[Reply, list[ReplyFilter]]:
-    """Nothing that this returns holds on to the body."""
+) -> Handled:
     upstream, reporter, name = incoming.upstream, services.reporter, api.name
     policy = _policy(services, incoming, api, len(body.plain))
-    renews_ids = upstream.settings.unique_call_ids and policy.repairing
-    link = _Link(incoming, name, body, allowance, renews_ids, services.sync if policy.repairing else None)
+    link = _Link(incoming, name, body, allowance, services.sync if policy.repairing else None)
     handled = await Handler(body, api, policy, link, upstream.cures[name], services.worker, tries).handle()
     reply, findings = handled.reply, handled.sent.findings
     if findings.repairs:
         counts = ", ".join(f"{rule}={count}" for rule, count in findings.counts().items())
         reply.headers.append((b"x-chatmend-repairs", counts.encode()))
-    if reply.status != 200:
-        return reply, []
-    if not handled.sent.tool_types.isdisjoint(upstream.provider.skipped_tools):
-        reporter.note_skipped_tools(upstream.name)
-    if renews_ids:
-        on_bad_id: Callable[[], None] = reporter.metrics.replaced_ids[upstream.name].inc
-    else:
+    if reply.status == 200:
         reporter.note_watched(upstream.name)
-        on_bad_id = partial(reporter.suggest_unique_ids, upstream.name)
-    return reply, handled.filters(renews_ids, on_bad_id, on_late_error)
+        for kind in handled.sent.tool_types.intersection(upstream.provider.skipped_tools):
+            reporter.note_skipped_tools(upstream.name, kind)
+    return handled
 
 
 def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Policy:
@@ -104,7 +96,7 @@ def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Poli
         services.loops,
         repairing,
         recall=partial(Recall, services.reasoning, caller) if services.reasoning is not None and repairing else None,
-        collects_ids=(own.unique_call_ids and repairing) or services.reporter.watches_ids(upstream.name),
+        collects_ids=upstream.renews_ids or services.reporter.watches_ids(upstream.name),
         flags_images=bool(upstream.provider.image_headers),
         cache=CheckpointCache(services.checkpoints, (caller, name))
         if services.checkpoints and size >= MIN_BODY
@@ -112,6 +104,8 @@ def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Poli
         caller=caller,
         learns=own.learn and repairing,
         guesses=own.guess and not only_counts,
+        mends=upstream.mends,
+        resends_unparsed=upstream.mends and unparsed_answer.name in upstream.reply_rules,
         only_counts=only_counts,
     )
 
@@ -122,7 +116,6 @@ class _Link:
     api: str
     body: Body
     allowance: Allowance
-    renews_ids: bool
     sync: StoreSync | None
 
     @property
@@ -143,7 +136,7 @@ class _Link:
         incoming, headers, data = self.incoming, self.incoming.forwarded, self.body.sent
         if attempt.changed:
             headers, data = without(headers, _DESCRIBE_THE_BODY), attempt.body
-        if self.renews_ids and attempt.call_ids is not None:
+        if incoming.upstream.mends or (incoming.upstream.renews_ids and attempt.call_ids is not None):
             headers = replaced(headers, b"accept-encoding", b"identity")
         if incoming.upstream.provider.bills_by_initiator and attempt.scope and not first(headers, b"x-initiator"):
             is_users = attempt.is_from_user and not any(first(headers, name) for name in _NAME_A_SUBAGENT)

@@ -13,9 +13,10 @@ from .trouble import Trouble
 MAX_CARDS = 20  # in each state, so that harmless ones never push trouble out
 
 State = Literal["trouble", "damaged", "adapted"]
-Result = OutcomeKind | Literal["abandoned"]  # here "error" also stands for the upstream's
+Result = OutcomeKind | Literal["abandoned", "bad_reply"]  # here "error" also stands for the upstream's
 _RESULT_WORDS: dict[Result, str] = {
     "error": "failed",
+    "bad_reply": "with a damaged reply",
     "repaired": "repaired",
     "observed": "with defects, sent unchanged",
     "clean": "healthy",
@@ -113,10 +114,10 @@ class Conversations:
             card.picture = picture
         self._update(card, request, trouble)
 
-    def fail(self, request: Receipt, trouble: Trouble) -> None:
+    def fail(self, request: Receipt, trouble: Trouble, result: Result = "error") -> None:
         """For a request that was added, and whose reply then went wrong."""
         self.results[request.result] -= 1
-        self.results["error"] += 1
+        self.results[result] += 1
         self._update(self._card_for(request), request, trouble)
 
     def totals(self) -> str:

@@ -20,6 +20,7 @@ from proxy.apis import APIS, RULES
 from proxy.errors import STATUS_BY_CODE
 from proxy.history.history import Repair
 from proxy.learning.unrelated import Unrelated
+from proxy.replies.rules import REPLY_RULES
 
 from .outcome import Findings, LoopAction, Outcome, OutcomeKind, RefusalResult
 from .stderr import STDERR
@@ -60,6 +61,10 @@ class Metrics:
         )
         self.guesses = counter("guesses", "Attempts that were a guess.", upstream=names, result=["accepted", "refused"])
         self.late_errors = counter("late_errors", "Replies that opened with an error behind a 200.", upstream=names)
+        self.reply_defects = counter(
+            "reply_defects", "Defects in replies.", rule=REPLY_RULES, upstream=names, result=["mended", "left"]
+        )
+        self.repeating = counter("repeating_requests", "Requests that end in one call many times over.", upstream=names)
         self.responses = counter("upstream_responses", "Upstream replies, by status.", upstream=names, status=["200"])
         codes = [f"chatmend_{code}" for code in STATUS_BY_CODE]
         self.errors = counter("errors", "Errors that chatmend itself answered with.", upstream=names, code=codes)

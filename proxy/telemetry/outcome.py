@@ -12,6 +12,8 @@ from proxy.rules.rule import Overrides
 
 from .tally import NO_REPAIRS, Tally
 
+MANY_REPEATS = 10
+
 OutcomeKind = Literal["clean", "repaired", "observed", "unparsed", "passthrough", "error"]
 RefusalResult = Literal["cured", "passed", "uncured", "unrecognised", "unrelated"]
 LoopAction = Literal["warn", "nudge", "reject"]
@@ -35,6 +37,7 @@ class Findings:
     failed_at: str | None = None
     tally: Tally = NO_REPAIRS
     resumed: bool | None = None  # from a checkpoint; None if none was looked for
+    is_repeating: bool = False  # it ends in MANY_REPEATS of the same call with the same result
     has_tools: bool = False
     marks: tuple[str, ...] = ()  # of a conversation without a name, up to the model's last turn
 

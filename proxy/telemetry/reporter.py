@@ -7,6 +7,7 @@ import structlog
 
 from proxy.errors import ProxyError, where_raised
 from proxy.history.history import Repair
+from proxy.replies.rules import REPLY_RULES, WATCHED, Defects
 
 from . import logs
 from .capture import Capture
@@ -16,7 +17,7 @@ from .metrics import Metrics
 from .outcome import Outcome
 from .picture import Picture
 from .seen import SeenDefects
-from .trouble import CUT, REUSED_IDS, SKIPPED_TOOLS, Adviser
+from .trouble import CUT, REUSED_IDS, SKIPPED_TOOLS, Adviser, bad_reply
 
 _REPLIES_WATCHED = 100  # a server that reuses ids shows it soon, and the others should not pay for the watching
 
@@ -32,6 +33,7 @@ class Reporter:
         self.capture = capture
         self.conversations = Conversations()
         self.notices: dict[str, list[str]] = {}  # by upstream, for the page and the last lines of a run
+        self.mended: Counter[str] = Counter()  # replies, by rule
         self._has_told_of_host = False
         self._previews = previews
         self._has_page = has_page
@@ -81,6 +83,33 @@ class Reporter:
         self.conversations.fail(request, trouble)
         return request._replace(result="error")
 
+    def note_reply(self, request: Receipt, defects: Defects, mends: bool) -> Receipt:
+        for rule, result in defects.items():
+            self.metrics.reply_defects.labels(rule, request.upstream, "mended" if result else "left").inc()
+        mended = [rule for rule, result in defects.items() if result]
+        self.mended.update(mended)
+        about = {key: getattr(request, key) for key in ("request_id", "upstream", "api", "conversation", "model")}
+        if mended:
+            (log.info if WATCHED.intersection(mended) else log.debug)("reply mended", **about, rules=mended)
+        if not (left := [rule for rule in defects if rule not in mended]):
+            return request
+        trouble = bad_reply(left[0], would_be_mended=defects[left[0]] is False and not mends)
+        log.warning("reply damaged", **about, rules=left, reason=trouble.what, advice=trouble.advice)
+        self.conversations.fail(request, trouble, "bad_reply")
+        return request._replace(result="bad_reply")
+
+    def note_bad_id(self, upstream: str, is_replaced: bool) -> None:
+        if is_replaced:
+            self.metrics.replaced_ids[upstream].inc()
+        else:
+            self.suggest_unique_ids(upstream)
+
+    def mended_lines(self) -> list[str]:
+        return [
+            f"Mended in {count:,} {'reply' if count == 1 else 'replies'}: {REPLY_RULES[rule].defect} ({rule})"
+            for rule, count in self.mended.most_common()
+        ]
+
     def watches_ids(self, upstream: str) -> bool:
         return self._may_suggest_ids(upstream) and self._watched[upstream] < _REPLIES_WATCHED
 
@@ -91,8 +120,8 @@ class Reporter:
         if self._may_suggest_ids(upstream):
             self._notice(upstream, "call ids are reused or missing", REUSED_IDS, setting="unique_call_ids")
 
-    def note_skipped_tools(self, upstream: str) -> None:
-        self._notice(upstream, "the server leaves some of the agent's tools out", SKIPPED_TOOLS)
+    def note_skipped_tools(self, upstream: str, kind: str) -> None:
+        self._notice(upstream, "the server leaves some of the agent's tools out", SKIPPED_TOOLS[kind])
 
     def note_foreign_host(self, error: ProxyError) -> None:
         if not self._has_told_of_host:
@@ -112,6 +141,10 @@ class Reporter:
         new = self._seen.new_in((outcome.upstream, outcome.api), findings) if findings and findings.repairs else []
         trouble = self._adviser.trouble_with(outcome)
         self.metrics.record(outcome, new)
+        if findings and findings.is_repeating and not outcome.only_counts:
+            self.metrics.repeating.labels(outcome.upstream).inc()
+            about = {key: getattr(receipt, key) for key in ("request_id", "upstream", "conversation")}
+            log.warning("the same call keeps getting the same result", **about)
         logs.write(outcome, new, trouble, self._previews)
         picture = Picture(findings, outcome.observing) if self._has_page and findings and findings.repairs else None
         self.conversations.add(receipt, picture, trouble, (*outcome.cures,))

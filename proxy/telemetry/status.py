@@ -55,5 +55,6 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str,
             for name, rule in RULES.items()
         },
         "totals": reporter.conversations.totals(),
+        "mended_replies": reporter.mended_lines(),
         "conversations": reporter.conversations.as_json(),
     }

@@ -8,8 +8,9 @@ from proxy.errors import ProxyError
 from proxy.learning.probes import is_template_error
 from proxy.learning.texts import words_of
 from proxy.learning.unrelated import Unrelated
+from proxy.replies.rules import REPLY_RULES, broken_stream, cut_call
 
-from .outcome import Outcome, Refusal
+from .outcome import MANY_REPEATS, Outcome, Refusal
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +29,15 @@ REUSED_IDS = (
     "Tool call ids are being reused or left out, which makes some agents lose calls or stop. "
     "Set CHATMEND_UNIQUE_CALL_IDS=true to give each call in a reply a fresh id."
 )
-SKIPPED_TOOLS = (
-    "The server leaves out tools of the types namespace and custom without a word, so the model cannot call them. "
-    "Codex keeps all its MCP tools in namespaces."
-)
+SKIPPED_TOOLS = {
+    "namespace": "The server leaves out tools in a namespace without a word, and Codex keeps its MCP tools there. "
+    "Add `--mend-replies` to give them to the model.",
+    "custom": "The server leaves out tools of the type custom without a word, so the model cannot call them.",
+}
+_REPLY_ADVICE = {
+    cut_call.name: "Raise the limit on the answer's length, or ask for the work in smaller steps.",
+    broken_stream.name: CUT.advice,
+}
 _LOOP_ADVICE = "Send a new user message. If the server reuses tool call ids, set CHATMEND_UNIQUE_CALL_IDS=true."
 _UNRELATED: dict[Unrelated, tuple[str, str]] = {
     "key": ("The upstream does not accept the API key.", "Check that the key is this upstream's, and still valid."),
@@ -72,6 +78,12 @@ _OWN_ADVICE = {
 }
 
 
+def bad_reply(rule: str, would_be_mended: bool) -> Trouble:
+    advice = _REPLY_ADVICE.get(rule, "Tell the agent to go on. If this is frequent, check the server's chat template.")
+    what = f"{REPLY_RULES[rule].defect} The agent may have stopped, or gone wrong, without a word."
+    return Trouble(rule, what, "Add `--mend-replies`, which mends this." if would_be_mended else advice)
+
+
 class Adviser:
     """The way to find out more depends on what is switched on already."""
 
@@ -101,6 +113,9 @@ class Adviser:
         if findings.loop_action:
             what = f"The history ends in {findings.trailing_empties} empty turns, so the agent may be in a loop."
             return Trouble("loop", what, _LOOP_ADVICE)
+        if findings.is_repeating:
+            what = f"The history ends in the same call with the same result, at least {MANY_REPEATS} times over."
+            return Trouble("repeating", what, "Unless the agent is waiting for something, stop it and redirect it.")
         return None
 
     def late_error(self) -> Trouble:

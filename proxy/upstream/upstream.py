@@ -12,6 +12,7 @@ from proxy.learning.memory import CureMemory
 from proxy.lru import Lru
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
+from proxy.replies.rules import REPLY_RULES
 from proxy.reply import Reply
 from proxy.rules.rule import Overrides, Plan
 
@@ -49,6 +50,10 @@ class Upstream:
             else profile[0]
         )
         self._user_layers = [*profile[1], own.rules]
+        self.renews_ids = own.unique_call_ids and own.mode == "repair"
+        self.mends = own.mend_replies and own.mode == "repair"
+        chosen = {name: on for layer in self._user_layers for name, on in layer.items()}
+        self.reply_rules = frozenset(name for name in REPLY_RULES if chosen.get(name, True))
         self._configured = known or PROVIDERS.get(self._base, ANY_PROVIDER)
         self.announced = b""  # the `Server` header by which it has given itself away, if any
         self.on_announced: Callable[[], None] | None = None
@@ -89,7 +94,7 @@ class Upstream:
         key = (self.profile, api, model, repr(learned))
         if (plan := self._plans.get(key)) is None:
             layers = profile_layers(self.profile, model, own_host=self._hosted, api=api)
-            self._plans.put(key, plan := make_plan(*layers, learned, *self._user_layers))
+            self._plans.put(key, plan := make_plan(*layers, learned, *self._user_layers, mends_replies=self.mends))
         return plan
 
     def target(self, path: bytes, query: bytes) -> bytes:

@@ -228,7 +228,7 @@ def test_codex_with_its_default_model_keeps_its_tools_and_is_told_what_the_serve
         config.read_text() + f'model_provider="p"\nmodel_providers.p={{name="p",base_url="{mock.url}/v1"}}'
     )
     output = run_with(mock, home, "codex", "--context", "100000", "--profile", "llama-server")
-    assert ("All done." in output, "types namespace and custom" in output) == (True, True), output
+    assert ("All done." in output, "of the type custom" in output) == (True, True), output
     assert {"exec", "wait"} <= {each["name"] for each in posts(mock)[-1].json["tools"]}
 
 

@@ -69,7 +69,9 @@ def test_each_reported_error_is_recognised_whatever_options_the_request_has(api,
         "KEY", "input[3].status" if api == "responses" else "messages.3.content.0.text.extra"
     )
     options = ["model", "store", "thinking", "reasoning", "tools", "max_tokens", "include", "metadata", "text"]
-    assert rule in read(400, json.dumps({"error": {"message": error}}), b"{}", options, APIS[api]).cures
+    assert (
+        rule in read(400, json.dumps({"error": {"message": error}}), b"{}", options, APIS[api], ["mend_replies"]).cures
+    )
 
 
 def test_ciphertext_of_another_account_goes_at_once_and_stays_out_while_newer_passes():

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.apis.chat.reply import ChatIdEditor, ChatReader
 from proxy.replies import sse
-from tests.support.messages import call
+from tests.support.messages import call, chat
 from tests.support.mock import OK, completion, event
+from tests.support.passing import mended, watched
 
 FRESH = rb'"(?!read_file)[A-Za-z0-9]{9}"'
 
@@ -53,17 +53,12 @@ def splits(body):
 
 
 def edit(chunks, streamed=True, complete=True, kimi=False):
-    editor = ChatIdEditor({"old"}, kimi, streamed, lambda: None)
-    return b"".join([*map(editor.feed, chunks), editor.finish(complete)])
+    return mended("chat", chat(), chunks, streamed, {"old"}, kimi, is_cut=not complete).body
 
 
 def read(chunks, streamed=True, encoding=b""):
-    kept = []
-    reader = ChatReader(lambda said: kept.append((said[0].pop("reasoning_content"), said[0])), encoding, streamed)
-    for chunk in chunks:
-        reader.feed(chunk)
-    reader.finish()
-    return kept
+    said = watched("chat", chat(), chunks, streamed, encoding).said
+    return [(each.thought, [call_id or "" for call_id, _, _ in each.calls]) for each in said]
 
 
 @settings(max_examples=max(4, settings.default.max_examples // 10))  # each example is thousands of splits
@@ -71,10 +66,9 @@ def read(chunks, streamed=True, encoding=b""):
 def test_ids_and_reasoning_do_not_depend_on_the_split(reply):
     body, streamed, choices = reply
     edited, kept = edit([body], streamed), read([body], streamed)
-    assert [(reasoning, [c["id"] for c in message["tool_calls"]]) for reasoning, message in kept] == choices
+    assert kept == choices
 
-    for (_, before), (_, message) in zip(choices, read([edited], streamed), strict=True):
-        after = [each["id"] for each in message["tool_calls"]]
+    for (_, before), (_, after) in zip(choices, read([edited], streamed), strict=True):
         assert len({*after, "old", ""}) == len(after) + 2
         assert all(
             new == old
@@ -107,20 +101,15 @@ def test_a_cut_reply_passes_as_it_came():
 
 
 def test_nothing_is_held_beyond_its_event():
-    editor = ChatIdEditor(set(), False, True, lambda: None)
-    assert [editor.feed(chunk) for chunk in (b": a\n", b"\n", b"data: 1\n", b"\ndata")] == [
-        b": a\n",
-        b"\n",
-        b"",
-        b"data: 1\n\n",
-    ]
-    assert ChatIdEditor(set(), False, False, lambda: None).feed(b"\n\n{") == b"\n\n"
+    out = mended("chat", chat(), [b": a\n", b"\n", b"data: 1\n", b"\ndata"], taken=set()).out
+    assert out == [b": a\n", b"\n", b"", b"data: 1\n\n", b"data"]
+    assert mended("chat", chat(), [b"\n\n{"], False, taken=set()).out == [b"\n\n", b"{"]
 
 
 def test_an_endless_event_is_let_through(monkeypatch):
     monkeypatch.setattr(sse, "MAX_EVENT_BYTES", 10)
-    editor = ChatIdEditor(set(), False, True, lambda: None)
-    assert [editor.feed(b"data: 123456") for _ in range(3)] == [b"", b"data: 123456" * 2, b"data: 123456"]
+    out = mended("chat", chat(), [b"data: 123456"] * 3, taken=set()).out
+    assert out == [b"", b"data: 123456" * 2, b"data: 123456", b""]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ import pytest
 
 from proxy.apis import APIS, RULES
 from proxy.repair import repair
+from proxy.repair.engine import run
+from proxy.repair.plan import make_plan
 from tests.support.messages import (
     CASES,
     CUT,
@@ -56,7 +58,8 @@ def test_sample(case):
 @pytest.mark.parametrize("rule", RULES.values(), ids=lambda rule: rule.name)
 def test_each_example_shows_its_rule_which_can_be_switched_off(rule):
     api = next(name for name, each_api in APIS.items() if rule.name in each_api.rules)
-    on, off = (repair(rule.example, rules={rule.name: each}, api=api) for each in (rule.example_settings, False))
+    plans = (make_plan({rule.name: each}, mends_replies=True) for each in (rule.example_settings, False))
+    on, off = (run(rule.example, plan, APIS[api]) for plan in plans)
     assert rule.name in {r.rule for r in on.repairs}
     assert rule.name not in {r.rule for r in off.repairs}
 

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+from unittest.mock import Mock
 
 from proxy.apis import APIS
 from proxy.errors import ProxyError
@@ -13,7 +14,7 @@ from proxy.pipeline.prepare import Body
 from proxy.pipeline.worker import Worker
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
-from proxy.replies.filters import feed_all
+from proxy.replies.rules import REPLY_RULES
 from proxy.reply import Reply
 from proxy.telemetry.outcome import Outcome, RequestInfo
 from proxy.upstream.providers import ANY_PROVIDER, PROVIDERS
@@ -55,9 +56,8 @@ class Fake:
             handled = await Handler(
                 Body(data, data), APIS[self.api], policy, self, self.memory, _WORKER, tries
             ).handle()
-            reply = handled.reply
-            filters = handled.filters(False, None, lambda _: None) if reply.status == 200 else []
-            self.text = b"".join([feed_all(filters, chunk) async for chunk in reply.chunks()]).decode()
+            reply = await handled.for_the_client(Mock(), REPLY_RULES, renews_ids=False)
+            self.text = b"".join([chunk async for chunk in reply.chunks()]).decode()
             await reply.close()
         except ProxyError as raised:
             error = raised

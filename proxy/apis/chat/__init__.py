@@ -1,9 +1,10 @@
 """The chat completions API. The errors that were reported for it stand with their rules, and hold in every API."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from proxy.apis.api import Api, removing_key
+from proxy.apis.api import MORE_TOOLS, Api, Summary, removing_key
 from proxy.codec import Json
 from proxy.history.content import dig
 from proxy.replies.recall import Said
@@ -12,7 +13,7 @@ from proxy.rules.rule import Overrides, rules_in
 
 from . import rules
 from .items import calls_in, reasoning_in
-from .reply import ChatIdEditor, ChatReader
+from .reply import ChatWire
 from .request import ChatHistory
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -20,9 +21,9 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 class Chat(Api):
     name, title, path = "chat", "chat", "/v1/chat/completions"
-    history, reader, id_editor = ChatHistory, ChatReader, ChatIdEditor
+    history, wire = ChatHistory, ChatWire
     own_rules, lacks = rules_in(rules), (reasoning.foreign_reasoning, calls.text_behind_call)
-    chains_signatures, has_preamble = True, False
+    chains_signatures = True
 
     def serves(self, path: bytes) -> bool:
         return path.rstrip(b"/").endswith(b"/chat/completions")
@@ -53,6 +54,12 @@ class Chat(Api):
             each["tool_calls"] for each in request["messages"] if isinstance(each, dict) and each.get("tool_calls")
         ]
         return max(len(request["messages"]), sum(map(_count_calls, lists)))
+
+    def summarise(self, request: Json) -> Summary:
+        summary, messages = super().summarise(request), request["messages"]
+        if any("tools" in messages[each.start()] for each in re.finditer("s", summary.roles)):
+            summary.features = frozenset([MORE_TOOLS])
+        return summary
 
     def call_ids(self, request: Json) -> frozenset[str]:
         asking = (each for each in request["messages"] if isinstance(each, dict) and each.get("role") == "assistant")

@@ -1,151 +1,160 @@
-"""Reading a chat reply without trusting its shape, and giving its calls fresh ids."""
+"""A chat reply: chunks that add to each choice's one message."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, field
+from typing import Any, Self
 
-from proxy import spans
-from proxy.codec import Json, is_json_object, object_in
-from proxy.history.content import listed, read_id, text_of
-from proxy.replies.filters import IdEditor, ReplyReader, joined
-from proxy.splice import Edit, set_member
+from proxy import codec
+from proxy.codec import Json, is_json_object
+from proxy.history.content import dig, is_text, listed, plain_text, read_id, text_of, type_of, without_keys
+from proxy.replies.answer import Answer, Finish, Part
+from proxy.replies.wire import Frame, IdPlace, Wire, added
 
-from .items import REASONING_BLOCKS, REASONING_TEXT
+from .items import REASONING, REASONING_BLOCKS, REASONING_TEXT
+
+_FINISHES: dict[str, Finish] = {"stop": "stop", "tool_calls": "calls", "length": "length", "model_length": "length"}
+_OTHER_OUTPUT = frozenset(("function_call", "refusal", "audio", "images", "executed_tools"))
+_SIGNED = ("signature", "data")
 
 
-@dataclass(frozen=True, slots=True)
-class Choice:
-    position: int  # in `choices`
-    index: int  # the same in every chunk
-    key: str  # "delta" or "message"
-    message: Json
-    finished: bool
+class ChatWire(Wire):
+    def __init__(self, is_stream: bool, before: Self | None = None) -> None:
+        super().__init__(is_stream, before)
+        self._parts: dict[tuple[int, object], Part] = {}  # by choice, and by kind or a call's index
+        self._head: Json = {}
+        self._finishing: Frame | None = None  # some servers say it more than once
+        self._has_role: bool = bool(before and before._has_role)
+        self._skips_role = self._has_role
 
-    def calls(self) -> Iterator[tuple[int, Json, Json]]:
-        """Each call's position, the call, and its function."""
-        for position, call in enumerate(listed(self.message.get("tool_calls"))):
+    def error_in(self, value: Json) -> Json | None:
+        return value if value.get("error") else None
+
+    def read(self, frame: Frame, value: Json) -> None:
+        if not value:
+            if frame.data == b"[DONE]":
+                frame.is_ending = frame.is_last = True
+                for answer in self.answers.values():
+                    answer.has_end = True
+            return
+        self.usage, self._head = value.get("usage") or self.usage, value
+        for position, choice in enumerate(listed(value.get("choices"))):
+            if not isinstance(choice, dict):
+                continue
+            number = choice["index"] if type(choice.get("index")) is int else position
+            answer, key = self.answers[number], self._key_of(choice)
+            if isinstance(message := choice.get(key), dict):
+                self._read_message(frame, message, number, ("choices", position, key, "tool_calls"))
+            if (reason := choice.get("finish_reason")) or not self.is_stream:
+                frame.is_ending, self._finishing, answer.has_end = True, frame, not self.is_stream
+                if reason and answer.finish not in ("length", "other"):
+                    answer.finish = _FINISHES.get(text_of(reason), "other")
+
+    def _key_of(self, choice: Json) -> str:
+        """Some servers send both."""
+        usual, other = ("delta", "message") if self.is_stream else ("message", "delta")
+        return other if other in choice and not isinstance(choice.get(usual), dict) else usual
+
+    def _read_message(self, frame: Frame, message: Json, number: int, path: tuple[str | int, ...]) -> None:
+        content = message.get("content")
+        if len(message) > ("content" in message):
+            self._has_role |= self.is_stream and "role" in message
+            if any(map(message.get, REASONING)):
+                frame.add(part := self._part(number, "reasoning"), _reasoning_in(message))
+                part.is_signed |= _is_signed(message)
+            if any(map(message.get, _OTHER_OUTPUT)):
+                frame.add(self._part(number, "other"), "")
+        if isinstance(content, list):
+            for each in content:
+                kind = "text" if is_text(each) else "reasoning" if type_of(each) == "thinking" else "other"
+                frame.add(part := self._part(number, kind), plain_text([each]))
+                part.is_fixed = True
+        elif content and isinstance(content, str):
+            frame.add(self._part(number, "text"), content)
+        for place, call in enumerate(listed(message.get("tool_calls"))):
             if isinstance(call, dict):
-                function = call.get("function")
-                yield position, call, function if isinstance(function, dict) else {}
+                part = self._read_call(frame, call, number)
+                frame.ids += (IdPlace(part, (*path, place), "id", read_id(call.get("id")) or "", number),)
 
+    def _part(self, number: int, kind: Any) -> Part:
+        if not (part := self._parts.get((number, kind))):
+            part = self._parts[number, kind] = self.answers[number].new(kind, {})
+        return part
 
-def choices(text: bytes) -> Iterator[Choice]:
-    for position, choice in enumerate(listed(object_in(text).get("choices"))):
-        if isinstance(choice, dict):
-            key = "delta" if isinstance(choice.get("delta"), dict) else "message"
-            message, index = choice.get(key), choice.get("index")
-            yield Choice(
-                position,
-                index if isinstance(index, int) else position,
-                key,
-                message if isinstance(message, dict) else {},
-                key == "message" or bool(choice.get("finish_reason")),
+    def _read_call(self, frame: Frame, call: Json, number: int) -> Part:
+        function = call.get("function") or call.get("custom")
+        index = call["index"] if type(call.get("index")) is int else None
+        call_id, name, given = read_id(call.get("id")) or "", text_of(dig(function, "name")), dig(function, "arguments")
+        arguments = codec.to_text(given) if isinstance(given, dict) else text_of(given or dig(function, "input"))
+        part = self._parts.get((number, index))
+        if not (part and self.is_stream) or _is_followed(part, call_id, name, arguments, index is not None):
+            is_shared = part is not None
+            part = self._parts[number, index] = self.answers[number].new("call", {})
+            part.is_fixed = "custom" in call and not call.get("function")
+            lacks_index = self.is_stream and (index is None or is_shared)
+            part.is_incomplete = lacks_index or not call.get("type") or isinstance(given, dict)
+        part.is_incomplete |= bool(call_id and part.raw.get("id") and call_id != read_id(part.raw["id"]))
+        part.raw = {**call, **{key: each for key, each in part.raw.items() if each}}
+        part.id, part.name = part.id or call_id, part.name + name * (name != part.name)
+        frame.add(part, arguments)
+        return part
+
+    def write(self, frame: Frame, value: Json) -> list[Json]:
+        if value.get("usage"):
+            value["usage"] = added(self.spent, value["usage"])
+        for choice in listed(value.get("choices"))[:1]:
+            message = without_keys(
+                dig(choice, self._key_of(choice)) or {}, ["tool_calls", *["role"] * self._skips_role]
             )
+            if frame.text and not frame.text.is_fixed:
+                message["content"] = frame.kept or ("" if self.is_stream else None)
+            for part in frame.parts:
+                if part.kind != "call":
+                    self.place_of(part)
+            choice[self._key_of(choice)] = message
+            if frame is self._finishing:
+                self._end(choice)
+            elif choice.get("finish_reason"):
+                choice["finish_reason"] = None
+        return [*self.rest(), value] if value.get("usage") and not value.get("choices") else [value]
+
+    def rest(self) -> list[Json]:
+        if self._finishing or not self.unwritten_calls():
+            return []
+        self._end(choice := {"index": 0, "delta": {}, "finish_reason": None})
+        head: Json = {key: self._head[key] for key in ("id", "object", "created", "model") if key in self._head}
+        return [{**head, "choices": [choice]}]
+
+    def _end(self, choice: Json) -> None:
+        if calls := self.unwritten_calls():
+            choice[self._key_of(choice)]["tool_calls"] = [self._call(each, index) for index, each in enumerate(calls)]
+        choice["finish_reason"] = _reason(self.answer) or choice.get("finish_reason")
+
+    def _call(self, call: Part, index: int) -> Json:
+        self.place_of(call)
+        kind, key = ("custom", "input") if call.is_fixed else ("function", "arguments")
+        own = call.raw.get(kind)
+        function = {**(own if isinstance(own, dict) else {}), "name": call.name, key: call.text or "{}"}
+        return {**call.raw, **({"index": index} if self.is_stream else {}), "id": call.id, "type": kind, kind: function}
+
+    def keep_alive(self) -> bytes:
+        return b": chatmend is holding a call\n\n"
+
+    def as_event(self, value: Json) -> bytes:
+        return b"data: %s\n\n" % codec.encode(value)
 
 
-@dataclass(slots=True)
-class _OpenCall:
-    number: int
-    id: str = ""
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-
-    def is_followed_by(self, call_id: str, name: str, arguments: str, indexed: bool) -> bool:
-        """Some servers leave the index out, give every call the same index and id, or repeat the name."""
-        if call_id and self.id and call_id != self.id:
-            return True
-        if not (name and self.name) or (indexed and not call_id):
-            return False
-        return name != self.name or (bool(arguments or not indexed) and self._has_all_arguments())
-
-    def _has_all_arguments(self) -> bool:
-        ends = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
-        return ends and is_json_object("".join(self.arguments))
+def _reason(answer: Answer) -> str | None:
+    return {"stop": "stop", "calls": "tool_calls"}.get(answer.finish or "")
 
 
-class _CallTracker:
-    """Tells a fragment that opens a call from one that continues it, within one choice."""
-
-    def __init__(self) -> None:
-        self._open: dict[int | None, _OpenCall] = {}
-        self._count = 0
-
-    def number(self, choice: Choice, call: Json, function: Json) -> int:
-        """Calls are numbered from 0 in the order that they open."""
-        index = call["index"] if isinstance(call.get("index"), int) else None
-        call_id, name, arguments = map(text_of, (call.get("id"), function.get("name"), function.get("arguments")))
-        current = self._open.get(index)
-        if (
-            not current
-            or choice.key == "message"
-            or current.is_followed_by(call_id, name, arguments, index is not None)
-        ):
-            current = self._open[index] = _OpenCall(self._count)
-            self._count += 1
-        current.id, current.name = current.id or call_id, current.name or name
-        if arguments:
-            current.arguments.append(arguments)
-        return current.number
-
-
-class _Draft:
-    """One choice's message, put together from its fragments."""
-
-    def __init__(self) -> None:
-        self.reasoning: list[str] = []
-        self._content: list[str] = []
-        self._tracker = _CallTracker()
-        self._calls: dict[int, tuple[list[str], list[str], list[str]]] = defaultdict(lambda: ([], [], []))
-
-    def add(self, choice: Choice) -> int:
-        """Returns how many characters that was."""
-        message = choice.message
-        added = [
-            (self._content, text_of(message.get("content"))),
-            (self.reasoning, _reasoning_in(message)),
-        ]
-        for _, call, function in choice.calls():
-            lists = self._calls[self._tracker.number(choice, call, function)]
-            added += zip(
-                lists,
-                map(text_of, (call.get("id"), function.get("name"), function.get("arguments"))),
-                strict=True,
-            )
-        for pieces, text in added:
-            if text:
-                pieces.append(text)
-        return sum(len(text) for _, text in added)
-
-    def message(self) -> Json:
-        calls = [
-            {
-                "id": "".join(ids[:1]),
-                "function": {"name": "".join(dict.fromkeys(name)), "arguments": joined(arguments)},
-            }
-            for ids, name, arguments in self._calls.values()
-        ]
-        return {"role": "assistant", "content": joined(self._content), "tool_calls": calls}
-
-
-class ChatReader(ReplyReader):
-    def take(self, data: bytes) -> int:
-        if data == b"[DONE]":
-            for index in list(self._drafts):
-                self._deliver(index)
-            return 0
-        size = 0
-        for choice in choices(data):
-            size += self._drafts[choice.index].add(choice) + 64
-            if choice.finished:  # at once: the client may be back before the stream has closed
-                self._deliver(choice.index)
-        return size
-
-    def forget(self) -> None:
-        self._drafts: dict[int, _Draft] = defaultdict(_Draft)
-
-    def _deliver(self, index: int) -> None:
-        draft = self._drafts.pop(index)
-        self.keep([{**draft.message(), "reasoning_content": joined(draft.reasoning)}])
+def _is_followed(call: Part, call_id: str, name: str, arguments: str, is_indexed: bool) -> bool:
+    """Some servers leave the index out, give all calls one index and id, or give each fragment a name or a new id."""
+    own_id = read_id(call.raw.get("id"))
+    if call_id and own_id and call_id != own_id:
+        return bool(name or not (call.name and arguments))
+    if not (name and call.name) or (is_indexed and not call_id):
+        return False
+    return name != call.name or (
+        bool(arguments or not is_indexed) and call.ends_with(b"}") and is_json_object(call.text)
+    )
 
 
 def _reasoning_in(message: Json) -> str:
@@ -154,39 +163,11 @@ def _reasoning_in(message: Json) -> str:
         if text := text_of(message.get(key)):
             return text
     for key, inner in REASONING_BLOCKS:
-        blocks = message.get(key)
-        if isinstance(blocks, list) and (text := "".join(text_of(b.get(inner)) for b in blocks if isinstance(b, dict))):
+        if text := "".join(text_of(dig(block, inner)) for block in listed(message.get(key))):
             return text
     return ""
 
 
-class ChatIdEditor(IdEditor):
-    clue = b"tool_calls"
-
-    def __init__(self, taken: Set[str], kimi_form: bool, streamed: bool, on_replace: Callable[[], None]) -> None:
-        super().__init__(taken, kimi_form, streamed, on_replace)
-        self._trackers: dict[int, _CallTracker] = defaultdict(_CallTracker)
-        self._given: dict[tuple[int, int], tuple[str | None, str | None]] = {}  # a call's old and new id
-
-    def edits_in(self, text: bytes) -> Iterator[Edit]:
-        for choice in choices(text):
-            found: list[spans.Span] = []
-            for position, call, function in choice.calls():
-                for new_id in self._new_id(choice, call, function):
-                    path = ("choices", choice.position, choice.key, "tool_calls")
-                    found = found or spans.elements(text, spans.at(text, *path))
-                    yield set_member(text, found[position], "id", new_id)
-
-    def _new_id(self, choice: Choice, call: Json, function: Json) -> list[str | None]:
-        """What this fragment's id must become. Empty if it stays."""
-        key = choice.index, self._trackers[choice.index].number(choice, call, function)
-        own = read_id(call.get("id"))
-        if key not in self._given:
-            self._given[key] = own, self.fresh(own, text_of(function.get("name")), choice.index)
-            new = self._given[key][1]
-            return [new] if new else []
-        old, new = self._given[key]
-        if not (own and new):
-            return []
-        # An id that arrives after we supplied one would be appended to it by clients.
-        return [new if old else None]
+def _is_signed(message: Json) -> bool:
+    blocks = (block for key, _ in REASONING_BLOCKS for block in listed(message.get(key)))
+    return bool(message.get("reasoning_opaque")) or any(dig(block, key) for block in blocks for key in _SIGNED)

@@ -1,6 +1,7 @@
 """The Messages API."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import orjson
@@ -13,7 +14,7 @@ from proxy.rules import roles
 from proxy.rules.rule import Overrides, rules_in
 
 from . import errors, rules, server_tools
-from .reply import MessagesIdEditor, MessagesReader
+from .reply import MessagesWire
 from .request import MessagesHistory
 
 # The Assistants API has a /threads/ID/messages, which is something else.
@@ -42,7 +43,7 @@ class Messages(Api):
     )
     session_headers = (b"x-claude-code-session-id",)
     telling_keys = frozenset(("system", "max_tokens"))
-    history, reader, id_editor = MessagesHistory, MessagesReader, MessagesIdEditor
+    history, wire = MessagesHistory, MessagesWire
     own_rules, lacks = rules_in(rules, server_tools), (roles.developer_role,)
     defaults: ClassVar[Overrides] = {"empty-tools": False, "consecutive-assistant": False, "media-type": True}
     cures, dead_ends = errors.CURES, errors.DEAD_ENDS
@@ -81,8 +82,11 @@ class Messages(Api):
             )
         return summary
 
+    def tools_in(self, tools: Any) -> Iterator[tuple[tuple[str, str], Any]]:
+        return ((("", text_of(dig(each, "name"))), dig(each, "input_schema")) for each in listed(tools))
+
     def call_ids(self, request: Json) -> frozenset[str] | None:
-        if request.get("thread"):
+        if self.history.is_stored(request):
             return None
         blocks = (block for message in request["messages"] for block in listed(dig(message, "content")))
         return frozenset(filter(None, (read_id(block.get("id")) for block in blocks if type_of(block) == "tool_use")))

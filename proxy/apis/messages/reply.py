@@ -1,59 +1,118 @@
-"""Reading a Messages reply, and giving its calls fresh ids."""
+"""A Messages reply: numbered blocks, each with a start, deltas and a stop."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
-from proxy import spans
-from proxy.codec import Json, object_in
+from proxy import codec
+from proxy.codec import Json
 from proxy.history.content import dig, listed, read_id, text_of, type_of
-from proxy.replies.filters import IdEditor, ReplyReader, joined
-from proxy.splice import Edit, set_member
+from proxy.replies.answer import Finish, Part
+from proxy.replies.reading import value_of
+from proxy.replies.wire import Frame, IdPlace, Wire, added
 
-_FIELD_OF_DELTA = {"text": "text", "thinking": "thinking", "partial_json": "input"}
+_FINISHES: dict[str, Finish] = {
+    "end_turn": "stop",
+    "tool_use": "calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+}
+_KINDS: dict[str, Any] = {"text": "text", "thinking": "reasoning", "redacted_thinking": "reasoning", "tool_use": "call"}
 
 
-class MessagesReader(ReplyReader):
-    def take(self, data: bytes) -> int:
-        event = object_in(data)
-        kind, index = type_of(event), event["index"] if isinstance(event.get("index"), int) else None
-        if kind == "content_block_start" and isinstance(block := event.get("content_block"), dict):
-            self._open[index] = {}
-            self._blocks.append((block, self._open[index]))
-            return len(data)
-        if kind == "content_block_delta" and index in self._open:
-            for key, field in _FIELD_OF_DELTA.items():
-                if text := text_of(dig(event, "delta", key)):
-                    self._open[index].setdefault(field, []).append(text)
-                    return len(text) + 64
+class MessagesWire(Wire):
+    def __init__(self, is_stream: bool, before: Self | None = None) -> None:
+        super().__init__(is_stream, before)
+        self._open: dict[object, Part] = {}
+
+    def read(self, frame: Frame, value: Json) -> None:
+        kind, index = value.get("type"), value["index"] if type(value.get("index")) is int else None
+        if kind == "content_block_delta" and (part := self._open.get(index)):
+            delta = value["delta"] if isinstance(value.get("delta"), dict) else {}
+            piece = text_of(delta.get("text") or delta.get("thinking") or delta.get("partial_json"))
+            if piece and part.kind == "call" and part.raw.get("input"):  # the start had the input too
+                part.text, part.raw = "", {**part.raw, "input": {}}
+            frame.add(part, piece)
+            part.is_signed |= bool(delta.get("signature"))
+        elif kind == "content_block_start" and isinstance(block := value.get("content_block"), dict):
+            self._open[index] = self._read_block(frame, block, ("content_block",))
+        elif kind == "content_block_stop" and (part := self._open.get(index)):
+            frame.parts = (part,)
+        elif kind == "message_start":
+            self.usage, self.answer.finish = dig(value, "message", "usage"), None
+        elif kind == "message_delta":
+            self._read_end(frame, dig(value, "delta", "stop_reason"), value.get("usage"))
+        elif kind == "message_stop":
+            frame.is_ending = frame.is_last = self.answer.has_end = True
         elif kind == "message":
-            self.keep([{"role": "assistant", "content": event.get("content")}])
-        elif kind in ("message_delta", "message_stop") and self._blocks:
-            self.keep([{"role": "assistant", "content": [_finished(*each) for each in self._blocks]}])
-            self.forget()
-        return 0
+            for place, block in enumerate(listed(value.get("content"))):
+                self._read_block(frame, block if isinstance(block, dict) else {}, ("content", place))
+            self._read_end(frame, value.get("stop_reason"), value.get("usage"))
+            self.answer.has_end = True
+            for call in self.answer.parts[-1:]:  # its input is an object however little of it was written
+                call.is_cut = call.kind == "call" and self.answer.finish == "length"
 
-    def forget(self) -> None:
-        self._blocks: list[tuple[Json, dict[str, list[str]]]] = []  # each as it started, and its deltas by field
-        self._open: dict[int | None, dict[str, list[str]]] = {}
+    def _read_block(self, frame: Frame, block: Json, path: tuple[str | int, ...]) -> Part:
+        part = self.answer.new(_KINDS.get(type_of(block), "other"), block)
+        piece = text_of(block.get("text") or block.get("thinking"))
+        part.is_signed = bool(block.get("signature") or block.get("data"))
+        if part.kind == "call":
+            part.id, part.name, given = read_id(block.get("id")) or "", text_of(block.get("name")), block.get("input")
+            part.namespace = text_of(block.get("toolset_name"))
+            piece = given if isinstance(given, str) else codec.to_text(given) if given else ""
+            part.is_incomplete = bool(given) and isinstance(given, str)
+            frame.ids += (IdPlace(part, path, "id", part.id),)
+        frame.add(part, piece)
+        return part
+
+    def _read_end(self, frame: Frame, reason: Any, usage: Any) -> None:
+        frame.is_ending = True
+        self.answer.finish = _FINISHES.get(text_of(reason), "other") if reason else self.answer.finish
+        if isinstance(usage, dict):
+            given = {key: each for key, each in usage.items() if each is not None}
+            self.usage = {**(self.usage if isinstance(self.usage, dict) else {}), **given}
+
+    def write(self, frame: Frame, value: Json) -> list[Json]:
+        kind = type_of(value)
+        if kind == "message":
+            return [{**value, "content": list(map(_block, self.answer.parts)), **self._reason(), **self._usage()}]
+        if kind == "message_delta":
+            return [*self.rest(), {**value, "delta": {**value["delta"], **self._reason()}, **self._usage()}]
+        if not frame.parts:
+            return [] if kind == "message_start" and self.continues else [value]
+        (part,) = frame.parts
+        if part.kind == "call":
+            return self._events_of(part) if part.place is None else []
+        if part.kind == "text" and part.place is None and part not in self.answer.parts:
+            return []
+        if frame.text and frame.piece:
+            value["delta" if "delta" in value else "content_block"]["text"] = frame.kept
+        return [] if frame.piece and "delta" in value and not frame.kept else [{**value, "index": self.place_of(part)}]
+
+    def rest(self) -> list[Json]:
+        return [event for call in self.unwritten_calls() for event in self._events_of(call)]
+
+    def _events_of(self, call: Part) -> list[Json]:
+        index, delta = self.place_of(call), {"type": "input_json_delta", "partial_json": call.text}
+        return [
+            {"type": "content_block_start", "index": index, "content_block": {**_block(call), "input": {}}},
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+        ]
+
+    def _reason(self) -> Json:
+        reason = {"stop": "end_turn", "calls": "tool_use"}.get(self.answer.finish or "")
+        return {"stop_reason": reason} if reason else {}
+
+    def _usage(self) -> Json:
+        return {"usage": added(self.spent, self.usage)} if self.spent else {}
+
+    def keep_alive(self) -> bytes:
+        return self.as_event({"type": "ping"})
 
 
-def _finished(start: Json, deltas: dict[str, list[str]]) -> Json:
-    """`input` stays JSON text, which recall reads as the same object."""
-    return {**start, **{field: joined([text_of(start.get(field)), *pieces]) for field, pieces in deltas.items()}}
-
-
-class MessagesIdEditor(IdEditor):
-    """A call's id comes once, in the event that starts its block."""
-
-    clue = b"tool_use"
-
-    def edits_in(self, text: bytes) -> Iterator[Edit]:
-        event = object_in(text)
-        if type_of(block := event.get("content_block")) == "tool_use" and (new := self._for(block)):
-            yield set_member(text, spans.at(text, "content_block"), "id", new)
-        blocks = listed(event.get("content"))
-        new_ids = [self._for(each) if type_of(each) == "tool_use" else None for each in blocks]
-        yield from self.edits_in_list(text, ("content",), "id", new_ids)
-
-    def _for(self, block: Any) -> str | None:
-        return self.fresh(read_id(block.get("id")), text_of(block.get("name")))
+def _block(part: Part) -> Json:
+    if part.kind != "call":
+        return {**part.raw, "text": part.text} if part.kind == "text" else part.raw
+    given = value_of(part.text.encode("utf-8", "backslashreplace"))
+    block = {"type": "tool_use", **part.raw, "id": part.id, "name": part.name}
+    block["input"] = given if given or part.text == "{}" else part.raw.get("input", {})
+    return {**block, "toolset_name": part.namespace} if part.namespace else block

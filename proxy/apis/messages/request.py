@@ -145,6 +145,10 @@ class MessagesHistory(History):
         first.raw = {**without_keys(first.raw, _OUTCOME), **{key: last.raw[key] for key in _OUTCOME if key in last.raw}}
         super().join_results(results)
 
+    @staticmethod
+    def is_stored(request: Json) -> bool:
+        return bool(request.get("thread"))
+
     def is_prefill(self, item: Item) -> bool:
         """With one of these tokens, the last message is the provider's own unfinished reply."""
         has_token = dig(self.request, "resumption", "token") or self.request.get("fallback_credit_token")

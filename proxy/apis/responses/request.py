@@ -42,7 +42,7 @@ class ResponsesHistory(History):
 
     def _read(self) -> None:
         super()._read()
-        self.open_start = is_stored(self.request)
+        self.open_start = self.is_stored(self.request)
         self.has_strays = link_what_is_certain(self.items, self.open_start)
 
     def reaches_across(self) -> bool:
@@ -126,6 +126,10 @@ class ResponsesHistory(History):
         if broken:
             self.unbind(broken)
 
+    @staticmethod
+    def is_stored(request: Json) -> bool:
+        return bool(request.get("previous_response_id") or request.get("conversation"))
+
     def tool_holders(self) -> list[Item]:
         return [item for item in self.items if item.type in DECLARE_TOOLS]
 
@@ -167,11 +171,6 @@ class ResponsesHistory(History):
         entries, sources = [item.raw for item in self.items], tuple(item.sources for item in self.items)
         is_no_list = not isinstance(self.request.get("input"), list) and entries == self.entries(self.request)
         return self.request if is_no_list else {**self.request, "input": entries}, sources
-
-
-def is_stored(request: Json) -> bool:
-    """Whether `input` is only the tail of a conversation that the provider holds."""
-    return bool(request.get("previous_response_id") or request.get("conversation"))
 
 
 def may_lose_id(item: InputItem) -> bool:

@@ -9,7 +9,9 @@ from proxy.history.builders import assistant, user
 from proxy.history.content import (
     SYSTEM_ROLES,
     TEXT_PARTS,
+    dig,
     is_blank,
+    join,
     listed,
     read_id,
     text_of,
@@ -23,6 +25,7 @@ from proxy.history.item import Item
 from proxy.history.media import note_for
 from proxy.rules import calls, keys, media, roles
 from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as, to_remove
+from proxy.rules.tools import name_for_the_wire
 
 from .items import NAMED_CALLS, OUTPUT_OF, InputItem, ResponsesCall
 from .request import DECLARE_TOOLS, DEFAULT_NAMESPACE, ResponsesHistory, declared, essential_keys, has_optional_keys
@@ -183,6 +186,45 @@ def _united(tools: list[Any], depth: int = 2) -> list[Any]:
                 each = {**tool, "tools": _united([*listed(by_name[key].get("tools")), *listed(tool.get("tools"))], 1)}
             by_name[key] = each
     return list(by_name.values())
+
+
+@rule(
+    "Tools are grouped in a namespace, which the server leaves out or refuses.",
+    "namespace(s), or calls into one, were flattened",
+    {"input": [user()], "tools": [{"type": "namespace", "name": "files", "tools": [_SHELL]}]},
+    stage="in place", everywhere=False, scope="model", local=True, needs_mending=True,
+    clues=[Clue(r"namespace|tools")],
+    cures=[Cure("LM Studio", "Invalid (param: «tools.N.type»)", vague=True)],
+)  # fmt: skip
+def tool_namespace(history: ResponsesHistory, _: Options) -> None:
+    """Each is declared on its own, as `NAMESPACE__NAME`, with the namespace's description in front of its own. The
+    reply gets the two names back."""
+
+    def flat(holder: Any, namespace: Any = None) -> Any:
+        namespace = text_of(namespace or dig(holder, "namespace"))
+        if not (namespace and text_of(dig(holder, "name"))):
+            return holder
+        name = holder["name"] if namespace == DEFAULT_NAMESPACE else name_for_the_wire(namespace, holder["name"])
+        return {**without_keys(holder, ("namespace", "defer_loading")), "name": name}
+
+    tools, given = [], listed(history.request.get("tools"))
+    for tool in given:
+        if type_of(tool) != "namespace":
+            tools.append(tool)
+            continue
+        history.report(None)
+        for each in listed(tool.get("tools")):
+            about = join([text_of(tool.get("description")), text_of(dig(each, "description"))])
+            tools.append(flat({**each, "description": about} if about and type_of(each) else each, tool.get("name")))
+    if tools != given:
+        history.set("tools", tools)
+    history.edit_chosen_tools(flat)
+    for item in history.items:
+        if item.kind in ("call", "result") and (raw := flat(item.raw)) is not item.raw:
+            item.raw = raw
+            if item.call:
+                item.call.set_name(raw["name"])
+            history.report(item.call or item)
 
 
 class PartTypeOptions(Options):

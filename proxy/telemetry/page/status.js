@@ -23,6 +23,7 @@ function ruleRow([name, rule]) {
 function draw(status) {
   say("totals", status.totals);
   say("empty-title", status.totals ? "Nothing has needed repair yet" : "No request has arrived yet");
+  patch(byId("mended"), status.mended_replies.map((line, place) => keyed(`mended ${place}`, make("p", "", line))));
   patch(byId("connect"), [connectionAdvice(status.upstreams.find((upstream) => upstream.path === "/v1"))]);
   patch(byId("conversations"), status.conversations.map((card) => conversationCard(card, status)));
   patch(byId("upstreams"), status.upstreams.map(upstreamCard));

@@ -1,0 +1,165 @@
+"""Values as models write them in text, and their types by a tool's schema."""
+
+import re
+from typing import Any
+
+from proxy import codec
+from proxy.codec import Json, Number
+
+from .content import dig, listed, text_of
+
+_SPACE = re.compile(r"\s*+")
+_STRING = r"""<\|"\|>(?P<bare>.*?)<\|"\|>|(?P<quoted>"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')"""
+_SCALAR = re.compile(
+    _STRING + r"|(?P<number>-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][+-]?\d++)?)|(?P<word>[Tt]rue|[Ff]alse|null|None)\b",
+    re.DOTALL,
+)
+_KEY = re.compile(rf"""(?:{_STRING}|(?P<name>[^\s"'<:=,()\[\]{{}}][^:=,()\[\]{{}}\n]{{0,99}}))\s*+[:=]""", re.DOTALL)
+_OPENS_A_STRING = re.compile(r"""<\|"\|>|["']""")
+_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|.)", re.DOTALL)
+_ESCAPED = dict(zip("nrtbf\\'\"", "\n\r\t\b\f\\'\"", strict=True))
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_CLOSERS = {"[": "]", "{": "}", "(": ")"}
+_TYPES: dict[type, str] = {bool: "boolean", type(None): "null", list: "array", dict: "object", str: "string"}
+_MAX_DEPTH = 64
+
+
+class Untyped(str):
+    """Text between two tags. Only the schema can tell "3" from 3."""
+
+
+class Unreadable(ValueError):
+    def __init__(self, position: int) -> None:
+        self.position = position  # the text's end, if more of it might have helped
+
+
+class Cursor:
+    def __init__(self, text: str, position: int = 0) -> None:
+        self.text, self.position = text, position
+
+    @property
+    def is_at_end(self) -> bool:
+        return self.take(_SPACE) is not None and self.position == len(self.text)
+
+    def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if match := pattern.match(self.text, self.position):
+            self.position = match.end()
+        return match
+
+    def need(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        if match := self.take(pattern):
+            return match
+        raise Unreadable(len(self.text) if _OPENS_A_STRING.match(self.text, self.position) else self.position)
+
+    def skips(self, word: str) -> bool:
+        self.take(_SPACE)
+        self.position += len(word) * (is_there := self.text.startswith(word, self.position))
+        return is_there
+
+    def json(self) -> Any:
+        self.take(_SPACE)
+        try:
+            value, self.position = codec.value_at(self.text, self.position)
+        except codec.NotJSON as error:
+            raise Unreadable(error.position) from None
+        return value
+
+    def literal(self, depth: int = 0) -> Any:
+        """In Python's syntax or in Gemma's. Named arguments in round brackets count as an object."""
+        opener = next((each for each in _CLOSERS if depth < _MAX_DEPTH and self.skips(each)), None)
+        if opener is None:
+            return _scalar(self.need(_SCALAR))
+        found: dict[object, Any] = {}
+        while not self.skips(_CLOSERS[opener]):
+            key = len(found) if opener == "[" else _scalar(self.need(_KEY))
+            if key in found:
+                raise Unreadable(self.position)
+            found[key] = self.literal(depth + 1)
+            if not (self.skips(",") or self.text.startswith(_CLOSERS[opener], self.position)):
+                raise Unreadable(self.position)
+        return list(found.values()) if opener == "[" else found
+
+
+def _scalar(match: re.Match[str]) -> Any:
+    def unescaped(escape: re.Match[str]) -> str:
+        if escape[1][1:]:
+            return chr(int(escape[1][1:], 16))
+        if escape[1] not in _ESCAPED and (
+            (escape[1].isalnum() and escape[1] in "01234567avxuUN") or escape[1] in "/\n"
+        ):
+            raise Unreadable(match.start())  # JSON and Python read it differently
+        return _ESCAPED.get(escape[1], escape[0])
+
+    kind, text = match.lastgroup, match[match.lastgroup or 0]
+    if kind == "quoted":
+        return _ESCAPE.sub(unescaped, text[1:-1])
+    if kind == "number":
+        return codec.load(text.encode())
+    return _WORDS[text.lower()] if kind == "word" else text.strip() if kind == "name" else text
+
+
+def typed(value: Any, schema: Any, root: Any = None, depth: int = 0) -> Any:
+    """A string becomes another value only if the schema forbids a string, and all of it reads as what is allowed."""
+    root = schema if root is None else root
+    branches = _branches(schema, root)
+    if isinstance(value, str):
+        value = _from_text(value, _allowed(branches))
+    if depth > _MAX_DEPTH or not isinstance(value, dict | list):
+        return value
+
+    def inner(*path: str) -> Json:
+        return {"anyOf": [found for each in branches if (found := dig(each, *path)) is not None]}
+
+    if isinstance(value, list):
+        items = inner("items")
+        return [typed(each, items, root, depth + 1) for each in value]
+    return {key: typed(each, inner("properties", key), root, depth + 1) for key, each in value.items()}
+
+
+def _branches(schema: Any, root: Any) -> list[Any]:
+    """Those of which a value may fit any."""
+    found, waiting = [], [schema]
+    for each in waiting:
+        if len(waiting) > 200:
+            return []
+        reference = text_of(dig(each, "$ref"))
+        others = [dig(root, *reference.split("/")[1:])] if reference.startswith("#") else []
+        others += [branch for key in ("anyOf", "oneOf", "allOf") for branch in listed(dig(each, key))]
+        waiting += others
+        if not others or dig(each, "type") or dig(each, "properties"):
+            found.append(each)
+    return found
+
+
+def _allowed(branches: list[Any]) -> set[str]:
+    """Empty if any type is."""
+    allowed: set[str] = set()
+    for each in branches:
+        kind = text_of(dig(each, "type"))
+        own = [kind] if kind else [*map(text_of, listed(dig(each, "type"))), *map(_type_of, listed(dig(each, "enum")))]
+        if not own:
+            return set()
+        allowed.update(own, ["integer"] * ("number" in own))
+    return allowed
+
+
+def _type_of(value: Any) -> str:
+    is_whole = isinstance(value, int) or (isinstance(value, Number) and value.text.lstrip("-").isdigit())
+    return _TYPES.get(type(value), "integer" if is_whole else "number")
+
+
+def _from_text(text: str, allowed: set[str]) -> Any:
+    is_untyped = isinstance(text, Untyped)
+    if is_untyped and not text.strip() and allowed in ({"array"}, {"object"}):
+        return [] if "array" in allowed else {}
+    if "string" in allowed and not (is_untyped and text in ("null", "None")):
+        return str(text)
+    for read in (Cursor.json, Cursor.literal) if is_untyped and allowed else (Cursor.json,):
+        try:
+            value = read(cursor := Cursor(text))
+        except Unreadable:
+            continue
+        kind = _type_of(value)
+        if cursor.is_at_end and kind != "string" and (kind in allowed or (is_untyped and not allowed)):
+            return value
+    return str(text)

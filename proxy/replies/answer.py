@@ -1,0 +1,100 @@
+"""What a reply says, in any API and whether it is streamed or not, and what its request had asked for."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from proxy.codec import Json
+
+from .recall import Said
+
+# "stop" and "calls" are the model's own ends. "other" is a stop sequence, a filter's verdict or anything unknown.
+Finish = Literal["stop", "calls", "length", "other"]
+
+
+@dataclass(slots=True, eq=False)
+class Part:
+    kind: Literal["text", "reasoning", "call", "other"]
+    raw: Json = field(default_factory=dict)  # as the API wrote it, so that unknown keys survive a change
+    id: str = ""
+    name: str = ""
+    namespace: str = ""
+    length: int = 0  # in characters
+    is_signed: bool = False
+    is_fixed: bool = False  # a text that cannot be shortened, or a call whose input is not JSON
+    is_cut: bool = False  # as the API itself says
+    is_incomplete: bool = False  # a call without a key that clients need
+    # How far it has gone to the client:
+    place: int | None = None
+    sent: int = 0
+    _data: bytearray = field(default_factory=bytearray)
+
+    @property
+    def text(self) -> str:
+        """For a call, its arguments."""
+        return self._data.decode("utf-8", "surrogatepass")
+
+    @text.setter
+    def text(self, text: str) -> None:
+        self._data, self.length = bytearray(), 0
+        self.add(text)
+
+    def add(self, piece: str) -> None:
+        self._data += piece.encode("utf-8", "surrogatepass")
+        self.length += len(piece)
+
+    def ends_with(self, ending: bytes) -> bool:
+        return self._data[-64:].rstrip().endswith(ending)
+
+    @property
+    def is_blank(self) -> bool:
+        return self.kind in ("text", "reasoning") and not self._data.strip()
+
+
+@dataclass(slots=True)
+class Answer:
+    parts: list[Part] = field(default_factory=list)
+    finish: Finish | None = None
+    has_end: bool = False  # the stream's last event came
+    is_stored: bool = False  # by the provider, for a later request to name
+
+    def new(self, kind: Literal["text", "reasoning", "call", "other"], raw: Json) -> Part:
+        self.parts.append(part := Part(kind, raw))
+        return part
+
+    @property
+    def calls(self) -> list[Part]:
+        return [each for each in self.parts if each.kind == "call"]
+
+    @property
+    def ended_normally(self) -> bool:
+        return self.finish in ("stop", "calls") or (self.finish is None and self.has_end)
+
+    @property
+    def has_output(self) -> bool:
+        return any(each.kind != "reasoning" and not each.is_blank for each in self.parts)
+
+
+def as_said(parts: list[Part]) -> Said:
+    """As the client will send it back."""
+    texts, thoughts = ([whole(each.text) for each in parts if each.kind == kind] for kind in ("text", "reasoning"))
+    calls = [(e.id or None, e.name, None if e.is_fixed else whole(e.text)) for e in parts if e.kind == "call"]
+    return Said(0, "".join(texts), calls, "\n\n".join(filter(None, thoughts)))
+
+
+def whole(text: str) -> str:
+    """A server may split a character's two surrogates over two events."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+@dataclass(slots=True)
+class Asked:
+    tools: Mapping[tuple[str, str], Any]  # by namespace and name: a schema, or False if it is no function
+    has_more_tools: bool = False  # that are declared where this did not look
+    allowed: frozenset[str] | None = None  # the names to which `tool_choice` limits it
+    is_forced: bool = False  # to call one of those
+    one_call: bool = False
+    wants_json: bool = False
+    may_be_empty: bool = False  # it has a stop sequence, or ends in a prefill
+    is_stored: bool = False  # the provider holds the conversation, and so must see each answer as it gave it
+    heard: Callable[[], Iterable[str]] = field(default=tuple, compare=False)  # the texts of users and tools

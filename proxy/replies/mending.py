@@ -1,0 +1,229 @@
+"""Editing a reply on its way.
+
+Frames pass as they come, up to the first that a rule might change: a possible opening mark, a call or the end. From
+there they wait. If the finished answer needs nothing, they go on with their own bytes. If not, they are rewritten.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+from time import monotonic
+
+import structlog
+
+from proxy import codec
+from proxy.errors import where_raised
+
+from .answer import Asked, Part
+from .finding import CallFinder
+from .reading import Listener, Reading, value_of
+from .rules import Defects, empty_answer, is_parse_failure, mend, rename_back, unparsed_answer
+from .unique_ids import UniqueIds
+from .wire import Frame
+
+MAX_RESENDS = 2
+MAX_HELD_BYTES = 32 * 1024 * 1024
+KEEP_ALIVE_SECONDS = 10
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Mender:
+    reading: Reading
+    listener: Listener
+    rules: Collection[str]
+    asked: Asked  # without the schemas and the history, which `asked_in_full` reads if they are needed
+    asked_in_full: Callable[[], Awaitable[Asked]]
+    resend: Callable[[], Awaitable[AsyncIterator[bytes] | None]]
+    ids: UniqueIds | None = None
+    holds: bool = True  # false: only ids are edited, and rules only report
+    resends: int = 0
+    _held: list[Frame] = field(default_factory=list)
+    _held_bytes: int = 0
+    _held_since: float = 0
+    _until_the_end: bool = False
+    _finders: dict[Part, CallFinder] = field(default_factory=dict)
+    _finder: CallFinder | None = None
+    _rewrites: bool = False
+    _passes: bool = False  # all that follows, unread
+    _defects: Defects = field(default_factory=dict)
+
+    async def passing(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        attempt: AsyncIterator[bytes] | None = chunks
+        while attempt:
+            chunks, attempt, failure = attempt, None, None
+            try:
+                async for chunk in chunks:
+                    if data := self._feed(chunk):
+                        yield data
+                    if self.reading.is_over and not self._passes:
+                        break
+            except Exception as error:  # the upstream cut it, and the client is to see that too
+                failure = error
+            data, attempt = await self._conclude(is_cut=failure is not None)
+            yield data
+            if failure:
+                raise failure
+        async for chunk in chunks:
+            yield chunk
+
+    def _feed(self, chunk: bytes) -> bytes:
+        if self._passes:
+            return chunk
+        try:
+            frames = self.reading.split(chunk)
+        except ValueError:
+            return self._give_up() + chunk
+        out = []
+        for frame in frames:
+            self._held.append(frame)
+            try:
+                if self._passes or not self._must_wait(frame):
+                    out.append(self._release())
+            except Exception as error:
+                log.error("reading a reply raised", error=where_raised(error))
+                self._passes = True
+        if self._passes or self._held_bytes > MAX_HELD_BYTES:
+            out.append(self._give_up())
+        elif self._held and self.reading.wire.is_stream and not out and not self.reading.is_over:
+            self._held_since = self._held_since or monotonic()
+            if monotonic() - self._held_since > KEEP_ALIVE_SECONDS:
+                self._held_since = monotonic()
+                return self.reading.wire.keep_alive()
+        return b"".join(out)
+
+    def _must_wait(self, frame: Frame) -> bool:
+        self._held_bytes += len(frame.raw)
+        if not self.reading.is_over:
+            self.reading.read(frame, exactly=self._until_the_end or b'"input"' in frame.raw or not frame.is_event)
+        if self.ids and frame.ids:
+            self.ids.edit(frame)
+        if not self.holds or len(self.reading.wire.answers) > 1:
+            return False
+        kinds = [each.kind for each in frame.parts]
+        self._until_the_end |= frame.is_ending or "call" in kinds
+        if frame.text and not self._until_the_end:
+            self._finder = self._finders.get(frame.text) or self._finders.setdefault(frame.text, CallFinder())
+            self._finder.feed(frame.piece)
+        elif kinds and "text" not in kinds and self._finder and self._finder.is_blank:
+            self._finder = None
+        finder = self._finder
+        return self._until_the_end or bool(finder and (finder.is_blank or (finder.in_doubt and self.asked.tools)))
+
+    def _release(self) -> bytes:
+        frames, wire, out = self._held, self.reading.wire, []
+        if not self._rewrites or self._passes:
+            for frame in frames:
+                wire.note_sent(frame)
+            out = [frame.raw for frame in frames]
+        for frame in frames if not out else ():
+            value = value_of(frame.data)
+            if frame.is_last:
+                out += map(wire.as_event, wire.rest() if frame.is_event else ())
+            if not value or wire.error_in(value):
+                out.append(frame.raw)
+            else:
+                out += map(wire.as_event if frame.is_event else codec.encode, wire.write(frame, value))
+            if frame.text:
+                frame.text.sent = min(frame.text.length, frame.start + len(frame.piece))
+        self._held, self._held_bytes, self._held_since = [], 0, 0
+        return b"".join(out)
+
+    def _give_up(self) -> bytes:
+        self._passes = True
+        return self._release() + self.reading.rest().raw
+
+    async def _conclude(self, is_cut: bool) -> tuple[bytes, AsyncIterator[bytes] | None]:
+        """What goes out now, and the next attempt if there is one. A fault here lets the reply pass as it came."""
+        if self._passes:
+            return b"", None
+        last, out, again = self.reading.rest(), b"", None
+        try:
+            self._held.append(last)
+            # Half an event can be read by no client, so it goes behind whatever is written.
+            if not is_cut and (value_of(last.data) or last.data == b"[DONE]"):
+                self._must_wait(last)
+                last = Frame(b"", True)
+            else:
+                self._held.pop()
+            again = await self._judge(is_cut)
+            out = self._begin_again() if again else self._finish(is_cut)
+        except Exception as error:
+            log.error("mending a reply raised", error=where_raised(error))
+            self._passes = True
+            out += self._release()
+        self._passes |= not again
+        return out + (b"" if again else last.raw), again
+
+    async def _judge(self, is_cut: bool) -> AsyncIterator[bytes] | None:
+        wire, error = self.reading.wire, self.reading.error
+        if list(wire.answers) != [0] and not error:
+            return None
+        answer, asked = wire.answer, self.asked
+        if error:
+            answer.finish, answer.has_end = None, False
+        if self.holds and answer.parts and (answer.calls or not answer.has_output or self._may_end_in_a_call()):
+            asked = await self.asked_in_full()
+        if error and not answer.has_output and is_parse_failure(error) and unparsed_answer.name in self.rules:
+            found: Defects = {unparsed_answer.name: None if asked.is_stored else True}
+        elif not self.holds or (error and not answer.parts):
+            return None
+        else:
+            self._rewrites |= rename_back(answer, asked)
+            found = mend(answer, asked, self.rules)
+        if cause := next((each.name for each in (empty_answer, unparsed_answer) if found.get(each.name)), None):
+            may_resend = self.holds and self.resends < MAX_RESENDS and not is_cut
+            if may_resend and (again := await self.resend()):
+                self._defects[cause], self.resends = True, self.resends + 1
+                return again
+            found[cause] = None
+        self._rewrites |= any(found.values())
+        self._defects |= found
+        return None
+
+    def _may_end_in_a_call(self) -> bool:
+        texts = (each for each in self.reading.wire.answer.parts if each.kind == "text")
+        return any(each.is_fixed or CallFinder.last_run(each.text) for each in texts)
+
+    def _begin_again(self) -> bytes:
+        """The parts that have begun for the client are closed, and the rest of this attempt is dropped."""
+        wire = self.reading.wire
+        self._held = [
+            frame
+            for frame in self._held
+            if frame.parts and not frame.is_ending and all(each.place is not None for each in frame.parts)
+        ]
+        out = self._release()
+        self.reading = Reading(type(wire)(wire.is_stream, wire))
+        self._rewrites, self._until_the_end, self._finder = True, False, None
+        return out
+
+    def _finish(self, is_cut: bool) -> bytes:
+        reading, wire = self.reading, self.reading.wire
+        out = self._release()
+        if self._rewrites and wire.is_stream and not reading.is_over:
+            out += b"".join(map(wire.as_event, wire.rest()))
+        self._passes = True
+        try:
+            self._report(is_cut)
+        except Exception as error:
+            log.error("reporting raised", error=where_raised(error))
+        return out
+
+    def _report(self, is_cut: bool) -> None:
+        reading, listener = self.reading, self.listener
+        answers = list(reading.wire.answers.values())
+        if reading.start:
+            listener.on_start(reading.start)
+        for answer in answers:
+            if answer.finish or answer.has_end:
+                listener.on_said([*reading.wire.earlier, *answer.parts])
+        if reading.error and not any(each.parts for each in answers):
+            listener.on_error(reading.error)
+        elif answers and not (self.holds or is_cut):
+            for part in answers[0].parts:
+                part.place, part.sent = None, 0
+            found = mend(answers[0], self.asked, self.rules)
+            self._defects |= {name: result and False for name, result in found.items()}
+        if self._defects:
+            listener.on_defects(self._defects)

@@ -1,0 +1,90 @@
+"""From a reply's bytes to frames and an answer. Watching and mending share this one reading."""
+
+from typing import Protocol
+
+from proxy import codec
+from proxy.codec import Json
+from proxy.inflate import Inflater, is_identity
+
+from .answer import Part
+from .rules import Defects
+from .sse import EventReader
+from .wire import Frame, Wire
+
+MAX_REPLY_BYTES = 16 * 1024 * 1024  # of a plain reply, or of what a stream says; more passes unread
+_PART_BYTES = 256
+
+
+class Listener(Protocol):
+    def on_start(self, data: bytes) -> None:
+        """With the first frame that names a model."""
+
+    def on_error(self, body: str) -> None:
+        """With an error that came in place of an answer."""
+
+    def on_said(self, parts: list[Part]) -> None:
+        """With a turn, as the client gets it."""
+
+    def on_bad_id(self) -> None: ...
+
+    def on_defects(self, defects: Defects) -> None: ...
+
+
+class Reading:
+    def __init__(self, wire: Wire, encoding: bytes = b"") -> None:
+        self.wire = wire
+        self.start = b""  # the first frame's data that names a model
+        self.error: str | None = None
+        self.is_over = False
+        self._inflater = None if is_identity(encoding) else Inflater(encoding)
+        self._events = EventReader() if wire.is_stream else None
+        self._body = bytearray()
+        self._unchecked = 0
+
+    def split(self, chunk: bytes) -> list[Frame]:
+        """Raises ValueError, with none of the chunk taken, if the reply is too large."""
+        if self._inflater:
+            return [frame for piece in self._inflater.feed(chunk) for frame in self._split(piece)]
+        return self._split(chunk)
+
+    def rest(self) -> Frame:
+        """A plain reply, or an event that lacks its blank line."""
+        body, self._body = bytes(self._body), bytearray()
+        return Frame(self._events.flush() if self._events else body, self.wire.is_stream)
+
+    def read(self, frame: Frame, exactly: bool = False) -> None:
+        data = frame.data
+        value = value_of(data) if exactly else codec.object_in(data)
+        error = self.wire.error_in(value)
+        if error or frame.raw.startswith((b"event: error", b"event:error")):
+            self.error = self.error or (codec.encode(error) if error else data).decode("utf-8", "replace")
+            frame.is_ending = frame.is_last = True
+        elif data:
+            self.wire.read(frame, value)
+            if not self.start and b'"model"' in data:
+                self.start = data[: 64 * 1024]
+        self.is_over |= frame.is_last
+
+    def _split(self, piece: bytes) -> list[Frame]:
+        self._unchecked += len(piece)
+        if self._unchecked > MAX_REPLY_BYTES // 16:
+            parts = (part for answer in self.wire.answers.values() for part in answer.parts)
+            held = sum(_PART_BYTES + part.length for part in parts) + _PART_BYTES * len(self.wire.answers)
+            self._unchecked = 0
+            if held + len(self._body) > MAX_REPLY_BYTES:
+                raise ValueError("the reply is too large")
+        if self._events:
+            return [Frame(each, True) for each in self._events.feed(piece)]
+        # Blank lines before the body are keep-alives, and must not wait for it.
+        blank = 0 if self._body else len(piece) - len(piece.lstrip())
+        self._body += piece[blank:]
+        return [Frame(piece[:blank], True)] if blank else []
+
+
+def value_of(data: bytes) -> Json:
+    """With every digit, for what may be written again."""
+    try:
+        value = codec.load(data)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,287 @@
+"""The rules for replies. Each is one function of the finished answer, for all APIs, streamed or not."""
+
+import inspect
+import re
+import secrets
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from proxy import codec
+from proxy.history.ids import Ids
+from proxy.history.markup import OPENER, WrittenCall, read_run
+from proxy.history.values import Cursor, Unreadable, typed
+from proxy.rules.recovery import recover
+from proxy.rules.tools import name_for_the_wire
+
+from .answer import Answer, Asked, Part, whole
+from .finding import CallFinder
+
+CUT_CALL = "call_was_cut_off"
+Defects = dict[str, bool | None]  # by rule: True if it was mended, False if it could have been, and None if it cannot
+_Body = Callable[[Answer, Asked], bool | None]  # True if it mended, None if it found what it cannot mend
+_SPELLING = re.compile(r"""\\+[nrt]?|[\s"']+""")
+
+
+@dataclass(frozen=True)
+class ReplyRule:
+    name: str
+    defect: str
+    remedy: str
+    apply: _Body
+    stalls: bool  # it can stop or mislead an agent, so it is reported by default
+
+
+REPLY_RULES: dict[str, ReplyRule] = {}
+
+
+def _rule(defect: str, stalls: bool = True) -> Callable[[_Body], ReplyRule]:
+    """Rules run in the order in which they are defined."""
+
+    def define(apply: _Body) -> ReplyRule:
+        name, remedy = apply.__name__.replace("_", "-"), " ".join((inspect.getdoc(apply) or "").split())
+        return REPLY_RULES.setdefault(name, ReplyRule(name, defect, remedy, apply, stalls))
+
+    return define
+
+
+def mend(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
+    found = ((name, each.apply(answer, asked)) for name, each in REPLY_RULES.items() if name in names)
+    return {name: result for name, result in found if result is not False}
+
+
+def rename_back(answer: Answer, asked: Asked) -> bool:
+    """Tools that went up under another name. That is no defect, and cannot be switched off."""
+    unknown = [each for each in answer.calls if (each.namespace, each.name) not in asked.tools]
+    originals = {name_for_the_wire(*each): each for each in asked.tools} if unknown else {}
+    renamed = [each for each in unknown if not each.namespace and each.name in originals]
+    for call in renamed:
+        call.namespace, call.name = originals[call.name]
+    return bool(renamed)
+
+
+@_rule("The model wrote a call as text.")
+def call_in_text(answer: Answer, asked: Asked) -> bool | None:
+    """It becomes a real call, and its values get the types of the tool's schema. It has to be whole, of a declared
+    tool, outside quotes, at the very end, and within `tool_choice`. It stays text beside a real call, and if a user's
+    message or a tool's result holds the same call."""
+    said = [each for each in answer.parts if not each.is_blank]
+    return bool(said) and said[-1].kind == "text" and _promote(said[-1], answer, asked)
+
+
+@_rule("The model wrote a call inside its reasoning, and nothing else.")
+def call_in_reasoning(answer: Answer, asked: Asked) -> bool | None:
+    """It becomes a real call, under the guards of `call-in-text`. The reasoning stays as it is."""
+    thoughts = [each for each in answer.parts if not each.is_blank]
+    return bool(thoughts) and not answer.has_output and bool(_promote(thoughts[-1], answer, asked))
+
+
+def _promote(part: Part, answer: Answer, asked: Asked) -> bool | None:
+    if answer.calls or not (answer.ended_normally and asked.tools):
+        return False
+    if not (found := CallFinder.last_run(text := part.text)):
+        return False
+    start, run = found
+    tools = [_tool_named(each.name, asked) for each in run.calls]
+    if run.is_bare and (run.is_broken or asked.wants_json or not all(tools)):
+        return False
+    if run.is_broken or not all(tools):
+        return None if run.end >= len(text.rstrip()) - 20 or text.rstrip().endswith(">") else False
+    if _is_echo(run.calls, text[start:], asked):
+        return False
+    is_allowed = all(each and asked.tools[each] is not False and _may_call(each[1], asked) for each in tools)
+    is_out = part.kind == "text" and (part.is_fixed or part.sent > start)
+    if not is_allowed or is_out or asked.is_stored or answer.is_stored or (asked.one_call and tools[1:]):
+        return None
+    for (namespace, name), each in zip(filter(None, tools), run.calls, strict=True):
+        call = answer.new("call", {})
+        call.id, call.namespace, call.name = _fresh_id(), namespace, name
+        call.text = whole(_as_text(typed(each.arguments, asked.tools[namespace, name])))
+    if part.kind == "text":
+        part.text = text[:start] if text[:start].strip() else text[: part.sent]
+        if part.place is None and not part.length:
+            answer.parts.remove(part)
+    answer.finish = "calls"
+    return True
+
+
+def _as_text(arguments: Any) -> str:
+    """Halves of a character stay as they are, so that they can be joined."""
+    text = codec.to_text(arguments)
+    return codec.to_text(codec.load(text.encode())) if "\\ud" in text else text
+
+
+def _may_call(name: str, asked: Asked) -> bool:
+    return asked.allowed is None or name in asked.allowed
+
+
+def _is_echo(calls: list[WrittenCall], written: str, asked: Asked) -> bool:
+    """In the same words however they are escaped, or in another markup."""
+    plain, own = _SPELLING.sub("", written), {_gist(each) for each in calls}
+    for text in asked.heard():
+        if not any(each.name in text for each in calls):
+            continue
+        if plain in _SPELLING.sub("", text):
+            return True
+        position = 0
+        while opener := OPENER.search(text, position):
+            run = read_run(text, opener.start())
+            position = max(run.end, opener.end())
+            if not own.isdisjoint(map(_gist, run.calls)):
+                return True
+    return False
+
+
+def _gist(call: WrittenCall) -> str:
+    return _SPELLING.sub("", codec.to_text([call.name, sorted(typed(call.arguments, None).items())]))
+
+
+def _fresh_id() -> str:
+    return Ids().derive(secrets.token_hex(8))
+
+
+@_rule("The answer is empty, or is only reasoning.")
+def empty_answer(answer: Answer, asked: Asked) -> bool | None:
+    """The same request is sent again, at most twice, and the client gets one reply. That is not done at the token limit
+    or a filter's verdict, with a stop sequence or a prefill, once signed reasoning has gone out, or in a conversation
+    that the provider stores."""
+    if answer.has_output or not answer.ended_normally or asked.may_be_empty:
+        return False
+    is_signed = any(each.is_signed and each.place is not None for each in answer.parts)
+    return None if asked.is_stored or answer.is_stored or is_signed else True
+
+
+@_rule("A call was cut off before its arguments were complete.")
+def cut_call(answer: Answer, asked: Asked) -> bool | None:
+    """Some agents would run what there is. So it becomes a call of `call_was_cut_off`, a tool that no agent has, and
+    the model gets the agent's error for that. The finish reason stays."""
+    cut = [each for each in answer.calls if _is_cut(each, answer)]
+    for call in cut:
+        call.namespace, call.name, call.text, call.is_cut = "", CUT_CALL, "{}", True
+    return bool(cut)
+
+
+def _is_cut(call: Part, answer: Answer) -> bool:
+    text = call.text
+    if call.is_cut or call.is_fixed or codec.is_json_object(text):
+        return call.is_cut
+    if answer.finish in (None, "length") and call is answer.parts[-1]:
+        return bool(text.strip()) or not answer.ended_normally
+    try:
+        Cursor(text).json()
+    except Unreadable as error:
+        return text.lstrip().startswith("{") and (error.position == len(text) or not text.rstrip().endswith("}"))
+    return False
+
+
+@_rule("A call's arguments are not a JSON object.")
+def malformed_arguments(answer: Answer, _: Asked) -> bool | None:
+    """They are rewritten if they have only one reading, as with a trailing comma, Python's quotes or double
+    encoding."""
+    broken = [
+        e for e in _checked(answer) if e.text.strip() not in ("", "null") and not codec.is_json_object(whole(e.text))
+    ]
+    mended = [(call, text) for call in broken if (text := recover(whole(call.text)))]
+    for call, text in mended:
+        call.text = text
+    return bool(mended) or (None if broken else False)
+
+
+def _checked(answer: Answer) -> list[Part]:
+    return [each for each in answer.calls if not (each.is_cut or each.is_fixed)]
+
+
+@_rule("The model called a tool that was not declared.")
+def undeclared_tool(answer: Answer, asked: Asked) -> bool | None:
+    """The name is corrected if it fits exactly one tool, apart from case, separators and a prefix such as
+    `functions.`."""
+    if asked.has_more_tools or not asked.tools:
+        return False
+    wrong = [each for each in answer.calls if not (each.is_cut or _is_declared(each, asked))]
+    mended = [(call, tool) for call in wrong if (tool := _tool_named(f"{call.namespace}.{call.name}", asked))]
+    mended = [(call, tool) for call, tool in mended if _may_call(tool[1], asked)]
+    for call, tool in mended:
+        call.namespace, call.name = tool
+    return bool(mended) or (None if wrong else False)
+
+
+def _is_declared(call: Part, asked: Asked) -> bool:
+    """OpenAI puts a tool that was loaded late in a namespace of its own name."""
+    return (call.namespace, call.name) in asked.tools or (
+        call.namespace == call.name and ("", call.name) in asked.tools
+    )
+
+
+def _tool_named(given: str, asked: Asked) -> tuple[str, str] | None:
+    if ("", given) in asked.tools:
+        return "", given
+    name = _folded(re.sub(r"^\.?(functions|default_api|tools)[.:/]|<\|channel\|>.*", "", given))
+    fitting = [
+        each
+        for each in asked.tools
+        if name in (_folded(each[1]), _folded("".join(each)), _folded(name_for_the_wire(*each)))
+    ]
+    return fitting[0] if name and len(fitting) == 1 else None
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+@_rule("A number, a list or an object in a call's arguments came as a string.", stalls=False)
+def argument_type(answer: Answer, asked: Asked) -> bool:
+    """It is converted if the tool's schema forbids a string there, and the whole of it reads as what is allowed."""
+    changed = False
+    for call in _checked(answer):
+        if (schema := asked.tools.get((call.namespace, call.name))) and codec.is_json_object(text := whole(call.text)):
+            given = codec.load(text.encode())
+            if (right := typed(given, schema)) != given:
+                call.text, changed = codec.to_text(right), True
+    return changed
+
+
+@_rule("A call lacks its id, its index or its type, or has the id of another call in the reply.", stalls=False)
+def incomplete_call(answer: Answer, asked: Asked) -> bool:
+    """They are supplied. Ids stay as they are in a conversation that the provider stores."""
+    changed, taken = any(each.is_incomplete for each in answer.calls), {""}
+    for call in () if asked.is_stored else answer.calls:
+        if call.id in taken:
+            call.id, changed = _fresh_id(), True
+        taken.add(call.id)
+    return changed
+
+
+@_rule("The finish reason is missing, or does not fit the content.", stalls=False)
+def finish_reason(answer: Answer, asked: Asked) -> bool:
+    """It is made to say whether there are calls. A missing one is supplied only for whole calls. The token limit and a
+    filter's verdict always stay."""
+    calls, is_fine = answer.calls, asked.is_forced and answer.finish == "stop"  # as OpenAI ends a forced call
+    if (
+        not answer.ended_normally
+        or (calls and is_fine)
+        or any(each.is_cut for each in calls)
+        or not (calls or answer.finish)
+    ):
+        return False
+    given, answer.finish = answer.finish, "calls" if calls else "stop"
+    return given != answer.finish
+
+
+@_rule("The stream ended in an error, or without its end, after the answer had begun.")
+def broken_stream(answer: Answer, _: Asked) -> bool | None:
+    """This is only reported. The client gets the stream as it ended."""
+    return None if answer.finish is None and not answer.has_end else False
+
+
+@_rule("llama-server could not parse what its model wrote.")
+def unparsed_answer(answer: Answer, _: Asked) -> bool:
+    """The request is sent again, within the limits of `empty-answer`. The server's error shows this, and not the
+    answer."""
+    return False
+
+
+def is_parse_failure(error: str) -> bool:
+    return bool(re.search(r"Failed to parse input at pos|does not match the expected peg", error[:2000]))
+
+
+WATCHED = frozenset(name for name, each in REPLY_RULES.items() if each.stalls)
