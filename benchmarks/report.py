@@ -65,6 +65,10 @@ def tables(figures):
             row("Processor time of an SSE chunk", chunk, duration),
             row("The same while reasoning is recalled", {"chatmend": chunk["recall"]}, duration),
             row("The same with `mend_replies`", {"chatmend": chunk["mending"]}, duration),
+            *[
+                row("The same in the baseline", {"chatmend": chunk.get("baseline")}, duration)
+                for _ in chunk.keys() & {"baseline"}
+            ],
             row(
                 f"500 streams, against {duration(took['direct'])} directly",
                 took,

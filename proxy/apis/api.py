@@ -176,7 +176,8 @@ class Api(ABC):
             is_forced=bool(names) or choice == "required",
             one_call=request.get("parallel_tool_calls") is False or bool(dig(choice, "disable_parallel_tool_use")),
             wants_json=any(type_of(each).startswith("json") for each in formats),
-            may_be_empty=bool(request.get("stop") or request.get("stop_sequences")),
+            has_stop_sequence=bool(request.get("stop") or request.get("stop_sequences")),
+            has_prefill=self.letters(self.history.entries(request)[-1:]) == "a",
             is_stored=self.history.is_stored(request),
             heard=partial(self._heard, entries),
         )

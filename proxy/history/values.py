@@ -21,6 +21,7 @@ _ESCAPED = dict(zip("nrtbf\\'\"", "\n\r\t\b\f\\'\"", strict=True))
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _CLOSERS = {"[": "]", "{": "}", "(": ")"}
 _TYPES: dict[type, str] = {bool: "boolean", type(None): "null", list: "array", dict: "object", str: "string"}
+_ANY = "any"
 _MAX_DEPTH = 64
 
 
@@ -84,9 +85,7 @@ def _scalar(match: re.Match[str]) -> Any:
     def unescaped(escape: re.Match[str]) -> str:
         if escape[1][1:]:
             return chr(int(escape[1][1:], 16))
-        if escape[1] not in _ESCAPED and (
-            (escape[1].isalnum() and escape[1] in "01234567avxuUN") or escape[1] in "/\n"
-        ):
+        if escape[1] not in _ESCAPED and escape[1] in "01234567avxuUN/\n":
             raise Unreadable(match.start())  # JSON and Python read it differently
         return _ESCAPED.get(escape[1], escape[0])
 
@@ -107,13 +106,20 @@ def typed(value: Any, schema: Any, root: Any = None, depth: int = 0) -> Any:
     if depth > _MAX_DEPTH or not isinstance(value, dict | list):
         return value
 
-    def inner(*path: str) -> Json:
-        return {"anyOf": [found for each in branches if (found := dig(each, *path)) is not None]}
+    def inner(kind: str, key: Any) -> Json:
+        return {"anyOf": [_member(each, key) for each in branches if not _allowed([each]).isdisjoint((kind, _ANY))]}
 
     if isinstance(value, list):
-        items = inner("items")
-        return [typed(each, items, root, depth + 1) for each in value]
-    return {key: typed(each, inner("properties", key), root, depth + 1) for key, each in value.items()}
+        return [typed(each, inner("array", place), root, depth + 1) for place, each in enumerate(value)]
+    return {key: typed(each, inner("object", key), root, depth + 1) for key, each in value.items()}
+
+
+def _member(schema: Any, key: str | int) -> Any:
+    if isinstance(key, int):
+        first = listed(dig(schema, "prefixItems") or dig(schema, "items"))
+        return first[key] if key < len(first) else dig(schema, "items")
+    others = None if dig(schema, "patternProperties") else dig(schema, "additionalProperties")
+    return dig(schema, "properties", key) or others
 
 
 def _branches(schema: Any, root: Any) -> list[Any]:
@@ -132,14 +138,12 @@ def _branches(schema: Any, root: Any) -> list[Any]:
 
 
 def _allowed(branches: list[Any]) -> set[str]:
-    """Empty if any type is."""
-    allowed: set[str] = set()
+    allowed = set() if branches else {_ANY}
     for each in branches:
         kind = text_of(dig(each, "type"))
-        own = [kind] if kind else [*map(text_of, listed(dig(each, "type"))), *map(_type_of, listed(dig(each, "enum")))]
-        if not own:
-            return set()
-        allowed.update(own, ["integer"] * ("number" in own))
+        values = [each["const"]] if isinstance(each, dict) and "const" in each else listed(dig(each, "enum"))
+        own = [kind] if kind else [*map(text_of, listed(dig(each, "type"))), *map(_type_of, values)]
+        allowed.update(own or [_ANY] * (each is not False), ["integer"] * ("number" in own))
     return allowed
 
 
@@ -152,14 +156,14 @@ def _from_text(text: str, allowed: set[str]) -> Any:
     is_untyped = isinstance(text, Untyped)
     if is_untyped and not text.strip() and allowed in ({"array"}, {"object"}):
         return [] if "array" in allowed else {}
-    if "string" in allowed and not (is_untyped and text in ("null", "None")):
+    if ("string" in allowed and not (is_untyped and text in ("null", "None"))) or (_ANY in allowed and not is_untyped):
         return str(text)
-    for read in (Cursor.json, Cursor.literal) if is_untyped and allowed else (Cursor.json,):
+    for read in (Cursor.json, Cursor.literal) if is_untyped and allowed != {_ANY} else (Cursor.json,):
         try:
             value = read(cursor := Cursor(text))
         except Unreadable:
             continue
         kind = _type_of(value)
-        if cursor.is_at_end and kind != "string" and (kind in allowed or (is_untyped and not allowed)):
+        if cursor.is_at_end and kind != "string" and (kind in allowed or _ANY in allowed):
             return value
     return str(text)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from proxy import codec
@@ -102,10 +102,9 @@ class Handled:
         await self.reply.close()
 
     async def _asked_in_full(self) -> Asked:
-        assert self.mending and self.sent.asked
+        assert self.mending
         body = self.mending.body
-        asked = await self.mending.worker.run(len(body), lambda: self.api.asked(codec.load(body), in_full=True))
-        return replace(asked, may_be_empty=self.sent.asked.may_be_empty, is_stored=self.sent.asked.is_stored)
+        return await self.mending.worker.run(len(body), lambda: self.api.asked(codec.load(body), in_full=True))
 
     async def _resend(self) -> AsyncIterator[bytes] | None:
         """None unless the new reply can take the old one's place."""

@@ -175,7 +175,6 @@ class _Preparing:
         )
         asked = api.asked(text.request)
         asked.has_more_tools |= MORE_TOOLS in features
-        asked.may_be_empty |= roles.endswith("a")
         changed = bool(repairs) and policy.repairing
         return Prepared(
             findings,

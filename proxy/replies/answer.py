@@ -95,6 +95,7 @@ class Asked:
     is_forced: bool = False  # to call one of those
     one_call: bool = False
     wants_json: bool = False
-    may_be_empty: bool = False  # it has a stop sequence, or ends in a prefill
+    has_stop_sequence: bool = False
+    has_prefill: bool = False
     is_stored: bool = False  # the provider holds the conversation, and so must see each answer as it gave it
     heard: Callable[[], Iterable[str]] = field(default=tuple, compare=False)  # the texts of users and tools

@@ -6,13 +6,18 @@ from proxy.history.markup import OPENER, OPENERS, Run, read_run
 
 MAX_HELD_CHARACTERS = 512 * 1024
 _SLACK = 200  # a mark that is cut short reads as wrong for up to this many characters
-_QUOTES = r"`{1,8}|~~~|\n(?: {0,3}>)?"
+_QUOTED_LINE = r"(?:[ *+\d.-]{0,12}>| {4}|\t)"
+_QUOTES = rf"(?:`{{3,8}}|~~~)\w?|``?|\n{_QUOTED_LINE}?"
 _TOKEN = re.compile(f"{_QUOTES}|{OPENER.pattern}")
 _HALF_OPENERS = sorted({each[:length] for each in OPENERS for length in range(1, len(each))} - {"t", "to"})
-_UNFINISHED = re.compile(rf"(?:(?P<opener>{'|'.join(map(re.escape, _HALF_OPENERS))})|`{{1,8}}|~~?|\n {{0,3}}|to?)\Z")
+_UNFINISHED = re.compile(
+    rf"(?:(?P<opener>{'|'.join(map(re.escape, _HALF_OPENERS))})|`{{1,8}}|~{{1,3}}|\n[ *+\d.-]{{0,12}}|to?)\Z"
+)
 _NOTABLE = re.compile(r"[`~\n<\[\]=]|to?\Z")
 _THOUGHTS = {"<think>": "</think>", "[THINK]": "[/THINK]"}
-_UNDECIDED_START = re.compile(r'(?:\{\s{0,40}(?:"\w{0,4}(?:"\s{0,8})?)?|\[[\w.-]{0,128}|<\w{0,5}|to?)\Z')
+_UNDECIDED_START = re.compile(
+    r'(?:\{\s{0,40}(?:"\w{0,4}(?:"\s{0,8})?)?|\[[\w.-]{0,128}|<\w{0,5}|to?|[*+\d-][ *+\d.-]{0,11})\Z'
+)
 
 
 class CallFinder:
@@ -52,7 +57,7 @@ class CallFinder:
                 self._wait(text, start, not self.is_blank)
                 return None
             self._quote = next((end for each, end in _THOUGHTS.items() if text.startswith(each, start)), "")
-            self._quote = "\n" if text.startswith(">", start) else self._quote
+            self._quote = "\n" if re.match(_QUOTED_LINE, text[start : start + 16]) else self._quote
             run = read_run(text, start, may_be_bare=True)
             if run.is_bare:
                 return self._decide(text, start, run, is_whole)
@@ -77,11 +82,11 @@ class CallFinder:
         return None
 
     def _note(self, token: str) -> None:
-        """A fence lasts until the next, and a span or a quoted line no longer than its line."""
+        """A fence lasts until one that names no language, and a span or a quoted line no longer than its line."""
         if token[0] != "\n":
-            self._quote = "" if self._quote == token else self._quote or token
+            self._quote = "" if self._quote == token else self._quote or token[0] * token.count(token[0])
         elif len(self._quote) < len("```"):
-            self._quote = "\n" if token.endswith(">") else ""
+            self._quote = "\n" if token[1:] else ""
 
     def _decide(self, text: str, start: int, run: Run, is_whole: bool) -> tuple[int, Run] | None:
         if is_whole:

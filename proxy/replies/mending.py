@@ -95,7 +95,8 @@ class Mender:
     def _must_wait(self, frame: Frame) -> bool:
         self._held_bytes += len(frame.raw)
         if not self.reading.is_over:
-            self.reading.read(frame, exactly=self._until_the_end or b'"input"' in frame.raw or not frame.is_event)
+            may_have_a_call = self._until_the_end or b'"input"' in frame.raw or b'"arguments"' in frame.raw
+            self.reading.read(frame, exactly=may_have_a_call or not frame.is_event)
         if self.ids and frame.ids:
             self.ids.edit(frame)
         if not self.holds or len(self.reading.wire.answers) > 1:

@@ -5,7 +5,6 @@ import re
 import secrets
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
 
 from proxy import codec
 from proxy.history.ids import Ids
@@ -20,6 +19,8 @@ from .finding import CallFinder
 CUT_CALL = "call_was_cut_off"
 Defects = dict[str, bool | None]  # by rule: True if it was mended, False if it could have been, and None if it cannot
 _Body = Callable[[Answer, Asked], bool | None]  # True if it mended, None if it found what it cannot mend
+_ANY_OPENER = re.compile(OPENER.pattern + r'|\{\s*+"(?:name|type)"|\[[\w.-]{1,128}\(')
+_MAX_ECHO_WORK = 4_000_000  # characters
 _SPELLING = re.compile(r"""\\+[nrt]?|[\s"']+""")
 
 
@@ -79,24 +80,28 @@ def call_in_reasoning(answer: Answer, asked: Asked) -> bool | None:
 def _promote(part: Part, answer: Answer, asked: Asked) -> bool | None:
     if answer.calls or not (answer.ended_normally and asked.tools):
         return False
-    if not (found := CallFinder.last_run(text := part.text)):
+    before = "".join(each.text for each in answer.parts if each.kind == part.kind and each is not part)
+    if not (found := CallFinder.last_run(before + (text := part.text))):
         return False
-    start, run = found
+    start, run = found[0] - len(before), found[1]
     tools = [_tool_named(each.name, asked) for each in run.calls]
-    if run.is_bare and (run.is_broken or asked.wants_json or not all(tools)):
+    if run.is_bare and (run.is_broken or asked.wants_json or not all(tools) or any(map(_is_definition, run.calls))):
         return False
-    if run.is_broken or not all(tools):
-        return None if run.end >= len(text.rstrip()) - 20 or text.rstrip().endswith(">") else False
+    if run.is_broken:  # which prose about a markup can look like
+        is_last = run.end >= len(before + text.rstrip()) - 20 or text.rstrip().endswith(">")
+        return None if is_last and any(name in text[start:] for _, name in asked.tools) else False
+    if not all(tools):
+        return None
     if _is_echo(run.calls, text[start:], asked):
         return False
     is_allowed = all(each and asked.tools[each] is not False and _may_call(each[1], asked) for each in tools)
-    is_out = part.kind == "text" and (part.is_fixed or part.sent > start)
+    is_out = asked.has_prefill or (part.kind == "text" and (part.is_fixed or part.sent > start))
     if not is_allowed or is_out or asked.is_stored or answer.is_stored or (asked.one_call and tools[1:]):
         return None
     for (namespace, name), each in zip(filter(None, tools), run.calls, strict=True):
         call = answer.new("call", {})
         call.id, call.namespace, call.name = _fresh_id(), namespace, name
-        call.text = whole(_as_text(typed(each.arguments, asked.tools[namespace, name])))
+        call.text = codec.to_text(typed(each.arguments, asked.tools[namespace, name]))
     if part.kind == "text":
         part.text = text[:start] if text[:start].strip() else text[: part.sent]
         if part.place is None and not part.length:
@@ -105,10 +110,9 @@ def _promote(part: Part, answer: Answer, asked: Asked) -> bool | None:
     return True
 
 
-def _as_text(arguments: Any) -> str:
-    """Halves of a character stay as they are, so that they can be joined."""
-    text = codec.to_text(arguments)
-    return codec.to_text(codec.load(text.encode())) if "\\ud" in text else text
+def _is_definition(call: WrittenCall) -> bool:
+    """A tool's own has a name and `parameters` too."""
+    return call.arguments.get("type") == "object" and "properties" in call.arguments
 
 
 def _may_call(name: str, asked: Asked) -> bool:
@@ -117,17 +121,19 @@ def _may_call(name: str, asked: Asked) -> bool:
 
 def _is_echo(calls: list[WrittenCall], written: str, asked: Asked) -> bool:
     """In the same words however they are escaped, or in another markup."""
-    plain, own = _SPELLING.sub("", written), {_gist(each) for each in calls}
+    plain, own = _SPELLING.sub("", written), set(map(_gist, calls))
+    reach, work = 2 * len(written) + 200, 0
     for text in asked.heard():
         if not any(each.name in text for each in calls):
             continue
         if plain in _SPELLING.sub("", text):
             return True
-        position = 0
-        while opener := OPENER.search(text, position):
-            run = read_run(text, opener.start())
-            position = max(run.end, opener.end())
-            if not own.isdisjoint(map(_gist, run.calls)):
+        for opener in _ANY_OPENER.finditer(text):
+            piece = text[opener.start() : opener.start() + reach]
+            if (work := work + reach) > _MAX_ECHO_WORK:  # in doubt, it stays text
+                return True
+            is_near = any(each.name in piece for each in calls)
+            if is_near and not own.isdisjoint(map(_gist, read_run(piece, 0, may_be_bare=True).calls)):
                 return True
     return False
 
@@ -145,7 +151,7 @@ def empty_answer(answer: Answer, asked: Asked) -> bool | None:
     """The same request is sent again, at most twice, and the client gets one reply. That is not done at the token limit
     or a filter's verdict, with a stop sequence or a prefill, once signed reasoning has gone out, or in a conversation
     that the provider stores."""
-    if answer.has_output or not answer.ended_normally or asked.may_be_empty:
+    if answer.has_output or not answer.ended_normally or asked.has_stop_sequence or asked.has_prefill:
         return False
     is_signed = any(each.is_signed and each.place is not None for each in answer.parts)
     return None if asked.is_stored or answer.is_stored or is_signed else True
@@ -163,15 +169,20 @@ def cut_call(answer: Answer, asked: Asked) -> bool | None:
 
 def _is_cut(call: Part, answer: Answer) -> bool:
     text = call.text
-    if call.is_cut or call.is_fixed or codec.is_json_object(text):
-        return call.is_cut
-    if answer.finish in (None, "length") and call is answer.parts[-1]:
-        return bool(text.strip()) or not answer.ended_normally
-    try:
-        Cursor(text).json()
-    except Unreadable as error:
-        return text.lstrip().startswith("{") and (error.position == len(text) or not text.rstrip().endswith("}"))
-    return False
+    may_be_cut = not answer.ended_normally and call is next(e for e in reversed(answer.parts) if not e.is_blank)
+    if call.is_cut or call.is_fixed:
+        return call.is_cut or (may_be_cut and call.raw.get("status") != "completed")
+    if codec.is_json_object(text) or may_be_cut:
+        return not codec.is_json_object(text)
+    if "{" not in text or recover(text):
+        return False
+    for read in (Cursor.json, Cursor.literal):
+        try:
+            read(Cursor(text))
+        except Unreadable as error:
+            if error.position == len(text):
+                return True
+    return not text.rstrip().endswith("}")
 
 
 @_rule("A call's arguments are not a JSON object.")

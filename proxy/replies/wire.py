@@ -103,7 +103,7 @@ class Wire(ABC):
 
     def as_event(self, value: Json) -> bytes:
         name = text_of(value.get("type"))
-        return b"event: %s\n" % name.encode() * name.isprintable() + b"data: %s\n\n" % codec.encode(value)
+        return (b"event: %s\n" % name.encode() if name.isprintable() else b"") + b"data: %s\n\n" % codec.encode(value)
 
 
 def added(one: Any, other: Any, depth: int = 4) -> Any:

@@ -118,8 +118,8 @@ def tool_name_format(history: History, _: Options) -> None:
     ],
 )  # fmt: skip
 def incomplete_schema(history: History, _: Options) -> None:
-    """The root gets `type: "object"` and `properties: {}`, an array gets `items: {}`, and a null `description` is removed.
-    A schema that is `true` or `false` is written as an object. The same arguments are valid as before."""
+    """The root gets `type: "object"` and `properties: {}`, an array gets `items: {}`, and a null `description` is
+    removed. A schema that is `true` or `false` is written as an object. The same arguments are valid as before."""
     history.edit_tools(lambda tool, key: _with_schema(schemas.without_null_description(tool), key, schemas.completed))
 
 
@@ -190,7 +190,8 @@ def plain_name(name: str) -> str:
     ],
 )  # fmt: skip
 def duplicate_tool(history: History, _: Options) -> None:
-    """The later declaration takes the place of the earlier. A call names only the tool, so it could not tell them apart."""
+    """The later declaration takes the place of the earlier. A call names only the tool, so it could not tell them
+    apart."""
     given, by_name = listed(history.request.get("tools")), dict[object, Any]()
     for place, each in enumerate(given):
         name = text_of(dig(each, "function", "name") or dig(each, "name"))
@@ -236,7 +237,8 @@ def name_for_the_wire(namespace: str, name: str) -> str:
     "A declared tool's name has characters, or a length, that the provider refuses.",
     "tool name(s) were changed for the upstream",
     {"messages": [user()], "tools": [tool("files.read")]},
-    stage="in place", everywhere=False, scope="model", local=True, needs_mending=True,
+    stage="in place", everywhere=False, scope="model", needs_mending=True,
+    local=lambda history, _: history.request.get("n"),
     clues=[Clue(r"\bname\b")],
     cures=[
         Cure("OpenAI", "Invalid 'tools[0].«function.name': string does not match pattern»."),
@@ -246,7 +248,10 @@ def name_for_the_wire(namespace: str, name: str) -> str:
     ],
 )  # fmt: skip
 def declared_name(history: History, _: Options) -> None:
-    """The tool gets a plain name in the tools, the calls and `tool_choice`. Its own name is put back in the reply."""
+    """The tool gets a plain name in the tools, the calls and `tool_choice`. Its own name is put back in the reply, so
+    a request for several choices is left as it is."""
+    if history.request.get("n") not in (None, 1):
+        return
 
     def renamed(holder: Any, _: str = "") -> Any:
         name = text_of(dig(holder, "name"))

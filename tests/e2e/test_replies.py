@@ -116,8 +116,13 @@ for line in sys.stdin:
     asked = json.loads(line)
     if asked.get("method") == "tools/call":
         pathlib.Path(sys.argv[1]).touch()
-    result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "tools": [tool]}
-    result |= {"serverInfo": {"name": "n", "version": "1"}, "content": [{"type": "text", "text": "Buy milk"}]}
+    result = {
+        "initialize": {
+            "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "n", "version": "1"}
+        },
+        "tools/list": {"tools": [tool]},
+        "tools/call": {"content": [{"type": "text", "text": "Buy milk"}]},
+    }.get(asked.get("method"), {})
     if "id" in asked:
         print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
 """

@@ -21,8 +21,8 @@ class ChatWire(Wire):
         self._parts: dict[tuple[int, object], Part] = {}  # by choice, and by kind or a call's index
         self._head: Json = {}
         self._finishing: Frame | None = None  # some servers say it more than once
-        self._has_role: bool = bool(before and before._has_role)
-        self._skips_role = self._has_role
+        self._has_role: bool = bool(before and is_stream and before._has_role)  # the client joins a second one to it
+        self._sent_id: Any = before and is_stream and before._sent_id
 
     def error_in(self, value: Json) -> Json | None:
         return value if value.get("error") else None
@@ -55,7 +55,6 @@ class ChatWire(Wire):
     def _read_message(self, frame: Frame, message: Json, number: int, path: tuple[str | int, ...]) -> None:
         content = message.get("content")
         if len(message) > ("content" in message):
-            self._has_role |= self.is_stream and "role" in message
             if any(map(message.get, REASONING)):
                 frame.add(part := self._part(number, "reasoning"), _reasoning_in(message))
                 part.is_signed |= _is_signed(message)
@@ -96,13 +95,21 @@ class ChatWire(Wire):
         frame.add(part, arguments)
         return part
 
+    def note_sent(self, frame: Frame) -> None:
+        super().note_sent(frame)
+        if not self._has_role and b'"role"' in frame.raw:
+            self._has_role, self._sent_id = True, self._head.get("id")
+
     def write(self, frame: Frame, value: Json) -> list[Json]:
         if value.get("usage"):
             value["usage"] = added(self.spent, value["usage"])
-        for choice in listed(value.get("choices"))[:1]:
-            message = without_keys(
-                dig(choice, self._key_of(choice)) or {}, ["tool_calls", *["role"] * self._skips_role]
-            )
+        self._sent_id = self._sent_id or value.get("id")
+        if self.continues and "id" in value:
+            value["id"] = self._sent_id
+        for choice in [each for each in listed(value.get("choices")) if isinstance(each, dict)][:1]:
+            given = choice.get(self._key_of(choice))
+            message = without_keys(given if isinstance(given, dict) else {}, ["tool_calls", *["role"] * self._has_role])
+            self._has_role |= "role" in message
             if frame.text and not frame.text.is_fixed:
                 message["content"] = frame.kept or ("" if self.is_stream else None)
             for part in frame.parts:
@@ -152,9 +159,8 @@ def _is_followed(call: Part, call_id: str, name: str, arguments: str, is_indexed
         return bool(name or not (call.name and arguments))
     if not (name and call.name) or (is_indexed and not call_id):
         return False
-    return name != call.name or (
-        bool(arguments or not is_indexed) and call.ends_with(b"}") and is_json_object(call.text)
-    )
+    may_open = arguments.lstrip().startswith("{") or not (arguments or is_indexed)
+    return name != call.name or (may_open and call.ends_with(b"}") and is_json_object(call.text))
 
 
 def _reasoning_in(message: Json) -> str:

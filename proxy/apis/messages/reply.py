@@ -48,7 +48,7 @@ class MessagesWire(Wire):
             self._read_end(frame, value.get("stop_reason"), value.get("usage"))
             self.answer.has_end = True
             for call in self.answer.parts[-1:]:  # its input is an object however little of it was written
-                call.is_cut = call.kind == "call" and self.answer.finish == "length"
+                call.is_cut = call.kind == "call" and self.answer.finish in ("length", "other")
 
     def _read_block(self, frame: Frame, block: Json, path: tuple[str | int, ...]) -> Part:
         part = self.answer.new(_KINDS.get(type_of(block), "other"), block)
@@ -75,7 +75,8 @@ class MessagesWire(Wire):
         if kind == "message":
             return [{**value, "content": list(map(_block, self.answer.parts)), **self._reason(), **self._usage()}]
         if kind == "message_delta":
-            return [*self.rest(), {**value, "delta": {**value["delta"], **self._reason()}, **self._usage()}]
+            delta = value["delta"] if isinstance(value.get("delta"), dict) else {}
+            return [*self.rest(), {**value, "delta": {**delta, **self._reason()}, **self._usage()}]
         if not frame.parts:
             return [] if kind == "message_start" and self.continues else [value]
         (part,) = frame.parts
@@ -84,7 +85,7 @@ class MessagesWire(Wire):
         if part.kind == "text" and part.place is None and part not in self.answer.parts:
             return []
         if frame.text and frame.piece:
-            value["delta" if "delta" in value else "content_block"]["text"] = frame.kept
+            value["delta" if kind == "content_block_delta" else "content_block"]["text"] = frame.kept
         return [] if frame.piece and "delta" in value and not frame.kept else [{**value, "index": self.place_of(part)}]
 
     def rest(self) -> list[Json]:

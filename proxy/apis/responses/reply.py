@@ -75,7 +75,8 @@ class ResponsesWire(Wire):
         self._read_item(frame, part, item, ("item",), is_done)
 
     def _read_item(self, frame: Frame, part: Part, item: Json, path: tuple[str | int, ...], is_done: bool) -> None:
-        part.raw, part.is_signed, content = item, bool(item.get("encrypted_content")), item.get("content")
+        part.raw, content = item, item.get("content")
+        part.is_signed |= bool(item.get("encrypted_content"))
         given = item.get("arguments", item.get("input"))
         text = plain_text(content) if part.kind != "call" else codec.to_text(given) if type(given) is dict else given
         if part.kind == "call":
@@ -94,11 +95,13 @@ class ResponsesWire(Wire):
 
     def _read_response(self, frame: Frame, response: Any, path: tuple[str, ...]) -> None:
         answer, items = self.answer, listed(dig(response, "output"))
-        calls, is_first_sight = deque(answer.calls), not answer.parts
-        for place, item in enumerate(items):
-            kind = _KINDS.get(type_of(item), "other")
-            if isinstance(item, dict) and (is_first_sight or kind == "call"):
-                part = calls.popleft() if calls and kind == "call" else answer.new(kind, item)
+        seen: dict[str, deque[Part]] = defaultdict(deque)
+        for part in answer.parts:
+            seen[type_of(part.raw)].append(part)
+        for place, item in enumerate(items):  # which can hold what no earlier event did
+            if isinstance(item, dict):
+                alike = seen[type_of(item)]
+                part = alike.popleft() if alike else answer.new(_KINDS.get(type_of(item), "other"), item)
                 self._read_item(frame, part, item, (*path, place), is_done=True)
         frame.is_ending = answer.has_end = True
         self.usage, answer.is_stored = dig(response, "usage"), dig(response, "store") is True
@@ -118,7 +121,7 @@ class ResponsesWire(Wire):
         if self._next_number is None:
             self._next_number = frame.number
         if frame.is_ending:
-            response = value["response"] if self.is_stream else value
+            response = value["response"] if isinstance(value.get("response"), dict) else value
             response["output"] = [*map(_item, self.earlier), *map(self._apart, map(_item, self.answer.parts))]
             if self.continues and self._under_way:  # to the client, this is one response
                 response["id"] = dig(self._under_way, "response", "id")
@@ -135,9 +138,9 @@ class ResponsesWire(Wire):
             if kind in _DELTAS:
                 value["delta"] = frame.kept
             elif kind.endswith(".done"):
-                holder = value.get("part", value)
+                holder = value["part"] if isinstance(value.get("part"), dict) else value
                 holder |= {"item": _item(part)} if "item" in value else {"text": part.text}
-        value |= {"item": self._apart(value["item"])} if "item" in value else {}
+        value |= {"item": self._apart(value["item"])} if isinstance(value.get("item"), dict) else {}
         return [{**self._apart(value, "item_id"), "output_index": self.place_of(part)}]
 
     def _apart(self, holder: Json, key: str = "id") -> Json:
