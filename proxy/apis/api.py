@@ -24,6 +24,9 @@ from proxy.rules.rule import Cure, Overrides, Rule
 LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t", "function": "t"}
 _MAX_TOOLS = 4096
 MORE_TOOLS = "more tools"  # a feature: its entries declare some too
+_ABOUT_THE_ANSWER = frozenset(
+    ("tool_choice", "stop", "stop_sequences", "parallel_tool_calls", "response_format", "text", "output_config")
+)
 _MAX_OPENING = 65536
 _OPTION = re.compile(
     r"think|reason|template|prefi(x|ll)|continue|generation_prompt|format|grammar|provider|extra_body|tool_choice"
@@ -158,59 +161,22 @@ class Api(ABC):
 
     def asked(self, request: Json, in_full: bool = False) -> Asked:
         """Unless it is `in_full`, this holds no schema and no message, and reads no entry."""
-        entries, choice = self.history.entries(request) if in_full else [], request.get("tool_choice")
-        lists = [request.get("tools"), *(dig(each, "tools") for each in entries)]
-        tools = {key: schema if in_full else None for each in lists if each for key, schema in self.tools_in(each)}
-        named = [choice, *listed(dig(choice, "tools") or dig(choice, "allowed_tools", "tools"))]
-        names = {text_of(dig(each, "name") or dig(each, "function", "name")) for each in named} - {""}
-        is_free = not choice or (text_of(choice) or type_of(choice)) in ("auto", "required", "any")
-        formats = (
-            request.get("response_format"),
-            dig(request, "text", "format"),
-            dig(request, "output_config", "format"),
-        )
-        return Asked(
-            tools,
-            has_more_tools=("", "") in tools or bool(request.get("prompt")),
-            allowed=None if is_free else frozenset(names),
-            is_forced=bool(names) or choice == "required",
-            one_call=request.get("parallel_tool_calls") is False or bool(dig(choice, "disable_parallel_tool_use")),
-            wants_json=any(type_of(each).startswith("json") for each in formats),
-            has_stop_sequence=bool(request.get("stop") or request.get("stop_sequences")),
-            has_prefill=self.letters(self.history.entries(request)[-1:]) == "a",
-            is_stored=self.history.is_stored(request),
-            heard=partial(self._heard, entries),
-        )
+        entries = self.history.entries(request)
+        tools = dict(self.tools_in(request.get("tools")))
+        asked = Asked(tools if in_full else dict.fromkeys(tools), ("", "") in tools or "prompt" in request)
+        asked.has_prefill, asked.is_stored = self.letters(entries[-1:]) == "a", self.history.is_stored(request)
+        if not request.keys().isdisjoint(_ABOUT_THE_ANSWER):
+            _note_options(asked, request)
+        if in_full:
+            tools.update(each for entry in entries for each in self.tools_in(dig(entry, "tools")))
+            asked.heard = partial(self._heard, entries)
+        return asked
 
     def _heard(self, entries: list[Any]) -> list[str]:
         items = [item for index, entry in enumerate(entries) for item in self.history.read_entry(entry, index)]
         texts = [text for item in items if item.role in ("user", "tool") for text in strings_in(item.content)]
         unlink(items)
         return texts
-
-    def repeats(self, entries: list[Any], most: int) -> tuple[int, bool]:
-        """How often they end in the same calls with the same results, and whether earlier entries may add to it."""
-        rounds: list[list[Any]] = []
-        for index in reversed(range(len(entries))):
-            items = self.history.read_entry(entries[index], index)
-            steps = [(each.call.name, each.call.arguments) if each.call else each for each in reversed(items)]
-            unlink(items)
-            for step in steps:
-                if isinstance(step, tuple):
-                    rounds[-1:] = [[*each, step] for each in rounds[-1:]]
-                elif step.kind != "result":
-                    if not rounds and step.role != "system":
-                        return 0, False
-                elif rounds and not isinstance(rounds[-1][-1], tuple):
-                    rounds[-1].append([step.content])
-                elif rounds and (rounds[-1] != rounds[0] or len(rounds) == most):
-                    return len(rounds) - (rounds[-1] != rounds[0]), False
-                else:
-                    rounds.append([[step.content]])
-            if len(entries) - index > 50 * most:
-                break
-        is_same = bool(rounds) and rounds[-1] == rounds[0]
-        return len(rounds) - (bool(rounds) and not is_same), is_same
 
     def turns_said(self, entries: list[Any]) -> Iterator[Said]:
         """For recalled reasoning. The store keeps digests of these, so what goes into them must never change."""
@@ -219,6 +185,18 @@ class Api(ABC):
             run = list(group)
             yield from [_models_turn(run)] if is_models else (Said(0, item.content) for item in run)
         unlink(items)
+
+
+def _note_options(asked: Asked, request: Json) -> None:
+    choice = request.get("tool_choice")
+    asked.has_stop_sequence = bool(request.get("stop") or request.get("stop_sequences"))
+    asked.one_call = request.get("parallel_tool_calls") is False or bool(dig(choice, "disable_parallel_tool_use"))
+    formats = request.get("response_format"), dig(request, "text", "format"), dig(request, "output_config", "format")
+    asked.wants_json = any(type_of(each).startswith("json") for each in formats if each)
+    if choice and (kind := text_of(choice) or type_of(choice)) != "auto":
+        named = [choice, *listed(dig(choice, "tools") or dig(choice, "allowed_tools", "tools"))]
+        names = frozenset(text_of(dig(each, "name") or dig(each, "function", "name")) for each in named) - {""}
+        asked.allowed, asked.is_forced = None if kind in ("required", "any") else names, kind != "none"
 
 
 def removing_key(key: str) -> Overrides:

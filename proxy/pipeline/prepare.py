@@ -9,6 +9,7 @@ from time import perf_counter
 
 from proxy import codec
 from proxy.apis.api import MORE_TOOLS, Api
+from proxy.apis.repeats import repeats
 from proxy.codec import Json, has_more_values
 from proxy.errors import ProxyError, where_raised
 from proxy.history.before import ReachesAcross
@@ -141,8 +142,8 @@ class _Preparing:
             return Prepared(
                 Findings(model, conversation, roles, trailing_empties=empties, loop_action=action), self.body
             )
-        repeats, may_be_more = api.repeats(text.entries, MANY_REPEATS)
-        if checkpoint and may_be_more and 1 < repeats < MANY_REPEATS:
+        times, may_be_more = repeats(api, text.entries, summary.roles, MANY_REPEATS)
+        if checkpoint and may_be_more and 1 < times < MANY_REPEATS:
             raise ReachesAcross
         scope = _scope(model, summary.options, policy.caller.hex(), name, thread)
         learned = policy.known(scope) if self.learned is None else self.learned
@@ -167,7 +168,7 @@ class _Preparing:
             action,
             reasoning_hits=cursor.hits if cursor else 0,
             reasoning_misses=cursor.misses if cursor else 0,
-            is_repeating=repeats >= MANY_REPEATS,
+            is_repeating=times >= MANY_REPEATS,
             tally=tally,
             has_tools=bool(text.request.get("tools")),
             resumed=bool(checkpoint) if self.cache else None,

@@ -44,6 +44,8 @@ class CallFinder:
     @classmethod
     def last_run(cls, text: str) -> tuple[int, Run] | None:
         """And where it starts. It may be broken."""
+        if not (OPENER.search(text) or text.lstrip().startswith(("{", "["))):
+            return None
         finder = cls()
         finder._pieces = [text]
         return finder._scan(is_whole=True)

@@ -37,6 +37,7 @@ class Reading:
         self.error: str | None = None
         self.is_over = False
         self._inflater = None if is_identity(encoding) else Inflater(encoding)
+        self.is_compressed = self._inflater is not None
         self._events = EventReader() if wire.is_stream else None
         self._body = bytearray()
         self._unchecked = 0

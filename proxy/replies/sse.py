@@ -17,10 +17,9 @@ class EventReader:
         """Comments and blank lines between events come out at once. Raises ValueError on an endless event."""
         if self._size > MAX_EVENT_BYTES:
             raise ValueError("an event is too large")
-        is_one_event = chunk.find(b"\n\n") == len(chunk) - 2 and chunk.startswith((b"data", b"event"))
-        if is_one_event and not (self._event or b"\r" in chunk):  # as nearly every chunk is
+        if not self._event and chunk.endswith(b"\n\n") and _is_usual(chunk):  # as nearly every chunk is
             self._after_cr = self._in_line = False
-            return [chunk]
+            return [each + b"\n\n" for each in chunk[:-2].split(b"\n\n")]
         pieces = []
         for line in chunk.splitlines(keepends=True):
             second_half = self._after_cr and line == b"\n"  # of a CRLF that a chunk boundary split
@@ -39,6 +38,11 @@ class EventReader:
         piece = b"".join(self._event)
         self._event, self._size = [], 0
         return piece
+
+
+def _is_usual(chunk: bytes) -> bool:
+    """It has no comment or blank line between events, and no other line end."""
+    return not (chunk[0] in b":\n" or b"\r" in chunk or b"\n\n:" in chunk or b"\n\n\n" in chunk)
 
 
 def data_in_place(event: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Reading a reply as it passes, without changing or holding a byte."""
 
+import re
 from collections.abc import AsyncIterator, Collection, Set
 from dataclasses import dataclass
 
@@ -11,6 +12,9 @@ from .answer import Answer, Asked
 from .reading import Listener, Reading
 from .rules import is_parse_failure, mend, rename_back, unparsed_answer
 from .wire import Frame
+
+_BATCH_BYTES = 16 * 1024
+_MAY_END = re.compile(rb'_reason": ?"|DONE\]|"error"|_stop"|response\.(?:completed|incomplete|failed)')
 
 log = structlog.get_logger()
 
@@ -27,9 +31,16 @@ class Watcher:
     _told: frozenset[int] = frozenset()
 
     async def passing(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Chunks are read many at a time, which costs far less, but one that may end the answer is read at once."""
+        unread, is_compressed = bytearray(), self.reading.is_compressed
         async for chunk in chunks:
-            self.feed(chunk)
+            unread += chunk
+            if len(unread) > _BATCH_BYTES or is_compressed or _MAY_END.search(unread, len(unread) - len(chunk) - 32):
+                self.feed(bytes(unread))
+                unread.clear()
             yield chunk
+        if unread:
+            self.feed(bytes(unread))
         self.feed(None)
 
     def feed(self, chunk: bytes | None) -> None:
