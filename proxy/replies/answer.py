@@ -56,6 +56,7 @@ class Answer:
     parts: list[Part] = field(default_factory=list)
     finish: Finish | None = None
     has_end: bool = False  # the stream's last event came
+    error: str = ""  # in which it ended
     is_stored: bool = False  # by the provider, for a later request to name
 
     def new(self, kind: Literal["text", "reasoning", "call", "other"], raw: Json) -> Part:

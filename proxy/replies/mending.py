@@ -16,7 +16,7 @@ from proxy.errors import where_raised
 from .answer import Asked, Part
 from .finding import CallFinder
 from .reading import Listener, Reading, value_of
-from .rules import Defects, empty_answer, is_parse_failure, mend, rename_back, unparsed_answer
+from .rules import Defects, empty_answer, mend, rename_back, report_only, unparsed_answer
 from .unique_ids import UniqueIds
 from .wire import Frame
 
@@ -112,22 +112,23 @@ class Mender:
         return self._until_the_end or bool(finder and (finder.is_blank or (finder.in_doubt and self.asked.tools)))
 
     def _release(self) -> bytes:
-        frames, wire, out = self._held, self.reading.wire, []
-        if not self._rewrites or self._passes:
-            for frame in frames:
-                wire.note_sent(frame)
-            out = [frame.raw for frame in frames]
-        for frame in frames if not out else ():
-            value = value_of(frame.data)
-            if frame.is_last:
-                out += map(wire.as_event, wire.rest() if frame.is_event else ())
-            if not value or wire.error_in(value):
-                out.append(frame.raw)
-            else:
-                out += map(wire.as_event if frame.is_event else codec.encode, wire.write(frame, value))
-            if frame.text:
-                frame.text.sent = min(frame.text.length, frame.start + len(frame.piece))
+        out = list(map(self._rewritten if self._rewrites and not self._passes else self._untouched, self._held))
         self._held, self._held_bytes, self._held_since = [], 0, 0
+        return b"".join(out)
+
+    def _untouched(self, frame: Frame) -> bytes:
+        self.reading.wire.note_sent(frame)
+        return frame.raw
+
+    def _rewritten(self, frame: Frame) -> bytes:
+        wire, value = self.reading.wire, value_of(frame.data)
+        out = list(map(wire.as_event, wire.rest())) if frame.is_last and frame.is_event else []
+        if not value or wire.error_in(value):
+            out.append(frame.raw)
+        else:
+            out += map(wire.as_event if frame.is_event else codec.encode, wire.write(frame, value))
+        if frame.text:
+            frame.text.sent = min(frame.text.length, frame.start + len(frame.piece))
         return b"".join(out)
 
     def _give_up(self) -> bytes:
@@ -157,23 +158,15 @@ class Mender:
         return out + (b"" if again else last.raw), again
 
     async def _judge(self, is_cut: bool) -> AsyncIterator[bytes] | None:
-        wire, error = self.reading.wire, self.reading.error
-        if list(wire.answers) != [0] and not error:
+        if not self.holds or list(self.reading.wire.answers) != [0]:
             return None
-        answer, asked = wire.answer, self.asked
-        if error:
-            answer.finish, answer.has_end = None, False
-        if self.holds and answer.parts and (answer.calls or not answer.has_output or self._may_end_in_a_call()):
+        answer, asked = self.reading.wire.answer, self.asked
+        if answer.parts and (answer.calls or not answer.has_output or self._may_end_in_a_call()):
             asked = await self.asked_in_full()
-        if error and not answer.has_output and is_parse_failure(error) and unparsed_answer.name in self.rules:
-            found: Defects = {unparsed_answer.name: None if asked.is_stored else True}
-        elif not self.holds or (error and not answer.parts):
-            return None
-        else:
-            self._rewrites |= rename_back(answer, asked)
-            found = mend(answer, asked, self.rules)
+        self._rewrites |= rename_back(answer, asked)
+        found = mend(answer, asked, self.rules)
         if cause := next((each.name for each in (empty_answer, unparsed_answer) if found.get(each.name)), None):
-            may_resend = self.holds and self.resends < MAX_RESENDS and not is_cut
+            may_resend = self.resends < MAX_RESENDS and not is_cut
             if may_resend and (again := await self.resend()):
                 self._defects[cause], self.resends = True, self.resends + 1
                 return again
@@ -219,12 +212,9 @@ class Mender:
         for answer in answers:
             if answer.finish or answer.has_end:
                 listener.on_said([*reading.wire.earlier, *answer.parts])
-        if reading.error and not any(each.parts for each in answers):
-            listener.on_error(reading.error)
+        if error := reading.bare_error:
+            listener.on_error(error)
         elif answers and not (self.holds or is_cut):
-            for part in answers[0].parts:
-                part.place, part.sent = None, 0
-            found = mend(answers[0], self.asked, self.rules)
-            self._defects |= {name: result and False for name, result in found.items()}
+            self._defects |= report_only(answers[0], self.asked, self.rules)
         if self._defects:
             listener.on_defects(self._defects)

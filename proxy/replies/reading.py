@@ -34,13 +34,18 @@ class Reading:
     def __init__(self, wire: Wire, encoding: bytes = b"") -> None:
         self.wire = wire
         self.start = b""  # the first frame's data that names a model
-        self.error: str | None = None
         self.is_over = False
         self._inflater = None if is_identity(encoding) else Inflater(encoding)
         self.is_compressed = self._inflater is not None
         self._events = EventReader() if wire.is_stream else None
         self._body = bytearray()
         self._unchecked = 0
+
+    @property
+    def bare_error(self) -> str | None:
+        """One that came in place of an answer."""
+        answers = self.wire.answers.values()
+        return None if any(each.parts for each in answers) else next((e.error for e in answers if e.error), None)
 
     def split(self, chunk: bytes) -> list[Frame]:
         """Raises ValueError, with none of the chunk taken, if the reply is too large."""
@@ -58,7 +63,9 @@ class Reading:
         value = value_of(data) if exactly else codec.object_in(data)
         error = self.wire.error_in(value)
         if error or frame.raw.startswith((b"event: error", b"event:error")):
-            self.error = self.error or (codec.encode(error) if error else data).decode("utf-8", "replace")
+            answer = self.wire.answer
+            answer.error = (codec.encode(error) if error else data or frame.raw).decode("utf-8", "replace")
+            answer.finish, answer.has_end = None, False
             frame.is_ending = frame.is_last = True
         elif data:
             self.wire.read(frame, value)

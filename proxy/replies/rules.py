@@ -51,6 +51,13 @@ def mend(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
     return {name: result for name, result in found if result is not False}
 
 
+def report_only(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
+    """What mending would have done, had nothing gone out yet."""
+    for part in answer.parts:
+        part.place, part.sent = None, 0
+    return {name: result and False for name, result in mend(answer, asked, names).items()}
+
+
 def rename_back(answer: Answer, asked: Asked) -> bool:
     """Tools that went up under another name. That is no defect, and cannot be switched off."""
     unknown = [each for each in answer.calls if (each.namespace, each.name) not in asked.tools]
@@ -281,14 +288,18 @@ def finish_reason(answer: Answer, asked: Asked) -> bool:
 @_rule("The stream ended in an error, or without its end, after the answer had begun.")
 def broken_stream(answer: Answer, _: Asked) -> bool | None:
     """This is only reported. The client gets the stream as it ended."""
-    return None if answer.finish is None and not answer.has_end else False
+    is_told_otherwise = answer.error and (not answer.parts or _is_unparsed(answer))
+    return False if answer.finish or answer.has_end or is_told_otherwise else None
 
 
 @_rule("llama-server could not parse what its model wrote.")
-def unparsed_answer(answer: Answer, _: Asked) -> bool:
-    """The request is sent again, within the limits of `empty-answer`. The server's error shows this, and not the
-    answer."""
-    return False
+def unparsed_answer(answer: Answer, asked: Asked) -> bool | None:
+    """The request is sent again, within the limits of `empty-answer`. That also holds if the error comes as a 500."""
+    return _is_unparsed(answer) and (None if asked.is_stored else True)
+
+
+def _is_unparsed(answer: Answer) -> bool:
+    return bool(answer.error) and not answer.has_output and is_parse_failure(answer.error)
 
 
 def is_parse_failure(error: str) -> bool:

@@ -10,7 +10,7 @@ from proxy.errors import where_raised
 
 from .answer import Answer, Asked
 from .reading import Listener, Reading
-from .rules import is_parse_failure, mend, rename_back, unparsed_answer
+from .rules import report_only
 from .wire import Frame
 
 _BATCH_BYTES = 16 * 1024
@@ -73,19 +73,13 @@ class Watcher:
                     self.listener.on_said(answer.parts)
 
     def _judge(self) -> None:
-        answers, error = self.reading.wire.answers, self.reading.error
+        answers = self.reading.wire.answers
         if self.taken_ids is not None and any(_has_bad_id(each, self.taken_ids) for each in answers.values()):
             self.listener.on_bad_id()
-        if error and not any(each.parts for each in answers.values()):
+        if error := self.reading.bare_error:
             self.listener.on_error(error)
-        elif error and is_parse_failure(error) and not answers[0].has_output:
-            self.listener.on_defects({unparsed_answer.name: False})
-        elif answers:
-            answer = answers[min(answers)]
-            answer.finish, answer.has_end = (None, False) if error else (answer.finish, answer.has_end)
-            rename_back(answer, self.asked)
-            if found := mend(answer, self.asked, self.rules):
-                self.listener.on_defects({name: result and False for name, result in found.items()})
+        elif answers and (found := report_only(answers[min(answers)], self.asked, self.rules)):
+            self.listener.on_defects(found)
 
 
 def _has_bad_id(answer: Answer, taken: Set[str]) -> bool:
