@@ -29,7 +29,7 @@ class Stderr:
         except (OSError, ValueError, AttributeError, TypeError):
             pass  # a host may have put any object there
         try:
-            print(line, file=sys.stderr, flush=True)
+            print(line + "\n", end="", file=sys.stderr, flush=True)  # in one write, as two threads log
         except (OSError, ValueError):
             self.dropped += 1
 

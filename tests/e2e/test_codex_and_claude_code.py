@@ -83,7 +83,7 @@ def test_their_requests_resume_from_checkpoints(serve, mock, tmp_path, agent):
     def reply(number):
         if agent is codex:
             return [function_call(f"c{number}", '{"cmd": "echo hi"}', "exec_command")]
-        return bash("hi", f"c{number}")
+        return bash(f"hi {number}", f"c{number}")
 
     replies = [*map(reply, range(20)), [said("assistant", "All done.") if agent is codex else text("All done.")]]
     mock.handler = lambda request: wire.answer(request, replies.pop(0), id=f"msg_{len(replies)}")

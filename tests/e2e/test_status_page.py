@@ -1,6 +1,7 @@
 """The status page in headless Chromium."""
 
 import contextlib
+import hashlib
 
 import httpx
 import pytest
@@ -32,7 +33,12 @@ def page(browser):
 
 def ask(proxy, request, session, **headers):
     with contextlib.suppress(httpx.TransportError):
-        proxy.chat(request, headers={"x-session-id": session, **headers})
+        proxy.chat(request, headers={"x-session-id": shown_as(session), **headers})
+
+
+def shown_as(session):
+    """The page shows a name only if it is a digest already."""
+    return hashlib.sha256(session.encode()).hexdigest()[:12]
 
 
 def cards(page, proxy):
@@ -94,7 +100,9 @@ def test_no_damaged_turn_is_drawn_as_healthy_however_many_there_are(serve, page)
     proxy = serve()
     ask(proxy, chat(*[user(), empty()] * 200, user()), "long")
     ask(proxy, chat(user(), empty(), user(), calls(*(call(f"c{n}") for n in range(150))), user()), "crowded")
-    crowded, long = (cards(page, proxy).filter(has_text=f"conversation {name}") for name in ("crowded", "long"))
+    crowded, long = (
+        cards(page, proxy).filter(has_text=f"conversation {shown_as(name)}") for name in ("crowded", "long")
+    )
     expect(crowded.locator(".turn.damaged small")).to_have_text(["1", "3"])
     expect(long).to_contain_text("200 empty turns were dropped")
     expect(long.locator(".turn:not(.damaged) > span", has_text="a")).to_have_count(0)
@@ -126,7 +134,7 @@ def test_each_kind_of_trouble_has_a_card_with_its_reason_id_and_next_step(serve,
     shown = cards(page, proxy)
     for name, (_, *words) in {**TROUBLES, "loop": (None, "the agent is in a loop", "new user message")}.items():
         for each in ("Needs attention", "Next step: ", f"request id id-{name}", *words):
-            expect(shown.filter(has_text=f"conversation {name}")).to_contain_text(each)
+            expect(shown.filter(has_text=f"conversation {shown_as(name)}")).to_contain_text(each)
     expect(page.locator("#totals")).to_have_text("8 requests: 8 failed")
     expect(page.locator("#empty")).to_be_hidden()
     assert "Nope" not in page.content()
@@ -169,7 +177,7 @@ def test_the_real_llama_servers_refusals(serve, page, tool):
     tool("llama-server")
     with llama_server(TEMPLATES / "llama.cpp/Qwen3.5-4B.jinja", "-c", "512") as url:
         proxy = serve(url, rules={"missing-user": False})
-        ask(proxy, {"messages": [user(), assistant(), system(), user()], **STOP_AT_ONCE}, "cured")
+        ask(proxy, {"messages": [user(), assistant(), system(), user()], "stop": ["x"], **STOP_AT_ONCE}, "cured")
         ask(proxy, {"messages": [user("word " * 2000)], **STOP_AT_ONCE}, "long")
         ask(proxy, {"messages": [system()], **STOP_AT_ONCE}, "template")
         ask(proxy, {"messages": [user([png()])], **STOP_AT_ONCE}, "image")
@@ -191,7 +199,7 @@ def test_a_conversation_has_one_card_and_trouble_comes_first(serve, mock, page):
     shown = cards(page, proxy)
     expect(shown.locator("h3")).to_have_text(["Needs attention", "Repaired", *["Adapted to the provider"] * 20])
     expect(shown.nth(1)).to_contain_text("2 empty turns were dropped")
-    expect(shown.filter(has_text="conversation busy")).to_have_count(1)
+    expect(shown.filter(has_text=shown_as("busy"))).to_have_count(1)
 
 
 @pytest.mark.parametrize("selecting", [False, True])
@@ -199,7 +207,7 @@ def test_an_update_keeps_the_selection_and_the_readers_place(serve, mock, page, 
     proxy = serve()
     for number in range(12):
         ask(proxy, looping(2), f"s{number}.")
-    read = cards(page, proxy).filter(has_text="conversation s5.")
+    read = cards(page, proxy).filter(has_text=shown_as("s5."))
     read.evaluate("card => { card.scrollIntoView(); scrollBy(0, -60) }")  # the card above it is in view too
     if selecting:
         read.locator("li").evaluate("line => getSelection().selectAllChildren(line)")

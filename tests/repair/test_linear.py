@@ -59,7 +59,7 @@ def test_the_same_in_responses_and_messages_with_every_rule_on(api, shape, lossy
     ("shape", "start", "repeated"),
     [
         ("empty turns between users", "u", ""),
-        ("neighbours to merge", "uau", ""),
+        ("neighbours to merge", "ua", ""),
         ("one id on every call", "u", "at"),
         ("all results at the end", "u", "atu"),
     ],

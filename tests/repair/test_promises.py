@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import ValidationMode, get_validator
@@ -69,6 +69,11 @@ def check_nothing_is_invented(after):
             assert rest == ""
 
 
+def has_a_result_but_no_call(request):
+    """It may answer a call in text, until a real call shows otherwise. docs/design.md lists that under P5."""
+    return '"gone"' in json.dumps(request) and not any(each.get("tool_calls") for each in request["messages"])
+
+
 def settled_part(request):
     """The messages before the last assistant turn that the client sent with something in it."""
     messages = request["messages"]
@@ -92,7 +97,7 @@ def test_damaged_conversations(profile, model, traits, writer):
     assert repair(original, profile).request == after
 
     # A first call makes reasoning due on earlier turns, so only requests with tools keep their prefix.
-    if request["tools"]:
+    if request["tools"] and not has_a_result_but_no_call(request):
         longer = {**request, "messages": request["messages"] + writer.exchange() + writer.exchange()[:1]}
         settled = settled_part(after)
         assert repair(longer, profile).request["messages"][: len(settled)] == settled
@@ -106,6 +111,7 @@ def test_what_was_sent_to_get_a_signed_reply_starts_the_next_request(profile, mo
         request["messages"].pop()  # a marked prefill is continued, not answered
     request["messages"] = request["messages"] or [user()]
     for turn in range(3):
+        assume(not has_a_result_but_no_call(request))
         sent = repair(request, profile).request["messages"]
         reply = assistant(writer.words("A"), thinking_blocks=[{"type": "thinking", "signature": str(turn)}])
         request = {**request, "messages": [*request["messages"], reply, *writer.after_a_reply()]}
