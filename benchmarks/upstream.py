@@ -12,6 +12,7 @@ import re
 import socket
 import struct
 import sys
+from pathlib import Path
 
 import httptools
 import uvloop
@@ -134,6 +135,7 @@ class Connection(asyncio.Protocol):
 
 async def main(port, journal=None):
     Connection.journal = journal and os.open(journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    REFUSED.update(Path(journal).read_bytes().split() if journal else ())  # a search can outlast a restart
     await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", int(port), backlog=2048)
     await asyncio.sleep(3600)
 
