@@ -82,10 +82,10 @@ def decode(data: bytes, max_depth: int = MAX_DEPTH, exactly: bool = False) -> De
     return decoded
 
 
-def object_in(data: bytes) -> dict[str, Any]:
-    """Empty if the data is anything else."""
+def object_in(data: bytes, exactly: bool = False) -> dict[str, Any]:
+    """Empty if the data is anything else. `exactly` keeps every digit, for what may be written again."""
     try:
-        value = decode(data).value
+        value = load(data) if exactly else decode(data).value
     except ValueError:
         return {}
     return value if isinstance(value, dict) else {}

@@ -15,7 +15,7 @@ from proxy.errors import where_raised
 
 from .answer import Asked, Part
 from .finding import CallFinder
-from .reading import Listener, Reading, value_of
+from .reading import Listener, Reading
 from .rules import Defects, empty_answer, mend, rename_back, report_only, unparsed_answer
 from .unique_ids import UniqueIds
 from .wire import Frame
@@ -121,7 +121,7 @@ class Mender:
         return frame.raw
 
     def _rewritten(self, frame: Frame) -> bytes:
-        wire, value = self.reading.wire, value_of(frame.data)
+        wire, value = self.reading.wire, codec.object_in(frame.data, exactly=True)
         out = list(map(wire.as_event, wire.rest())) if frame.is_last and frame.is_event else []
         if not value or wire.error_in(value):
             out.append(frame.raw)
@@ -143,7 +143,7 @@ class Mender:
         try:
             self._held.append(last)
             # Half an event can be read by no client, so it goes behind whatever is written.
-            if not is_cut and (value_of(last.data) or last.data == b"[DONE]"):
+            if not is_cut and (codec.object_in(last.data) or last.data == b"[DONE]"):
                 self._must_wait(last)
                 last = Frame(b"", True)
             else:

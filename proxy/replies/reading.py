@@ -3,7 +3,6 @@
 from typing import Protocol
 
 from proxy import codec
-from proxy.codec import Json
 from proxy.inflate import Inflater, is_identity
 
 from .answer import Part
@@ -60,7 +59,7 @@ class Reading:
 
     def read(self, frame: Frame, exactly: bool = False) -> None:
         data = frame.data
-        value = value_of(data) if exactly else codec.object_in(data)
+        value = codec.object_in(data, exactly)
         error = self.wire.error_in(value)
         if error or frame.raw.startswith((b"event: error", b"event:error")):
             answer = self.wire.answer
@@ -87,12 +86,3 @@ class Reading:
         blank = 0 if self._body else len(piece) - len(piece.lstrip())
         self._body += piece[blank:]
         return [Frame(piece[:blank], True)] if blank else []
-
-
-def value_of(data: bytes) -> Json:
-    """With every digit, for what may be written again."""
-    try:
-        value = codec.load(data)
-    except ValueError:
-        return {}
-    return value if isinstance(value, dict) else {}

@@ -6,7 +6,6 @@ from proxy import codec
 from proxy.codec import Json
 from proxy.history.content import dig, listed, read_id, text_of, type_of
 from proxy.replies.answer import Finish, Part
-from proxy.replies.reading import value_of
 from proxy.replies.wire import Frame, IdPlace, Wire, added
 
 _FINISHES: dict[str, Finish] = {
@@ -113,7 +112,7 @@ class MessagesWire(Wire):
 def _block(part: Part) -> Json:
     if part.kind != "call":
         return {**part.raw, "text": part.text} if part.kind == "text" else part.raw
-    given = value_of(part.text.encode("utf-8", "backslashreplace"))
+    given = codec.object_in(part.text.encode("utf-8", "backslashreplace"), exactly=True)
     block = {"type": "tool_use", **part.raw, "id": part.id, "name": part.name}
     block["input"] = given if given or part.text == "{}" else part.raw.get("input", {})
     return {**block, "toolset_name": part.namespace} if part.namespace else block
