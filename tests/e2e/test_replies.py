@@ -14,6 +14,11 @@ from tests.support.replies import Said, saying, spelt
 
 RUN = [sys.executable, "-m", "proxy", "run", "--context", "100000", "--model", "m"]
 AGENTS = ("codex", "claude", "opencode", "hermes", "pi")
+NO_REPLY = {
+    "a dead connection": lambda request: request.close(reset=True),
+    "429": lambda request: request.refuse("Slow down", 429),
+    "503": lambda request: request.refuse("Not now", 503),
+}
 
 
 def writing(agent, name):
@@ -47,6 +52,8 @@ def bad_reply(kind, agent):
     }
     if kind in whole:
         return saying(whole[kind])
+    if kind in NO_REPLY:
+        return NO_REPLY[kind]
 
     def handler(request):
         api = next(each for each in ("chat", "responses", "messages") if each in request.target)
@@ -97,10 +104,12 @@ def test_the_call_is_run(mock, tmp_path, agent, kind):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("kind", ["only reasoning", "nothing", "cut by the limit", "ends inside a call", "an error"])
+@pytest.mark.parametrize(
+    "kind", ["only reasoning", "nothing", "cut by the limit", "ends inside a call", "an error", *NO_REPLY]
+)
 def test_the_task_is_done_at_the_second_try_and_no_cut_call_is_run(mock, tmp_path, agent, kind):
     made, output = outcome(mock, tmp_path, agent, kind, "--mend-replies")
-    gives_up_anyway = (agent, kind) in {("codex", "cut by the limit"), ("pi", "an error")}
+    gives_up_anyway = (agent, kind) in {("codex", "cut by the limit"), ("codex", "429"), ("pi", "an error")}
     assert made == ["second"] or (gives_up_anyway and made == []), output
 
 
