@@ -18,7 +18,7 @@ from tests.support.llama import (
     damaged_items,
     llama_server,
 )
-from tests.support.marked import SHAPES, unread
+from tests.support.marked import SHAPES, UNPARSED, unread
 from tests.support.running import Proxy
 
 
@@ -40,11 +40,12 @@ def accepted(url, histories):
     return counts, ", ".join(sorted(rule for rule, on in learned.items() if on))
 
 
-def whole(url):
+def whole(template):
     """How many marked histories reach the prompt with every mark, directly and through the proxy."""
-    with Proxy(url) as proxy:
+    with llama_server(template, UNPARSED) as url, Proxy(url) as proxy:
         direct, proxied = ({api: unread(each, url, api) for api in JUDGING_PATHS} for each in (url, proxy.url))
-    print("unread through the proxy:", proxied, file=sys.stderr)
+        told = [each["advice"] for each in proxy.logs("leaves messages out")]
+    print("unread through the proxy:", proxied, told, file=sys.stderr)
     return [sum(len(SHAPES) - len(lost) for lost in each.values()) for each in (direct, proxied)]
 
 
@@ -60,7 +61,7 @@ def main(wanted):
                 left_out.append(template.stem)
             else:
                 counts, rules = accepted(url, histories)
-                rows.append((template.stem, counts + whole(url), rules))
+                rows.append((template.stem, counts + whole(template), rules))
     rows.append((f"**All {len(rows)}**", [sum(column) for column in zip(*(row[1] for row in rows), strict=True)], ""))
     heads = [f"{api.title()} accepted, of {len(some)}" for api, some in histories.items()]
     heads.append(f"All content read, of {len(SHAPES) * len(histories)}")

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from proxy import codec
 from proxy.codec import Json, label
 from proxy.errors import ProxyError
-from proxy.history.content import dig, is_image, listed, plain_text, strings_in, text_of, type_of
+from proxy.history.content import dig, is_image, listed, plain_text, strings_in, text_of, text_part, type_of
 from proxy.history.history import History
 from proxy.history.item import Item, unlink
 from proxy.replies.answer import Asked
@@ -103,6 +103,19 @@ class Api(ABC):
 
     def only_counts(self, path: bytes) -> bool:
         """Whether this path counts tokens. Its refusals need not be the model's, so nothing is guessed from them."""
+        return False
+
+    def as_template_gets(self, chat_request: Json) -> Json:
+        """In the form that llama-server makes of this API's messages. A few templates cannot read a list of parts."""
+        messages = [
+            {**each, "content": [text_part(text)]}
+            if (text := text_of(each.get("content"))) and self._reaches_template_in_parts(each)
+            else each
+            for each in chat_request["messages"]
+        ]
+        return {**chat_request, "messages": messages}
+
+    def _reaches_template_in_parts(self, chat_message: Json) -> bool:
         return False
 
     def error_body(self, error: ProxyError) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeVar, cast
 
 from proxy.codec import Json, to_text
 
-from .content import as_content, is_blank, join, read_id, type_of, without_keys
+from .content import as_content, is_blank, join, joined_text, read_id, type_of, without_keys
 from .text_calls import TextCall, call_ids_in, has_calls_in, without_calls
 
 # A record is of a tool that the provider ran itself. No rule knows what "other" is.
@@ -95,6 +95,12 @@ class Item:
     @property
     def is_blank_speech(self) -> bool:
         return self.kind == "speech" and is_blank(self.content)
+
+    @property
+    def only_text(self) -> str | None:
+        """The text of speech that holds nothing else."""
+        content = self.content if self.kind == "speech" else None
+        return content if isinstance(content, str) else joined_text(content)
 
     @property
     def calls_otherwise(self) -> bool:

@@ -79,7 +79,14 @@ class Render:
     """Answered with whether the server can make a prompt of this, or with None if it does not say."""
 
     body: bytes = field(repr=False)
-    marks: tuple[str, ...] | None = None  # for a chat request of our own: what has to be in the prompt
+
+
+@dataclass(frozen=True, slots=True)
+class RenderProbe:
+    """The same for a chat request of our own, whose prompt has to hold these marks."""
+
+    request: Json
+    marks: tuple[str, ...]
 
 
 @dataclass(slots=True)
@@ -117,7 +124,7 @@ class Attempt:
 
 
 _Result = TypeVar("_Result")
-Step = Prepare | Inspect | Render | Attempt
+Step = Prepare | Inspect | Render | RenderProbe | Attempt
 Steps = Generator[Step, Any, _Result]
 
 

@@ -6,11 +6,12 @@ from typing import Protocol, TypeVar, cast
 
 import structlog
 
+from proxy import codec
 from proxy.apis import CHAT
 from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
 from proxy.learning.memory import CureMemory
-from proxy.learning.probes import probe
+from proxy.learning.probes import loses_text, probe
 from proxy.learning.reading import ParsedError, read
 from proxy.learning.search import Request, search
 from proxy.learning.steps import (
@@ -20,6 +21,7 @@ from proxy.learning.steps import (
     Lesson,
     Prepare,
     Render,
+    RenderProbe,
     Scope,
     Step,
     Steps,
@@ -41,6 +43,7 @@ from .worker import Worker
 MAX_REFUSAL_BYTES = 1024 * 1024
 _MAX_REFUSAL_SECONDS = 3
 _MAY_SAY_WHY = (401, 402, 403, 404, 429, 500)
+_RENDERS = {200: True, 400: False, 500: False}  # by status
 _MAX_CATCH_UPS = 3
 _MAX_PROBE_SECONDS = 5
 _Result = TypeVar("_Result")
@@ -61,7 +64,10 @@ class Link(Protocol):
 
     async def send(self, attempt: Prepared) -> Reply: ...
 
-    async def renders(self, body: bytes, api: Api, marks: tuple[str, ...]) -> bool | None: ...
+    async def render(self, body: bytes, api: Api) -> tuple[int, bytes]:
+        """The status and the body of the reply from a path that does not run the model. 0 stands for no reply."""
+
+    def warn_of_lost_text(self) -> None: ...
 
     async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:
         """Fetch from the store what memory lacks. True if the request has to be prepared again."""
@@ -118,6 +124,8 @@ class Handler:
             return first
         found = await self._drive(probe(first.template_options, monotonic() + _MAX_PROBE_SECONDS, only_losses=True))
         self.memory.note_probed(first.scope)
+        if found is not None and await self._drive(loses_text(first.template_options, found)):
+            self.link.warn_of_lost_text()
         if not (needed := {rule: each for rule, each in (found or {}).items() if rule in self.api.rules}):
             return first
         await self.link.before_learning(first.scope)
@@ -170,8 +178,14 @@ class Handler:
                 return await self.worker.share(
                     len(self.body.plain), survey, self.body, self.api, cast(Prepared, version)
                 )
-            case Render(body, marks):
-                return await self.link.renders(body, self.api if marks is None else CHAT, marks or ())
+            case Render(body):
+                return _RENDERS.get((await self.link.render(body, self.api))[0])
+            case RenderProbe(request, marks):
+                status, body = await self.link.render(codec.encode(self.api.as_template_gets(request)), CHAT)
+                if status == 200 and marks:
+                    prompt = codec.object_in(body).get("prompt")
+                    return all(each in prompt for each in marks) if isinstance(prompt, str) else None
+                return _RENDERS.get(status)
 
     async def _prepare_first(self) -> Prepared:
         """A stored cure can make reasoning due, which takes a second look-up."""

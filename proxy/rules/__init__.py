@@ -41,14 +41,8 @@ ORDER = (
     # Finish
     *("invalid-arguments", "oversized-arguments"),  # by now each call has exactly one result for the note
     "custom-call",  # after results have been supplied, each in its own form
-    *(
-        "parallel-calls",
-        "image-in-result",
-        "interpreted-result",
-        "unread-call",
-        "trailing-assistant",
-        "text-beside-result",
-    ),
+    *("parallel-calls", "image-in-result", "interpreted-result", "text-beside-call", "unread-call"),
+    *("trailing-assistant", "text-beside-result"),
     "role-alternation",  # after all that adds a user turn
     *("speaker-name", "tool-name-format"),
     "call-id-format",  # after the names, which Kimi's ids contain

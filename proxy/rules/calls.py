@@ -260,6 +260,35 @@ def text_behind_call(history: History, _: Options) -> None:
     history.set_turns(turns)
 
 
+class TextBesideCallOptions(Options):
+    note: str = option("[With this call you wrote: {text}]", "Put in front of the result of the turn's first call.")
+
+
+_BESIDE = [user(), calling(call(_A, '{"path":"probe-one"}'), content="probe-two"), result(_A)]
+
+
+@rule(
+    "A turn has text and calls, and the model's template shows only one of them.",
+    "text(s) beside a call were moved into the result",
+    [user(), calling(content="Reading."), result()],
+    stage="finish", everywhere=False, lossy=True, scope="model", local=True,
+    probes=[Probe(_BESIDE, marks=("probe-one", "probe-two"))],
+)  # fmt: skip
+def text_beside_call(history: History, options: TextBesideCallOptions) -> None:
+    """The text is quoted in a note in front of the result. As a turn of its own, it would teach the model to stop
+    without calling."""
+    moved: list[Item] = []
+    for turn in history.turns():
+        texts = [item for item in turn.said if item.only_text and not item.is_blank_speech]
+        answers = (answer for answer in turn.results if answer.owner and answer.owner.is_paired_by_guess)
+        if texts and (answer := next(answers, None)):
+            answer.add_note(options.note.replace("{text}", join(item.only_text for item in texts)))
+            history.report(texts[0])
+            moved += texts
+    if moved:
+        history.remove(moved)
+
+
 class UnreadCallOptions(Options):
     results: bool = option(False, "Also send each result as a labelled user message.")
     label: str = option("[Tool result]", "Opens that message.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from proxy.codec import Json
 from proxy.history.builders import assistant, call, calling, result, user
-from proxy.history.content import dig, is_blank, is_text, join, plain_text
+from proxy.history.content import dig, is_blank, join
 from proxy.history.history import History
 from proxy.history.item import Item
 
@@ -141,18 +141,14 @@ def text_and_reasoning(history: History, _: Options) -> None:
     moved: list[Item] = []
     for turn in history.turns():
         thoughts = [item for item in turn.said if item.kind == "reasoning" and item.thought]
-        texts = [item for item in turn.said if item.kind == "speech" and _is_only_text(item.content)]
+        texts = [item for item in turn.said if item.only_text]
         if texts and thoughts and not thoughts[-1].signature and any(item.call for item in turn.said):
-            words = [plain_text(item.content) for item in texts]
+            words = [item.only_text or "" for item in texts]
             if thoughts[-1].edit_thought(partial(_followed_by, words)) or is_blank(words):
                 history.report(texts[0])
                 moved += texts
     if moved:
         history.remove(moved)
-
-
-def _is_only_text(content: Any) -> bool:
-    return bool(content) and (isinstance(content, str) or (isinstance(content, list) and all(map(is_text, content))))
 
 
 def _followed_by(words: list[str], thought: str) -> str:

@@ -137,7 +137,8 @@ class MissingResultOptions(Options):
 def missing_result(history: History, options: MissingResultOptions) -> None:
     """A result is supplied. It claims neither failure nor a cause, because the call may well have run. In Responses,
     the answer to a shell or patch call has to state an outcome, so it gives a timeout or `failed` beside these words. A
-    computer call, whose answer would be a screenshot, is dropped. An `async` call is left to be answered later."""
+    computer call, whose answer would be a screenshot, is dropped. An `async` call is left to be answered later. In
+    Messages, a call in front of a `fallback` block is dropped, since its model declined and it never ran."""
     unanswered, hints = [each for each in history.calls if not each.results and each.wants_result], history.hints
     if not unanswered:
         return

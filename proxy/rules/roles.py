@@ -190,6 +190,7 @@ def may_lead(history: History, options: LateSystemOptions) -> bool:
         Clue(r"system|\brole", {"leading_too": True}, breadth=1),
     ],
     probes=[
+        Probe([system("probe-one"), user()], {"no_system": True}, ("probe-one",)),
         Probe([system("probe-one"), system("probe-two"), user()], marks=("probe-one", "probe-two")),
         Probe([system("probe-one"), user(), assistant("Done."), system("probe-two"), user()], marks=("probe-one", "probe-two")),
     ],

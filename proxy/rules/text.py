@@ -77,7 +77,10 @@ def _is_plainly_valid(value: Any) -> bool:
     [user([text_part("Read"), text_part("a.txt")])],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
     clues=[Clue(r"string|sequence|array|content", breadth=2, loses=("part.cache_control",))],
-    probes=[Probe([user([text_part("probe-one")]), assistant([text_part("probe-two")]), user(), calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0], [text_part("probe-three")])], marks=("probe-one", "probe-two", "probe-three"))],
+    probes=[
+        Probe([user([text_part("probe-one")]), assistant([text_part("probe-two")]), user()], marks=("probe-one", "probe-two")),
+        Probe([user(), calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0], [text_part("probe-one")])], marks=("probe-one",)),
+    ],
     cures=[
         Cure("DeepSeek", "messages[N]: «invalid type: sequence, expected a string»", vague=True),
         Cure("Groq", "messages[N].«content must be a string»", also={"unsupported-media": True}),

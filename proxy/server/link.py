@@ -23,6 +23,7 @@ from proxy.replies.rules import unparsed_answer
 from proxy.reply import Reply
 from proxy.telemetry.identity import caller_id
 from proxy.telemetry.outcome import Try
+from proxy.telemetry.reporter import Reporter
 from proxy.upstream.address import has_dot_segment
 from proxy.upstream.upstream import Upstream
 
@@ -71,8 +72,10 @@ async def handle(
     tries: list[Try],
 ) -> Handled:
     upstream, reporter, name = incoming.upstream, services.reporter, api.name
+    if upstream.is_to_identify:
+        await upstream.identify()
     policy = _policy(services, incoming, api, len(body.plain))
-    link = _Link(incoming, name, body, allowance, services.sync if policy.repairing else None)
+    link = _Link(incoming, name, body, allowance, services.sync if policy.repairing else None, reporter)
     handled = await Handler(body, api, policy, link, upstream.cures[name], services.worker, tries).handle()
     reply, findings = handled.reply, handled.sent.findings
     if findings.repairs:
@@ -117,6 +120,7 @@ class _Link:
     body: Body
     allowance: Allowance
     sync: StoreSync | None
+    reporter: Reporter
 
     @property
     def refusal_statuses(self) -> tuple[int, ...]:
@@ -148,21 +152,19 @@ class _Link:
         self.allowance.add(-extra)
         return reply
 
-    async def renders(self, body: bytes, api: Api, marks: tuple[str, ...]) -> bool | None:
-        """Older builds cannot render a Responses request without running the model."""
+    async def render(self, body: bytes, api: Api) -> tuple[int, bytes]:
         incoming, upstream = self.incoming, self.incoming.upstream
-        path, headers = (
-            upstream.provider.render_paths.get(api.name, b"/"),
-            without(incoming.forwarded, _DESCRIBE_THE_BODY),
-        )
+        path = upstream.provider.render_paths.get(api.name, b"/")
+        headers = _sized(without(incoming.forwarded, (*_DESCRIBE_THE_BODY, b"accept-encoding")), body)
         with suppress(ProxyError, TimeoutError):
             async with asyncio.timeout(_MAX_RENDER_SECONDS):
-                reply = await upstream.send("POST", path, incoming.query, _sized(headers, body), body)
+                reply = await upstream.send("POST", path, incoming.query, headers, body)
                 await reply.drain(MAX_REFUSAL_BYTES)
-                return {200: all(each.encode() in reply.held for each in marks), 400: False, 500: False}.get(
-                    reply.status
-                )
-        return None
+                return reply.status, bytes(reply.held)
+        return 0, b""
+
+    def warn_of_lost_text(self) -> None:
+        self.reporter.note_lost_text(self.incoming.upstream.name, self.api)
 
     async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:
         if self.sync is None or attempt.scope is None:

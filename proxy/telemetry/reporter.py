@@ -17,7 +17,7 @@ from .metrics import Metrics
 from .outcome import Outcome
 from .picture import Picture
 from .seen import SeenDefects
-from .trouble import CUT, REUSED_IDS, SKIPPED_TOOLS, Adviser, bad_reply
+from .trouble import CUT, LOST_TEXT, REUSED_IDS, SKIPPED_TOOLS, Adviser, bad_reply
 
 _REPLIES_WATCHED = 100  # a server that reuses ids shows it soon, and the others should not pay for the watching
 
@@ -122,6 +122,9 @@ class Reporter:
 
     def note_skipped_tools(self, upstream: str, kind: str) -> None:
         self._notice(upstream, "the server leaves some of the agent's tools out", SKIPPED_TOOLS[kind])
+
+    def note_lost_text(self, upstream: str, api: str) -> None:
+        self._notice(upstream, "the model's template leaves messages out", LOST_TEXT.format(api=api))
 
     def note_foreign_host(self, error: ProxyError) -> None:
         if not self._has_told_of_host:

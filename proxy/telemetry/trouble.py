@@ -29,6 +29,10 @@ REUSED_IDS = (
     "Tool call ids are being reused or left out, which makes some agents lose calls or stop. "
     "Set CHATMEND_UNIQUE_CALL_IDS=true to give each call in a reply a fresh id."
 )
+LOST_TEXT = (
+    "In the {api} API, the model's chat template leaves some messages out of the prompt, and no repair helps. "
+    "Have the agent use another API, or give the server another template."
+)
 SKIPPED_TOOLS = {
     "namespace": "The server leaves out tools in a namespace without a word, and Codex keeps its MCP tools there. "
     "Add `--mend-replies` to give them to the model.",

@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 
 from proxy import __version__
 
+USER_AGENT = b"chatmend/" + __version__.encode()
+
 
 @dataclass(frozen=True)
 class Provider:
@@ -14,6 +16,7 @@ class Provider:
     domains: tuple[str, ...] = ()  # with their subdomains; none for a server that users run themselves
     older_url: str | None = None  # where older versions listen
     server_header: bytes | None = None  # gives it away wherever it runs
+    front_page: bytes | None = None  # does so too, as the body of its reply to GET /
     strips_v1: bool = False
     default_headers: tuple[tuple[bytes, bytes], ...] = ()  # sent unless the client sent them
     image_headers: tuple[tuple[bytes, bytes], ...] = ()  # the same, for a request with an image
@@ -48,7 +51,7 @@ PROVIDERS = {
         closes_after_stream=True,
     ),
     "vllm": Provider("http://127.0.0.1:8000/v1", "vllm"),
-    "ollama": Provider("http://127.0.0.1:11434/v1", "ollama"),
+    "ollama": Provider("http://127.0.0.1:11434/v1", "ollama", front_page=b"Ollama is running"),
     "openai": Provider("https://api.openai.com/v1", "openai", ("api.openai.com",), key_variable="OPENAI_API_KEY"),
     "azure": Provider(
         None,
@@ -64,7 +67,7 @@ PROVIDERS = {
         filter_status=422,
         bills_by_initiator=True,
         # Agents send these only to Copilot's own host.
-        default_headers=((b"editor-version", b"chatmend/" + __version__.encode()),),
+        default_headers=((b"editor-version", USER_AGENT),),
         image_headers=((b"copilot-vision-request", b"true"),),
     ),
     "deepseek": Provider(
@@ -131,6 +134,7 @@ PROVIDERS = {
 }
 
 BY_SERVER_HEADER = {each.server_header: each for each in PROVIDERS.values() if each.server_header}
+BY_FRONT_PAGE = {each.front_page: each for each in PROVIDERS.values() if each.front_page}
 
 
 def provider_at(host: str) -> Provider | None:

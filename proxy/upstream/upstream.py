@@ -1,6 +1,9 @@
 """One upstream: what to repair for it, and how to send to it."""
 
+import asyncio
 from collections.abc import Callable, Mapping
+from math import inf
+from time import monotonic
 
 import httpx
 
@@ -20,10 +23,11 @@ from .address import Address
 from .client import Client
 from .credentials import ApiKey
 from .failures import why_no_connection
-from .providers import ANY_PROVIDER, BY_SERVER_HEADER, PROVIDERS, Provider, provider_at
+from .providers import ANY_PROVIDER, BY_FRONT_PAGE, BY_SERVER_HEADER, PROVIDERS, USER_AGENT, Provider, provider_at
 from .proxied import proxy_for
 
 _PLANS_KEPT = 256
+_IDENTIFY_SECONDS, _IDENTITY_LASTS, _MAX_FRONT_PAGE = 2, 600, 1024
 
 
 class Upstream:
@@ -58,6 +62,9 @@ class Upstream:
         self.announced = b""  # the `Server` header by which it has given itself away, if any
         self.on_announced: Callable[[], None] | None = None
         self._has_answered = False
+        may_be_local = self.address.origin.scheme == "http" and self.address.base in (b"", b"/v1")
+        self._identify_at = 0 if may_be_local and self._base == "auto" else inf
+        self._identifying = asyncio.Lock()
         self._plans: Lru[tuple[str, str, str, str], Plan] = Lru(_PLANS_KEPT)
         self._fixed = {name.encode(): value.encode() for name, value in own.headers.items()}
         self._key = ApiKey(own, environment) if own.api_key_env or own.api_key_file else None
@@ -83,6 +90,28 @@ class Upstream:
     def profile_label(self) -> str:
         chosen = self.settings.profile
         return self.profile if chosen.lower() == self.profile else f"{self.profile} ({chosen})"
+
+    @property
+    def is_to_identify(self) -> bool:
+        return self._identify_at <= monotonic()
+
+    async def identify(self) -> None:
+        """Ask for the front page. A local server may drop content without an error, even from the first request."""
+        async with self._identifying:
+            if not self.is_to_identify:
+                return
+            page = b""
+            try:
+                async with asyncio.timeout(_IDENTIFY_SECONDS):
+                    reply = await self.send("GET", b"/", b"", [(b"user-agent", USER_AGENT)], b"")
+                    await reply.drain(_MAX_FRONT_PAGE)
+                    page = bytes(reply.held)
+            except (TimeoutError, ProxyError) as error:
+                if getattr(error, "code", None) == "upstream_unreachable":
+                    return
+            self._configured = BY_FRONT_PAGE.get(page, ANY_PROVIDER)
+            # No reply would show that another server has taken its place.
+            self._identify_at = monotonic() + _IDENTITY_LASTS if page in BY_FRONT_PAGE else inf
 
     def why_down(self) -> str | None:
         """It tries a connection, and sends nothing. That would say nothing about a route through an outgoing proxy."""

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.support.llama import JUDGING_PATHS, STOP_AT_ONCE, TEMPLATES, damaged_histories, damaged_items, llama_server
-from tests.support.marked import unread
+from tests.support.marked import UNPARSED, unread
 from tests.support.messages import (
     FILE,
     assistant,
@@ -147,13 +147,32 @@ def test_an_overflow_and_the_users_new_image_are_theirs_to_see(serve):
     )
 
 
-@pytest.mark.parametrize("name", ["openai-gpt-oss-120b", "Qwen3.5-4B", "Qwen3-ASR", "GigaChat3-10B-A1.8B"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("openai-gpt-oss-120b", "Qwen3.5-4B", "Qwen3-ASR", "GigaChat3-10B-A1.8B", "meta-llama-Llama-3.1-8B-Instruct"),
+        *("llama-cpp-deepseek-r1", "upstage-Solar-Open-100B"),
+    ],
+)
 def test_what_a_template_would_leave_out_reaches_the_prompt(serve, name):
-    """Text beside a call is the exception: sent as a turn of its own, it would teach the model to stop there."""
-    with llama_server(TEMPLATES / f"llama.cpp/{name}.jinja") as url:
+    with llama_server(TEMPLATES / f"llama.cpp/{name}.jinja", UNPARSED) as url:
         proxy = serve(url)
         for api in JUDGING_PATHS:
-            # In Messages the toy cannot be stopped, and this server fails to parse it after the cure has worked.
-            left = {"text beside a call", *["an image in a result"] * ("gpt-oss" in name and api == "messages")}
-            direct, proxied = (unread(each, url, api).keys() - left for each in (url, proxy.url))
-            assert (bool(direct), proxied) == (True, set()), api
+            direct, proxied = (unread(each, url, api) for each in (url, proxy.url))
+            assert (bool(direct), proxied) == (True, {}), api
+    assert proxy.logs("leaves messages out") == []
+
+
+def test_the_user_is_told_of_what_cannot_reach_the_prompt(serve):
+    with llama_server(TEMPLATES / "llama.cpp/meetkai-functionary-medium-v3.1.jinja", UNPARSED) as url:
+        proxy = serve(url)
+        assert [api for api in JUDGING_PATHS if unread(proxy.url, url, api)] == ["responses"]
+    (told,) = proxy.logs("leaves messages out")
+    assert "In the responses API" in told["advice"]
+    assert proxy.client.get("/_chatmend/status.json").json()["upstreams"][0]["advice"] == told["advice"]
+
+
+def test_even_the_first_request_under_a_bare_url_loses_nothing(serve):
+    with llama_server(TEMPLATES / "llama.cpp/openai-gpt-oss-120b.jinja") as url:
+        serve(url).chat(chat(system("MARKone"), system("MARKtwo"), user(), **STOP_AT_ONCE))
+        assert "MARKtwo" in httpx.get(f"{url}/slots", trust_env=False).json()[0]["prompt"]

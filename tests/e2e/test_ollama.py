@@ -23,7 +23,7 @@ def post(url, api, request):
     return httpx.post(url + PATHS[api], content=json.dumps(request), trust_env=False, timeout=120)
 
 
-@pytest.mark.parametrize("profile", ["ollama", "auto"])
+@pytest.mark.parametrize("profile", ["ollama", "generic"])
 @pytest.mark.parametrize("api", PATHS)
 def test_every_damaged_history_is_accepted(serve, url, api, profile):
     histories, proxy = damaged_histories() if api == "chat" else damaged_items(api), serve(url, profile=profile)
@@ -41,7 +41,7 @@ def test_a_boolean_schema_is_cured(serve, url):
 def test_the_model_is_told_of_a_pdf_that_it_would_not_get(serve, url):
     with_pdf = written_in("messages", SHAPES["a PDF in a user's turn"])
     without = items.messages(user("MARKquestion"), assistant("MARKanswer"), user("MARKlast"))
-    through = serve(url, profile="ollama").url
+    through = serve(url).url
     plain, direct, proxied = (
         post(to, "messages", request).json()["usage"]["input_tokens"]
         for to, request in ((url, without), (url, with_pdf), (through, with_pdf))

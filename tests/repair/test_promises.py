@@ -141,7 +141,7 @@ def test_mistrals_own_validator_accepts(writer):
 @given(writer=writers, overrides=st.fixed_dictionaries({name: st.booleans() for name in RULES}))
 def test_a_rule_that_is_off_reports_nothing_and_no_text_is_lost(writer, overrides):
     request = writer.damaged()
-    overrides["text-and-reasoning"] = False  # it moves text out of the content
+    overrides["text-and-reasoning"] = overrides["text-beside-call"] = False  # they move text out of the content
     repaired = repair(request, rules=overrides)
     assert all(overrides[each.rule] for each in repaired.repairs)
     assert set(spoken(repaired.request)) == set(spoken(request))

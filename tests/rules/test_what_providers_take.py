@@ -86,6 +86,8 @@ def test_a_result_goes_with_the_reasoning_that_held_its_call():
     assert repair(after, "claude", api="messages").repairs == ()
 
 
-def test_content_that_is_one_part_is_not_lost_to_the_reasoning():
-    request = chat(user(), calls(content=text("Reading."), reasoning_content="Hm."), result())
-    assert "Reading." in str(repair(request, rules={"text-and-reasoning": True}).request)
+@pytest.mark.parametrize("rule", ["text-and-reasoning", "text-beside-call"])
+@pytest.mark.parametrize("content", [text("Reading."), ["Reading."], [text("Reading.")], "Reading."])
+def test_text_beside_a_call_is_never_lost_whatever_its_form(rule, content):
+    request = chat(user(), calls(content=content, reasoning_content="Hm."), result())
+    assert str(repair(request, rules={rule: True}).request).count("Reading.") == 1

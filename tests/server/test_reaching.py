@@ -8,6 +8,7 @@ import threading
 from datetime import datetime
 from ipaddress import ip_address
 
+import httpx
 import pytest
 import trustme
 from cryptography import x509
@@ -227,3 +228,34 @@ def test_bytes_behind_a_reply_never_reach_the_next_caller(proxy, upstream):
     reply = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n%s"
     upstream.handler = lambda request: request.send(reply % b"first" + reply % b"stray")
     assert [proxy.chat(chat(user())).text for _ in range(2)] == ["first", "first"]
+
+
+@pytest.mark.parametrize(
+    ("page", "profile"),
+    [
+        (lambda request: request.reply(b"Ollama is running"), "ollama (auto)"),
+        (lambda request: request.reply(b"", 401, [("Server", "llama.cpp")]), "llama-server (auto)"),
+        (lambda request: request.reply(b"<html>" * 100_000), "generic (auto)"),
+        (lambda request: request.close(), "generic (auto)"),
+        (lambda request: request.wait_for_hang_up(), "generic (auto)"),
+    ],
+)
+def test_a_server_is_asked_who_it_is_once_and_before_the_first_request(serve, mock, page, profile):
+    asked, seen = [], []
+    mock.front_page = lambda request: (asked.append(dict(request.headers)), page(request))
+    proxy = serve()
+
+    def note_profile(request):
+        seen.append(httpx.get(f"{proxy.url}/_chatmend/status.json", trust_env=False).json()["upstreams"][0]["profile"])
+        request.reply()
+
+    mock.handler = note_profile
+    assert [proxy.chat(chat(user()), headers={"authorization": "Bearer k"}).json() for _ in range(2)] == [OK] * 2
+    assert (seen[0], [set(each) for each in asked]) == (profile, [{"host", "user-agent"}])
+
+
+@pytest.mark.parametrize(("path", "profile"), [("/gateway/v1", "auto"), ("", "generic")])
+def test_a_gateway_or_a_server_with_a_profile_is_not_asked(serve, mock, path, profile):
+    asked = []
+    mock.front_page = asked.append
+    assert (serve(mock.url + path, profile=profile).chat(chat(user())).json(), asked) == (OK, [])

@@ -89,9 +89,9 @@ class Fake:
         self.open_replies += 1
         return Reply(status, [], chunks(), close)
 
-    async def renders(self, body, api, marks):
+    async def render(self, body, api):
         self.probes.append(json.loads(body))
-        return {200: True, 400: False, 500: False}.get(self._verdict(self.probes[-1])[0])
+        return self._verdict(self.probes[-1])[0], json.dumps({"prompt": body.decode()}).encode()
 
     def meaning(self, status, body):
         return None

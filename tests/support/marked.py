@@ -11,6 +11,7 @@ from tests.support.messages import assistant, call, calls, chat, png, result, sy
 from tests.support.running import CHAT
 
 PATHS = {"chat": CHAT, **items.PATHS}
+UNPARSED = "--skip-chat-parsing"  # in Messages the toy cannot be stopped, and its answer may fail to parse
 _A, _B = "abcDEF123", "abcDEF456"
 _FIRST, _SECOND = call(_A, '{"path": "MARKarguments"}'), call(_B, '{"path": "MARKmore"}')
 _ASKED, _ANSWERED = user("MARKquestion"), [assistant("MARKanswer"), user("MARKlast")]

@@ -106,6 +106,7 @@ class Mock:
 
     def reset(self):
         self.handler = Request.reply
+        self.front_page = lambda request: request.reply(b"", 404, [("Connection", "close")])  # for chatmend's own look
         self.reads_body = True
         self.requests = []
 
@@ -142,5 +143,8 @@ class Mock:
                         request.target = request.target.removeprefix(self.url)
                     if self.reads_body:
                         request.body = b"".join(request.chunks())
+                    if (request.header("user-agent") or "").startswith("chatmend/"):
+                        self.front_page(request)
+                        continue
                     self.requests.append(request)
                     self.handler(request)

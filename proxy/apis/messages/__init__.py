@@ -55,6 +55,9 @@ class Messages(Api):
     def only_counts(self, path: bytes) -> bool:
         return path.rstrip(b"/").endswith(b"/count_tokens")
 
+    def _reaches_template_in_parts(self, chat_message: Json) -> bool:
+        return "tool_calls" in chat_message
+
     def error_body(self, error: ProxyError) -> bytes:
         return orjson.dumps({"type": "error", "error": error.fields(_ERROR_TYPES.get(error.status, "api_error"))})
 

@@ -1,6 +1,7 @@
 """A Messages request under repair."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import chain, groupby, takewhile
 from typing import Any, cast
 
@@ -96,10 +97,19 @@ class MessagesHistory(History):
         block = {"type": "tool_use", "id": call.id, "name": call.name, "input": given}
         return Block(block, "call", "assistant", cast(Block, beside).home)
 
-    def answer(self, call: Call, text: str) -> Item:
+    def answer(self, call: Call, text: str) -> Item | None:
+        if call.item in self._declined:
+            return None
         block = {"type": "tool_result", "tool_use_id": call.id, "content": text}
         block |= {key: call.raw[key] for key in ("toolset_name",) if key in call.raw}  # a result has to repeat it
         return Block(block, "result", "tool", Message({"role": "user"}))
+
+    @cached_property
+    def _declined(self) -> set[Item]:
+        """What stands before a message's last `fallback` block is from a model that then declined. No call there ran."""
+        blocks = (item for item in self.as_read if item.kind == "speech" and item.block is not None)
+        last = {item.index: item.block or 0 for item in blocks if "fallback" in map(type_of, listed(item.content))}
+        return {item for item in self.as_read if (item.block or 0) < last.get(item.index, 0)}
 
     def seat_results(self, turn: Turn) -> None:
         """They open the user message that follows the turn, or get one of their own."""

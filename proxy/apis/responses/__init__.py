@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from proxy.apis.api import MORE_TOOLS, Api, Summary
 from proxy.codec import Json, label
-from proxy.history.content import dig, listed, read_id, text_of, type_of
+from proxy.history.content import dig, listed, read_id, text_of, text_part, type_of
 from proxy.rules import roles
 from proxy.rules.rule import Overrides, rules_in
 
@@ -30,6 +30,9 @@ class Responses(Api):
 
     def only_counts(self, path: bytes) -> bool:
         return path.rstrip(b"/").endswith(b"/responses/input_tokens")
+
+    def _reaches_template_in_parts(self, chat_message: Json) -> bool:
+        return bool(chat_message["role"] != "tool")
 
     @staticmethod
     def is_shown_by(entry: Json) -> bool:

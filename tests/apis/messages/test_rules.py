@@ -218,3 +218,10 @@ def test_of_two_results_the_last_says_how_the_call_ended(last):
 def test_a_call_no_longer_names_the_script_that_was_dropped():
     called = {**tool_use(), "caller": {"type": "code_execution_20250825", "tool_id": "srvtoolu_1"}}
     assert mend(ASK, turn("assistant", server_call(), called), user("stop"))["messages"][1] == CALL
+
+
+def test_a_call_of_a_model_that_then_declined_is_dropped_and_gets_no_result():
+    fallback = {"type": "fallback", "from": {"model": "a"}, "to": {"model": "b"}}
+    after = mend(ASK, turn("assistant", "Sure", tool_use("old"), fallback, tool_use("new")), ASK)["messages"]
+    assert after[1] == turn("assistant", "Sure", fallback, tool_use("new"))
+    assert [block.get("tool_use_id") for block in after[2]["content"]] == ["new", None]
