@@ -6,23 +6,30 @@ httpx's own pool looks at every connection on every request, which is too slow w
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable
-from typing import Protocol
+from contextlib import suppress
+from functools import partial
+from time import time
+from typing import NamedTuple, Protocol
 
 import httpx
 
 from proxy.headers import Headers, first, without
 
+from .idle import IdleLimits
+
 MAX_HEAD_BYTES = 256 * 1024
 NOT_HTTP = "its reply is not valid HTTP, or has an oversized header"
 _MAX_HEADER_BYTES = 64 * 1024
 _PIECE_BYTES = 128 * 1024
-_IDLE_SECONDS = 4  # under the 5 s after which many servers close an idle connection
+_LINGER_SECONDS = 0.25
 _NOT_IN_A_NAME = re.compile(rb"[^a-z0-9!#$%&'*+.^_`|~-]")
 _NOT_IN_A_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Connection(Protocol):
     """One request at a time. Every failure is an httpx.TransportError, and nothing is ever sent twice."""
+
+    lost_at: float | None  # when the server closed it, if that is known
 
     async def send(self, request: httpx.Request) -> tuple[int, Headers]:
         """Connects if need be. Returns the reply's status and its headers, named in lower case."""
@@ -62,76 +69,109 @@ class InPieces(httpx.AsyncByteStream):
                 yield chunk[start : start + _PIECE_BYTES]
 
 
+class _Idle(NamedTuple):
+    since: float  # by the clock on the wall, which also counts the time that a laptop sleeps
+    lifetime: float
+    expiry: asyncio.TimerHandle
+
+
 class Pool(httpx.AsyncBaseTransport):
     """`ends_connection` says from a reply's headers that its server will close without a word."""
 
     def __init__(self, connect: Callable[[], Connection], ends_connection: Callable[[Headers], bool]) -> None:
         self._connect = connect
         self._ends_connection = ends_connection
-        self._idle: dict[Connection, asyncio.TimerHandle] = {}
+        self._limits = IdleLimits()
+        self._idle: dict[Connection, _Idle] = {}
+        self._lingering: set[asyncio.Task[None]] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        connection = self._take()
+        connection, age = self._take()
         try:
             status, headers = await connection.send(request)
             _check(status, headers)
-        except BaseException:
+        except BaseException as error:
             connection.close()
+            if isinstance(error, httpx.TransportError):
+                self._limits.note_failure(age)
             raise
         if first(headers, b"transfer-encoding"):
             headers = without(headers, (b"content-length",))
-        keep = None if self._ends_connection(headers) else self._keep
+        lifetime = 0 if self._ends_connection(headers) else self._limits.lifetime(headers)
+        body = _Body(connection, partial(self._release, connection, lifetime))
         # Beside the response and not on it: httpx would parse a Location that it never follows, and fail on an odd one.
-        return httpx.Response(status, stream=_Body(connection, keep), extensions={"headers": headers})
+        return httpx.Response(status, stream=body, extensions={"headers": headers})
 
     async def aclose(self) -> None:
+        if self._lingering and self._loop is asyncio.get_running_loop():
+            await asyncio.wait(self._lingering)
         for connection in list(self._idle):
             self._discard(connection)
 
-    def _take(self) -> Connection:
+    def _take(self) -> tuple[Connection, float]:
+        """And how long it has been idle."""
         if self._loop is not (loop := asyncio.get_running_loop()):  # test clients run a loop for each request
-            self._loop, self._idle = loop, {}
+            self._loop, self._idle, self._lingering = loop, {}, set()
         while self._idle:
-            connection, expiry = self._idle.popitem()  # the latest, so that spare ones expire
-            expiry.cancel()
-            if connection.reusable:
-                return connection
-            connection.close()
-        return self._connect()
+            connection = next(reversed(self._idle))  # the latest, so that spare ones expire
+            idle = self._idle[connection]
+            age = time() - idle.since
+            if connection.reusable and age < idle.lifetime and self._limits.may_use(age):
+                self._idle.pop(connection).expiry.cancel()
+                return connection, age
+            self._discard(connection)
+        return self._connect(), 0
 
-    def _keep(self, connection: Connection) -> None:
-        self._idle[connection] = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._discard, connection)
+    def _release(self, connection: Connection, lifetime: float, may_end_soon: bool) -> None:
+        if lifetime and connection.reusable:
+            expiry = asyncio.get_running_loop().call_later(lifetime, self._discard, connection)
+            self._idle[connection] = _Idle(time(), lifetime, expiry)
+        elif lifetime and may_end_soon:
+            self._lingering.add(task := asyncio.create_task(self._linger(connection, lifetime)))
+            task.add_done_callback(self._lingering.discard)
+        else:
+            connection.close()
+
+    async def _linger(self, connection: Connection, lifetime: float) -> None:
+        """Agents hang up at a stream's last event, which may be just before its end. Any more of it closes at once."""
+        has_ended = False
+        try:
+            with suppress(httpx.TransportError, TimeoutError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    has_ended = not await connection.read()
+        finally:
+            self._release(connection, lifetime if has_ended else 0, may_end_soon=False)
 
     def _discard(self, connection: Connection) -> None:
-        if expiry := self._idle.pop(connection, None):
-            expiry.cancel()
+        if idle := self._idle.pop(connection, None):
+            idle.expiry.cancel()
+            if connection.lost_at:
+                self._limits.note_close(connection.lost_at - idle.since)
         connection.close()
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, connection: Connection, keep: Callable[[Connection], None] | None) -> None:
+    def __init__(self, connection: Connection, release: Callable[[bool], None]) -> None:
         self._connection = connection
-        self._keep = keep
-        self._open = True
+        self._release = release
+        self._open, self._is_under_way = True, False
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
     async def __anext__(self) -> bytes:
         if self._open and (chunk := await self._connection.read()):
+            self._is_under_way = True
             return chunk
+        self._is_under_way = False
         await self.aclose()
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
-        if not self._open:
-            return  # the connection may be serving another request by now
-        self._open = False
-        if self._keep and self._connection.reusable:
-            self._keep(self._connection)
-        else:
-            self._connection.close()
+        if self._open:  # else the connection may be serving another request by now
+            self._open = False
+            self._release(self._is_under_way)
 
 
 def _check(status: int, headers: Headers) -> None:

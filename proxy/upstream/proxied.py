@@ -21,6 +21,7 @@ _closing: set[asyncio.Task[None]] = set()
 class ProxiedConnection:
     """Has a transport to itself, so that closing this closes its socket whatever state that is in."""
 
+    lost_at: float | None = None
     _response: httpx.Response
     _chunks: AsyncIterator[bytes]
     _timeouts: dict[str, float]
@@ -28,12 +29,18 @@ class ProxiedConnection:
     def __init__(self, proxy: httpx.URL, tls: Tls) -> None:
         self._tls = tls
         through = httpx.Proxy(proxy, ssl_context=tls.context if proxy.scheme == "https" else None)
-        self._transport = httpx.AsyncHTTPTransport(proxy=through, verify=tls.context)
-        self.reusable = False
+        limits = httpx.Limits(keepalive_expiry=None)  # our pool decides that
+        self._transport = httpx.AsyncHTTPTransport(proxy=through, verify=tls.context, limits=limits)
+        self._idle = False
+
+    @property
+    def reusable(self) -> bool:
+        """An idle connection has something to read only once it is closed."""
+        return self._idle and not self._response.extensions["network_stream"].get_extra_info("is_readable")
 
     async def send(self, request: httpx.Request) -> tuple[int, Headers]:
         assert isinstance(request.stream, httpx.AsyncByteStream)
-        self.reusable, self._timeouts = False, request.extensions["timeout"]
+        self._idle, self._timeouts = False, request.extensions["timeout"]
         # httpx would use a `target` extension for the CONNECT as well, so here it goes in the URL.
         url = request.url.copy_with(raw_path=quote_from_bytes(request.extensions["target"], _ASCII).encode())
         onward = httpx.Request(request.method, url, headers=request.headers, stream=InPieces(request.stream))
@@ -50,11 +57,11 @@ class ProxiedConnection:
             chunk = await anext(self._chunks, b"")
         except (httpx.TransportError, ssl.SSLError) as error:
             raise self._reworded(error) from None
-        self.reusable = not chunk
+        self._idle = not chunk
         return chunk
 
     def close(self) -> None:
-        self.reusable = False
+        self._idle = False
         _closing.add(task := asyncio.create_task(self._transport.aclose()))
         task.add_done_callback(_closing.discard)
 

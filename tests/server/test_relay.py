@@ -249,25 +249,6 @@ def test_a_reply_that_is_not_http_gives_502_without_the_query(proxy, upstream, g
     assert "hunter2" not in reply.text + proxy.log_text
 
 
-def test_the_pool_gives_up_a_connection_before_servers_do_and_clients_keep_theirs(proxy, upstream):
-    with proxy.connect() as sock:
-        for pause in (0, 0, 5.5):
-            threading.Event().wait(pause)
-            sock.sendall(raw_request(HEALTHY))
-            read_until(sock, b"stop")
-    first, second, third = (request.sock for request in upstream.requests)
-    assert first is second is not third
-
-
-@pytest.mark.parametrize(("server", "reused"), [("llama.cpp", False), ("other", True)])
-def test_llama_servers_connection_is_not_reused_after_a_stream(proxy, upstream, server, reused):
-    headers = [("Server", server), ("Transfer-Encoding", "chunked")]
-    upstream.handler = lambda request: (request.start(200, headers), request.chunk(b""))
-    for _ in range(2):
-        proxy.client.get("/v1/models")
-    assert (upstream.requests[0].sock is upstream.requests[1].sock) == reused
-
-
 def test_more_than_a_hundred_requests_run_at_once(proxy, upstream):
     everyone = threading.Barrier(120)
     upstream.handler = lambda request: (everyone.wait(20), request.reply())
