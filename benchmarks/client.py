@@ -12,8 +12,8 @@ from tests.support.running import ROOT, answers, eventually
 
 class Client(asyncio.Protocol):
     @classmethod
-    async def connect(cls, port):
-        return (await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port))[1]
+    async def connect(cls, port, tls=None):
+        return (await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port, ssl=tls))[1]
 
     def connection_made(self, transport):
         self.transport, self.parser, self.done = transport, httptools.HttpResponseParser(self), None

@@ -15,11 +15,12 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import report
+from benchmarks import first_token, prompt_cache, report
 from benchmarks.client import Client, start_upstream
 from benchmarks.peers import HEADERS, PROXIES, Peer, chatmend, machine
 from benchmarks.upstream import CHUNK_SECONDS, CHUNKS
 from benchmarks.work import KINDS, SIZES, SMALL, Work
+from tests.support import llama
 from tests.support.messages import chat, user
 from tests.support.running import CHAT, ROOT, free_port, raw_request, stop
 from tests.support.valkey import Valkey
@@ -168,6 +169,10 @@ def main():
         }
         figures = uvloop.run(measure(peers, options))
     print(machine(), report.tables(figures), sep="\n\n")
+    if options.only in "first token":
+        print("", first_token.measure(), sep="\n")
+    if options.only in "prompt cache" and llama.SERVER.exists():
+        print("", prompt_cache.measure(), sep="\n")
     if options.chart:
         options.chart.write_text(report.chart(figures))
 

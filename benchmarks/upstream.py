@@ -97,7 +97,7 @@ class Connection(asyncio.Protocol):
             self.misbehave(self.headers[b"x-fault"], soak_pieces(request_id))
         elif b'"stream":true' in self.start.replace(b" ", b""):
             self.transport.write(STREAM_HEAD)
-            self.dribble([TOKEN] * CHUNKS + [ENDING, b""], CHUNK_SECONDS)
+            self.dribble([TOKEN] * int(self.headers.get(b"x-chunks", CHUNKS)) + [ENDING, b""], CHUNK_SECONDS)
         elif asked := re.match(rb'{"next_call": ?(\d+)', self.start):
             self.transport.write(whole(thoughtful(int(asked[1]))))
         else:

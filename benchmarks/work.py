@@ -62,9 +62,9 @@ class Work:
         tasks = [next(_numbers) for _ in range(CONVERSATIONS)]
         for turn in itertools.count(0, TURNS_IN_A_ROUND):
             turns = itertools.product(range(turn, turn + TURNS_IN_A_ROUND), tasks)
-            yield [self._body(task, more) if self.grows else self._body(next(_numbers), 0) for more, task in turns]
+            yield [self.body(task, more) if self.grows else self.body(next(_numbers), 0) for more, task in turns]
 
-    def _body(self, task, more):
+    def body(self, task, more):
         build = {"chat": chat, "responses": items.responses, "messages": items.messages}[self.api]
         opening = [system()] * (self.api == "chat" and self.calls > 0) + [user(f"Task {task}")]
         head, tail = json.dumps(build(*opening, "HERE", model=self.api)).encode().split(b', "HERE"')

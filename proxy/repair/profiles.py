@@ -14,6 +14,7 @@ class Profile:
 
     def __init__(
         self,
+        in_every_api: Overrides = {},
         *,
         refuses_prefill: Mapping[str, re.Pattern[str]] = {},  # by API, the models known to; others have to refuse first
         gateway: bool = False,  # it adds the profile of the model's family, its own, and its entry for that family
@@ -22,7 +23,7 @@ class Profile:
         **rules: Overrides,
     ) -> None:
         self.refuses_prefill, self.gateway, self.by_family = refuses_prefill, gateway, by_family
-        self.prefills_for, self.rules = prefills_for, rules
+        self.prefills_for, self.rules = prefills_for, {api: {**in_every_api, **rules.get(api, {})} for api in APIS}
 
 
 _NO_PREFILL: Overrides = {"trailing-assistant": {"refuses_prefill": True}}
@@ -35,6 +36,7 @@ _GATEWAY_TRANSLATES: Overrides = {"unsupported-field": False, "missing-signature
 
 # For servers that turn a Responses request into a chat request.
 _AS_CHAT: Overrides = {"displaced-result": {"strict": True}, "standalone-output": True}
+_OWN_CACHE: Overrides = {"stalled-turn": True}  # where reading a prompt again takes the user's own time
 _RECALL_ONLY: Overrides = {"missing-reasoning": {"fill": False}}
 
 
@@ -48,16 +50,19 @@ def _reasoning_renamed(*assistant_keys: str) -> Profile:
 PROFILES: dict[str, Profile] = {
     "generic": Profile(),
     "vllm": Profile(
+        _OWN_CACHE,
         chat={"reasoning-key": True},
         responses={**_AS_CHAT, "foreign-reasoning": {"refuses": "encrypted"}, **_STRICT_PAIRS},
         messages={"text-document": True},
     ),
     "ollama": Profile(
+        _OWN_CACHE,
         chat={"reasoning-key": True},
         responses={**_AS_CHAT, "tool-namespace": True},
         messages={"text-document": True, "unread-part": True},
     ),
     "llama-server": Profile(
+        _OWN_CACHE,
         chat={"reasoning-only": {"action": "drop-last"}},
         responses={
             "tool-namespace": True,
@@ -203,10 +208,10 @@ def profile_layers(name: str, model: object = None, *, own_host: bool = True, ap
     profile = PROFILES[name]
     model_name = model[:200].lower() if isinstance(model, str) else ""
     family = next((key for key, each in FAMILIES.items() if each.search(model_name)), None) if profile.gateway else name
-    layers = [APIS[api].defaults, profile.rules.get(api, {})]
+    layers = [APIS[api].defaults, profile.rules[api]]
     if profile.gateway and family:
-        layers.insert(1, PROFILES[family].rules.get(api, {}))
-        layers.append(profile.by_family.get(family, Profile()).rules.get(api, {}))
+        layers.insert(1, PROFILES[family].rules[api])
+        layers.append(profile.by_family.get(family, Profile()).rules[api])
     refusers = PROFILES[family].refuses_prefill.get(api) if family and family not in profile.prefills_for else None
     if refusers and refusers.search(model_name):
         layers.append(_NO_PREFILL)

@@ -28,6 +28,7 @@ ORDER = (
     *("duplicate-item-id", "item-id-format"),  # after repeated calls and results have gone
     "missing-tool",
     *("tool-namespace", "declared-name"),  # once each call has its name and its namespace
+    "stalled-turn",
     # Structure
     *("empty-assistant", "empty-content"),
     "consecutive-assistant",  # before results move: calls split over two messages are one turn

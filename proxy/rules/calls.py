@@ -309,11 +309,13 @@ def unread_call(history: History, options: UnreadCallOptions) -> None:
     little of the model."""
     written = {each.item: each for each in history.calls if each.sound and each.arguments is not None}
     items: list[Item] = []
+    tags: set[Item] = set()
     for item in history.items:
         if each := written.get(item):
             history.report(each)
             tag = f'<tool_call>{{"name":{to_text(each.name)},"arguments":{each.arguments_text}}}</tool_call>'
             items.append(history.speech("assistant", tag))
+            tags.add(items[-1])
         elif options.results and item.owner and item.owner.item in written:
             items.append(history.speech("user", join([options.label, item.sendable_content()])))
         else:
@@ -321,4 +323,5 @@ def unread_call(history: History, options: UnreadCallOptions) -> None:
     if written:
         history.items = items
         history.list_calls()
-        merge_neighbours(history, ("assistant",), report=False)
+        joining = tags | {after for before, after in pairwise(items) if before in tags}
+        merge_neighbours(history, ("assistant",), lambda _, message: message[0] in joining, report=False)

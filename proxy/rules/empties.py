@@ -17,7 +17,7 @@ from proxy.history.content import (
 from proxy.history.history import History
 from proxy.history.item import Item, in_messages
 
-from .roles import drop_and_close_gaps
+from .roles import CONTINUE, drop_and_close_gaps
 from .rule import Clue, Cure, Options, option, rule
 
 _ASKING_ROLES = ("user", *SYSTEM_ROLES)
@@ -52,6 +52,35 @@ def empty_assistant(history: History, options: EmptyAssistantOptions) -> None:
         needed = {item for before, item in pairwise(history.items) if before.needs_next}
         empty = [message for message in empty if message[0] not in needed]
         drop_and_close_gaps(history, _one_of_each(history, empty))
+
+
+class StalledTurnOptions(Options):
+    text: str = option(CONTINUE, "The user turn. Keep it the same as that of `trailing-assistant`.")
+
+
+@rule(
+    "The model went on after an empty turn, because chatmend had asked it to.",
+    "user turn(s) that an earlier request got were put back",
+    [user(), assistant("I will read it now."), assistant(""), calling(), result()],
+    stage="in place", everywhere=False, local=True,
+)  # fmt: skip
+def stalled_turn(history: History, options: StalledTurnOptions) -> None:
+    """The user turn that `trailing-assistant` added is put in the same place again. Many templates write a whole tool
+    loop differently once a user has spoken behind it, so without that turn a local server would read it all anew."""
+    if not (blank := _with_blank_speech(history)):
+        return
+    empties = {each[0] for each in blank if each[0].role == "assistant" and _is_empty(history, each, keep_unknown=True)}
+    items, nudge, count, last = list[Item](), history.hints.nudge, 0, None
+    for message in in_messages(history.items):
+        if count and message[0].role == "assistant" and message[0] not in empties:
+            is_nudged = nudge and count >= nudge.after
+            follows_text = last and last.role == "assistant" and last.only_text
+            if (is_nudged or follows_text) and message[0].index not in history.signed_replies():
+                items.append(history.speech("user", nudge.text if nudge and is_nudged else options.text))
+                history.report(message[0])
+        count, last = (count + 1, last) if message[0] in empties else (0, message[-1])
+        items += message
+    history.items = items
 
 
 class EmptyContentOptions(Options):

@@ -1,10 +1,12 @@
 """Against the real llama-server. The model is a toy; the request parser and the templates are real."""
 
+import itertools
 import json
 
 import httpx
 import pytest
 
+from benchmarks import prompt_cache
 from tests.support.llama import JUDGING_PATHS, STOP_AT_ONCE, TEMPLATES, damaged_histories, damaged_items, llama_server
 from tests.support.marked import UNPARSED, unread
 from tests.support.messages import (
@@ -176,3 +178,14 @@ def test_even_the_first_request_under_a_bare_url_loses_nothing(serve):
     with llama_server(TEMPLATES / "llama.cpp/openai-gpt-oss-120b.jinja") as url:
         serve(url).chat(chat(system("MARKone"), system("MARKtwo"), user(), **STOP_AT_ONCE))
         assert "MARKtwo" in httpx.get(f"{url}/slots", trust_env=False).json()[0]["prompt"]
+
+
+@pytest.mark.parametrize("api", JUDGING_PATHS)
+def test_no_repair_makes_the_server_read_earlier_turns_again(api):
+    def read_again(counts):
+        """In Responses, a call without a result and the next call look like parallel ones, which costs that turn."""
+        return [whole - cached > 300 for (_, whole), (cached, _) in itertools.pairwise(counts)]
+
+    direct, healthy, damaged = prompt_cache.runs(QWEN.name, api)
+    assert healthy == direct
+    assert read_again(damaged) == read_again(direct) == [turn == 12 for turn in range(15)]  # where the user speaks

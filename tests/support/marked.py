@@ -7,7 +7,7 @@ import httpx
 
 from tests.support import items
 from tests.support.llama import STOP_AT_ONCE
-from tests.support.messages import assistant, call, calls, chat, png, result, system, text, user
+from tests.support.messages import CUT, assistant, call, calls, chat, png, result, system, text, user
 from tests.support.running import CHAT
 
 PATHS = {"chat": CHAT, **items.PATHS}
@@ -55,6 +55,10 @@ def _part(part, api, role):
     return {"type": "document", "title": part["file"]["filename"], "source": source}
 
 
+def _input_of(arguments):
+    return arguments if arguments == CUT else json.loads(arguments)
+
+
 def written_in(api, messages):
     """A chat history as a request of any API."""
     if api == "chat":
@@ -68,10 +72,10 @@ def written_in(api, messages):
         if api == "responses" and role == "tool":
             entries.append(items.output(message["tool_call_id"], content))
         elif api == "responses":
-            entries += [items.said(role, parts)] * bool(parts)
+            entries += [items.said(role, parts or "")] * bool(parts or not made)
             entries += [items.function_call(each["id"], each["function"]["arguments"]) for each in made]
         elif role != "tool":
-            uses = [items.tool_use(each["id"], json.loads(each["function"]["arguments"])) for each in made]
+            uses = [items.tool_use(each["id"], _input_of(each["function"]["arguments"])) for each in made]
             entries.append({"role": "system" if role == "developer" else role, "content": parts + uses})
         elif entries[-1]["role"] == "user":
             entries[-1]["content"].append(items.tool_result(message["tool_call_id"], content))
