@@ -28,6 +28,7 @@ class Lru(Generic[_K, _V]):
         self._clock = clock
         self._entries: OrderedDict[_K, tuple[_V, float]] = OrderedDict()
         self._used = 0
+        self._oldest = -math.inf  # no entry was last used before this, which spares most calls a look
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -36,9 +37,10 @@ class Lru(Generic[_K, _V]):
     def get(self, key: _K) -> _V | None:
         with self._lock:
             now = self._evict()
-            if (entry := self._entries.pop(key, None)) is None:
+            if (entry := self._entries.get(key)) is None:
                 return None
             self._entries[key] = entry[0], now
+            self._entries.move_to_end(key)
             return entry[0]
 
     def peek(self, keys: Iterable[_K]) -> tuple[_V | None, ...]:
@@ -80,9 +82,9 @@ class Lru(Generic[_K, _V]):
 
     def _evict(self) -> float:
         now = self._clock()
-        while self._entries:
+        while self._entries and (self._used > self._capacity or now - self._oldest > self.max_idle):
             key = next(iter(self._entries))
-            if self._used <= self._capacity and now - self._entries[key][1] <= self.max_idle:
-                break
-            self._remove(key)
+            self._oldest = self._entries[key][1]
+            if self._used > self._capacity or now - self._oldest > self.max_idle:
+                self._remove(key)
         return now

@@ -1,9 +1,11 @@
 """Noticing that a history ends in the same calls with the same results, many times over."""
 
 from collections.abc import Iterator
-from itertools import groupby, takewhile
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
+from proxy.codec import Json
 from proxy.history.item import unlink
 
 from .api import Api
@@ -13,27 +15,31 @@ _MAX_ROUND = 20  # entries
 
 def repeats(api: Api, entries: list[Any], roles: str, most: int) -> tuple[int, bool]:
     """How often, up to `most`, and whether entries before these could add to that. `roles` has a letter for each."""
-    last = len(roles.rstrip("s")) - 1
-    if roles[last : last + 1] != "t" or not _has_twin(entries, roles, last):
+    if not roles.rstrip("s").endswith("t") or not _may_repeat(entries, roles):
         return 0, False
-    runs = [[step for _, step in run] for _, run in groupby(_steps(api, entries[-most * _MAX_ROUND :]), lambda e: e[0])]
-    rounds = list(zip(runs[::2], runs[1::2], strict=False))
-    count = len(list(takewhile(lambda each: each == rounds[0], rounds)))
-    return min(count, most), count == len(rounds)
+    steps = _steps(api, entries[-most * _MAX_ROUND :])
+    runs = ([step for _, step in run] for _, run in groupby(steps, itemgetter(0)))
+    rounds = zip(runs, runs, strict=False)  # results, and the calls before them
+    if (last := next(rounds, None)) is None:
+        return 0, True
+    for count in range(1, most):
+        if (earlier := next(rounds, None)) != last:
+            return count, earlier is None
+    return most, False
 
 
-def _has_twin(entries: list[Any], roles: str, last: int) -> bool:
-    """Without reading any item, which spares nearly every request the rest."""
+def _may_repeat(entries: list[Any], roles: str) -> bool:
+    """Whether the last call's input was there before. This reads no item, and spares nearly every request the rest."""
+    last = roles.rfind("a")
+    own = _input_in(entries[last]) if last >= 0 else None
+    earlier = range(max(0, last - _MAX_ROUND), last)
+    return own is None or own in [_input_in(entries[place]) for place in earlier if roles[place] == "a"]
 
-    def returned(entry: Any) -> Any:
-        content = entry.get("output") or entry.get("content")
-        first = content[0] if type(content) is list and content else None
-        return first.get("content") if type(first) is dict and "tool_use_id" in first else content
 
-    own = returned(entries[last])
-    return any(
-        roles[place] == "t" and returned(entries[place]) == own for place in range(max(0, last - _MAX_ROUND), last)
-    )
+def _input_in(entry: Json) -> Any:
+    held = entry.get("tool_calls") or entry.get("content")
+    call = held[-1] if type(held) is list and held else entry
+    return call.get("function") or call.get("arguments") or call.get("input") if type(call) is dict else None
 
 
 def _steps(api: Api, entries: list[Any]) -> Iterator[tuple[bool, Any]]:

@@ -412,8 +412,10 @@ class History(ABC):
         kept = self.repairs
         if self._dropped:
             # The items of a merged message share their sources.
+            indexes = {index for index, _ in self._dropped}
             shared = {(id(item.sources), item.block): item for item in self.items}.values()
-            left = {(index, block) for item in shared for index in item.sources for block in (item.block, None)}
+            near = [item for item in shared if not indexes.isdisjoint(item.sources)]
+            left = {(index, block) for item in near for index in item.sources for block in (item.block, None)}
             dropped = {place: rule for place, rule in self._dropped.items() if place not in left}
             kept = [each for each in kept if dropped.get((each.index, each.block), each.rule) == each.rule]
         placed = sorted((each for each in kept if each.index is not None), key=lambda r: (r.index, r.block or 0))

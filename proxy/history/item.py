@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, ClassVar, Literal, TypeVar, cast
+from typing import Any, ClassVar, Literal, TypeVar
 
 from proxy.codec import Json, to_text
 
@@ -206,7 +206,8 @@ class Call:
 
     @property
     def raw(self) -> Json:
-        return cast(Json, self.item.raw)
+        raw: Json = self.item.raw
+        return raw
 
     @property
     def arguments(self) -> Any:

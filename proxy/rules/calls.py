@@ -83,7 +83,8 @@ class MalformedCallOptions(Options):
 def malformed_call(history: History, options: MalformedCallOptions) -> None:
     """A nameless call takes its result's `name`, or a stand-in. A call with no id, name, arguments or result is
     removed."""
-    history.drop(each.item for each in history.calls if not each.results and each.is_hollow)
+    if hollow := [each.item for each in history.calls if not each.results and each.is_hollow]:
+        history.drop(hollow)
     for each in history.calls:
         if each.name is None and each.has_checked_name:
             each.set_name(name_for(each, options))
@@ -112,7 +113,7 @@ def missing_call_id(history: History, _: Options) -> None:
     ids = history.state("derived ids", Ids)
     first, ids.count = ids.count, ids.count + len(history.calls)
     for number, each in enumerate(history.calls, first):
-        if each.id is None or each.raw.get(each.id_key) != each.id:
+        if each.id is None or each.item.raw.get(each.id_key) != each.id:
             theirs = (read_id(answer.call_id) for answer in each.results)
             each.set_id(each.id or next(filter(None, theirs), None) or ids.derive(f"{number} {each.name}"))
             history.report(each)

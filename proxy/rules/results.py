@@ -258,6 +258,8 @@ def image_in_result(history: History, options: ImageInResultOptions) -> None:
 
 def move_out_of_results(history: History, goes: Callable[[Item, Any], bool], label: str, instead: str) -> None:
     """Such parts move to a labelled user message behind the results. `instead` stands for a result that held no more."""
+    if not [item for item in history.of_kind("result") if isinstance(item.content, list)]:
+        return
     items: list[Item] = []
     for is_result, group in groupby(history.items, lambda item: item.kind == "result"):
         run, parts = list(group), []

@@ -206,9 +206,11 @@ def late_system(history: History, options: LateSystemOptions) -> None:
     """Leading system messages are merged. A later one, or one with another `name`, becomes a labelled user turn in
     place, which keeps the provider's cached prefix. Beside `instructions` or `system`, even a first system message is a
     late one. None is ever moved into those keys, which would break the cached prefix and signed reasoning."""
-    if not any(item.role in SYSTEM_ROLES for item in history.items):
+    if not (found := [item for item in history.items if item.role in SYSTEM_ROLES]):
         return
     block = _system_block(history) if may_lead(history, options) else []
+    if len(found) == len(block) == 1:  # as in most histories
+        return
     leading = list(takewhile(lambda item: _have_one_name(item, block[0]), block))
     items = leading.copy()
     for message in in_messages(history.items[len(leading) :]):

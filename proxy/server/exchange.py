@@ -1,6 +1,6 @@
 """One request from start to end: admit, send, report one Outcome, relay."""
 
-import secrets
+import random
 from time import perf_counter
 
 import httpx
@@ -34,7 +34,7 @@ class Exchange:
         self._scope = scope
         self._client = client
         self._upstream = services.upstreams.default
-        self._request_id = label(first(scope["headers"], b"x-request-id")) or secrets.token_hex(6)
+        self._request_id = label(first(scope["headers"], b"x-request-id")) or f"{random.getrandbits(48):012x}"
         self._api: Api | None = None
         self._admitted = False
         self._allowance = Allowance(services.load)

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 from starlette.types import Scope as AsgiScope
@@ -37,7 +37,7 @@ _NAME_A_SUBAGENT = (b"x-claude-code-agent-id", b"x-openai-subagent")
 _DESCRIBE_THE_BODY = (b"content-encoding", b"content-md5", b"digest", b"content-digest", b"repr-digest")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Incoming:
     upstream: Upstream
     method: str
@@ -46,7 +46,6 @@ class Incoming:
     headers: Headers  # as they came
     forwarded: Headers  # those that may go on
 
-    @cached_property
     def caller(self) -> bytes:
         """The same for all requests with these credentials to this upstream."""
         key_header = self.upstream.settings.api_key_header.encode()
@@ -89,7 +88,7 @@ async def handle(
 
 
 def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Policy:
-    upstream, own, name, caller = incoming.upstream, incoming.upstream.settings, api.name, incoming.caller
+    upstream, own, name, caller = incoming.upstream, incoming.upstream.settings, api.name, incoming.caller()
     repairing, only_counts = own.mode == "repair", api.only_counts(incoming.path)
     return Policy(
         incoming.headers,

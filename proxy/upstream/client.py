@@ -31,15 +31,16 @@ class Client:
         connect: Callable[[], Connection] = partial(DirectConnection, tls if origin.scheme == "https" else None)
         if proxy and tls:
             connect = partial(ProxiedConnection, proxy, tls)
-        self._origin = origin
+        self._origin, self._timeouts = origin, timeout.as_dict()
         self._pool = Pool(connect, ends_connection)
-        self._httpx = _WithoutCookies(transport=self._pool, timeout=timeout, auth=httpx.Auth())
+        self._httpx = _WithoutCookies(transport=self._pool, auth=httpx.Auth())
 
     async def send(self, method: str, target: bytes, headers: Headers, body: bytes | httpx.AsyncByteStream) -> Reply:
         """Raises httpx.TransportError, with a text that quotes nothing from the request."""
         # Given a stream, httpx adds no header. The target stays out of the URL, which httpx would tidy and log.
         stream = WholeBody(body) if isinstance(body, bytes) else body
-        request = httpx.Request(method, self._origin, headers=headers, stream=stream, extensions={"target": target})
+        extensions = {"target": target, "timeout": self._timeouts}
+        request = httpx.Request(method, self._origin, headers=headers, stream=stream, extensions=extensions)
         response = await self._httpx.send(request, stream=True)
         assert isinstance(response.stream, httpx.AsyncByteStream)
         headers = end_to_end(response.extensions["headers"])

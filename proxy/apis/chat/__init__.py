@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from proxy.apis.api import MORE_TOOLS, Api, Summary, removing_key
+from proxy.apis.api import LETTERS, MORE_TOOLS, Api, Summary, removing_key
 from proxy.codec import Json
 from proxy.history.content import dig
 from proxy.replies.recall import Said
@@ -49,6 +49,12 @@ class Chat(Api):
     def is_shown_by(entry: Json) -> bool:
         return entry.get("role") in ("tool", "function") or bool(entry.get("tool_calls"))
 
+    def letters(self, entries: list[Any]) -> str:
+        try:
+            return "".join([LETTERS[each["role"]] for each in entries])  # as nearly always, and far quicker
+        except (LookupError, TypeError):
+            return super().letters(entries)
+
     def count_items(self, request: Json) -> int:
         lists = [
             each["tool_calls"] for each in request["messages"] if isinstance(each, dict) and each.get("tool_calls")
@@ -62,8 +68,8 @@ class Chat(Api):
         return summary
 
     def call_ids(self, request: Json) -> frozenset[str]:
-        asking = (each for each in request["messages"] if isinstance(each, dict) and each.get("role") == "assistant")
-        return frozenset(call_id for message in asking for call_id, _, _ in calls_in(message) if call_id)
+        asking = [each for each in request["messages"] if isinstance(each, dict) and each.get("role") == "assistant"]
+        return frozenset([call_id for message in asking for call_id, _, _ in calls_in(message) if call_id])
 
     def declares_tools(self, request: Json) -> bool:
         return bool(request.get("tools") or any(dig(each, "tools") for each in request["messages"]))

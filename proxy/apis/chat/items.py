@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, cast
 
 import orjson
@@ -30,6 +29,7 @@ PREFILL_MARKS = ("prefix", "partial")
 SKIP_SIGNATURE = "skip_thought_signature_validator"
 
 _SPOKEN = ("refusal", "audio", "function_call")
+_SHOW_A_CALL = ("function", "custom", "name")
 _RARE = frozenset((*REASONING, *_SPOKEN))
 _MAY_BE_SIGNED = frozenset(("reasoning_details", "reasoning_opaque", "thinking_blocks"))
 _JOINED_TEXT = (*REASONING_TEXT, "refusal")
@@ -51,9 +51,10 @@ class ChatMessage(ChatItem):
     __slots__ = ("junk", "listed")
 
     def __init__(self, raw: Any, index: int | None = None) -> None:
-        role = raw.get("role") if isinstance(raw, dict) else None
-        role = role if isinstance(role, str) else None
-        super().__init__(raw, "other" if role is None else "result" if role == "tool" else "speech", role, index)
+        if isinstance(raw, dict) and isinstance(role := raw.get("role"), str):
+            Item.__init__(self, raw, "result" if role == "tool" else "speech", role, index)
+        else:
+            Item.__init__(self, raw, "other", None, index)
         self.listed: Sequence[Json] | None = ()  # its calls as they are written; None if they must be written anew
         self.junk: Sequence[Any] = ()  # entries of tool_calls that are no call
 
@@ -61,10 +62,17 @@ class ChatMessage(ChatItem):
         """The items of an assistant message."""
         given = self.raw.get("tool_calls")
         entries = given if isinstance(given, list) else _as_entries(given) if given else []
-        self.listed = list(filter(_is_call, entries))
-        if len(self.listed) < len(entries):
-            self.junk = [each for each in entries if not _is_call(each)]
-        return self.items_with([ChatPart(each, "call", self) for each in self.listed])
+        listed: list[Json] = []
+        calls: list[ChatItem] = []
+        for each in entries:
+            if isinstance(each, dict) and (each.get("id") or any(map(each.get, _SHOW_A_CALL))):
+                listed.append(each)
+                calls.append(ChatPart(each, "call", self))
+        self.listed = listed
+        if len(listed) < len(entries):
+            kept = set(map(id, listed))
+            self.junk = [each for each in entries if id(each) not in kept]
+        return self.items_with(calls)
 
     def items_with(self, calls: list[ChatItem]) -> list[ChatItem]:
         raw, content = self.raw, self.raw.get("content")
@@ -157,7 +165,7 @@ class ChatPart(ChatItem):
     __slots__ = ("message",)
 
     def __init__(self, raw: Any, kind: Kind, message: ChatMessage) -> None:
-        super().__init__(raw, kind, "assistant", message.index)
+        Item.__init__(self, raw, kind, "assistant", message.index)
         self.message, self.sources = message, message.sources
         if kind == "call":
             self.call = ChatCall(self)
@@ -200,7 +208,8 @@ class ChatCall(Call):
     item: ChatItem
 
     def __init__(self, item: ChatPart) -> None:
-        super().__init__(item, *_name_and_soundness(item.raw))
+        name, is_sound = _name_and_soundness(item.raw)
+        Call.__init__(self, item, name, is_sound)
 
     @property
     def function(self) -> Json | None:
@@ -228,10 +237,10 @@ class ChatCall(Call):
 
 def _name_and_soundness(call: Json) -> tuple[str | None, bool]:
     function = call.get("function")
-    is_function = isinstance(function, dict)
-    holder = (is_function and function) or call.get("custom") or call
+    holder, is_sound = call.get("custom") or call, True
+    if isinstance(function, dict):
+        holder, is_sound = function or holder, is_json_object(function.get("arguments"))
     name = holder.get("name") if isinstance(holder, dict) else None
-    is_sound = not isinstance(function, dict) or is_json_object(function.get("arguments"))
     return name if isinstance(name, str) and name.strip() else None, is_sound
 
 
@@ -239,12 +248,17 @@ def calls_in(message: Json) -> list[tuple[str | None, str | None, Any]]:
     """The id, name and arguments of each. The usual form is read without the work of making items."""
     if not message.get("tool_calls"):
         return []
-    with suppress(LookupError, TypeError):
-        found = [
-            (each["id"], each["function"]["name"], each["function"]["arguments"]) for each in message["tool_calls"]
-        ]
-        if all(type(call_id) is type(name) is str and call_id.strip() and name.strip() for call_id, name, _ in found):
+    try:
+        found: list[tuple[str | None, str | None, Any]] = []
+        for each in message["tool_calls"]:
+            call_id, function = each["id"], each["function"]
+            if not (str.strip(call_id) and str.strip(function["name"])):
+                break
+            found.append((call_id, function["name"], function["arguments"]))
+        else:
             return found
+    except (LookupError, TypeError):
+        pass
     items = ChatMessage(message).read()
     made = [(item.call.id, item.call.name, item.call.arguments) for item in items if item.call]
     unlink(items)
@@ -278,10 +292,6 @@ def is_thinking_part(part: Any) -> bool:
 
 def google_signature(holder: Json) -> Any:
     return dig(holder, "extra_content", "google", "thought_signature")
-
-
-def _is_call(raw: Any) -> bool:
-    return isinstance(raw, dict) and bool(raw.get("id") or raw.get("function") or raw.get("custom") or raw.get("name"))
 
 
 def _as_entries(value: Any) -> list[Any]:

@@ -1,6 +1,8 @@
 """A chat request under repair."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, cast
 
 from proxy.codec import Json
@@ -60,12 +62,13 @@ class ChatHistory(History):
     def messages(self, all_kinds: bool = False) -> list[tuple[ChatMessage, list[ChatCall]]]:
         """Those that have a role, each with its calls."""
         groups: list[tuple[ChatMessage, list[ChatCall]]] = []
-        last = None
+        last, calls = None, list[ChatCall]()
         for item in self.items:
-            if item.message is not last and (all_kinds or item.role is not None):
-                groups.append((last := item.message, []))
+            if (message := item.message) is not last and (all_kinds or item.role is not None):
+                last, calls = message, []
+                groups.append((message, calls))
             if item.call:
-                groups[-1][1].append(item.call)
+                calls.append(item.call)
         return groups
 
     def editing(self) -> Iterator[tuple[ChatMessage, list[ChatCall]]]:
@@ -162,16 +165,20 @@ class ChatHistory(History):
     def remove(self, items: Iterable[Item]) -> None:
         """A message that loses only calls stays, for its other keys."""
         gone, kept = set(items), list[ChatItem]()
-        for group in in_messages(self.items):
-            message, left = group[0].message, [item for item in group if item not in gone]
-            if len(left) == len(group):
+        touched = {item.message for item in gone}
+        for message, group in groupby(self.items, attrgetter("message")):
+            if message not in touched:
                 kept += group
-            elif left or all(item.call for item in group):
+                continue
+            own = list(group)
+            if len(left := [item for item in own if item not in gone]) == len(own):
+                kept += own
+            elif left or all(item.call for item in own):
                 if message in gone and message.content not in (None, ""):
                     homeless = without_blank_parts(listed(message.content))[1]
                     message.set_content(None if _calls(left) and is_blank(message.content) else "")
                     message.raw = marked(message.raw, homeless)
-                if group[0].kind == "reasoning" and group[0] in gone:
+                if own[0].kind == "reasoning" and own[0] in gone:
                     message.remove_keys(REASONING)
                 kept += message.items_with(_calls(left))
             elif kept:

@@ -7,7 +7,6 @@ from proxy import codec
 from proxy.codec import Json, has_more_values, is_json_object
 from proxy.history.builders import assistant, call, calling, result, user
 from proxy.history.content import (
-    dig,
     is_blank,
     join,
     listed,
@@ -65,23 +64,21 @@ def malformed_call(history: ChatHistory, options: calls.MalformedCallOptions) ->
     """A call's `type` is supplied too, and entries that are no call are removed, as are null keys that llama-server
     refuses. `custom` calls stay as they are."""
     for message, made in history.messages():
-        if message.junk or (made and isinstance(message.raw.get("tool_calls"), str)):
+        raw = message.raw
+        if message.junk or (made and isinstance(raw.get("tool_calls"), str)):
             message.junk, message.listed = (), None
             history.report(message)
         for key in options.null_keys:
             # A result's null id is for missing-call-id or orphan-result to count.
-            if message.raw.get(key, "") is None and (message.role, key) != ("tool", "tool_call_id"):
+            if key in raw and raw[key] is None and (message.role, key) != ("tool", "tool_call_id"):
                 message.remove_keys((key,))
                 history.report(message, harmless=True)
     for each in history.calls:
-        before = each.raw
-        is_whole = (
-            before.get("type") == "function"
-            and "arguments" not in before
-            and dig(before, "function", "name")
-            and each.name
-        )
-        if not is_whole and (each.results or not each.is_hollow):
+        before = each.item.raw
+        is_whole = each.name and before.get("type") == "function" and "arguments" not in before
+        if is_whole and isinstance(function := before.get("function"), dict) and function.get("name"):
+            continue
+        if each.results or not each.is_hollow:
             _complete(each, options)
             if each.raw is not before:
                 history.report(each)
