@@ -65,7 +65,7 @@ class _LongFloat(float):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Decoded:
     value: Any
     exact: bool  # false: long numbers may be rounded, and the text is known to be valid Unicode

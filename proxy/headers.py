@@ -34,7 +34,7 @@ def replaced(headers: Headers, name: bytes, value: bytes) -> Headers:
 
 def end_to_end(headers: Headers) -> Headers:
     named = [t.strip() for key, value in headers if key == b"connection" for t in value.lower().split(b",")]
-    return without(headers, _HOP_BY_HOP.union(named))
+    return without(headers, _HOP_BY_HOP.union(named) if named else _HOP_BY_HOP)
 
 
 def names_a_secret(name: bytes) -> bool:

@@ -120,7 +120,8 @@ class History(ABC):
 
     def close(self) -> None:
         unlink(self.as_read)
-        unlink(self.items)
+        if self.items is not self.as_read:
+            unlink(self.items)
 
     # Views
 

@@ -59,8 +59,13 @@ class CureMemory:
 
     def load(self, scope: Scope, cures: Overrides) -> Knowledge:
         """`cures` are those that `recall` gave."""
-        latest = (self._notes.get(hash((scope.model, each))) for each in reversed(scope.turns))
-        notes = next(filter(None, latest), NO_NOTES)
+        notes = NO_NOTES
+        for each in reversed(scope.turns):
+            if kept := self._notes.get(hash((scope.model, each))):
+                notes = kept
+                break
+        if notes.failed_at is None and not (cures or len(self._liked)):  # as for nearly every request
+            return Knowledge(cures, notes)
         due = [
             rule
             for is_own, entry in enumerate(self._entries_for(scope) if cures else ())

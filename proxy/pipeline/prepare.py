@@ -200,11 +200,8 @@ class _Preparing:
         )
 
     def _check_count(self, text: RequestText, checkpoint: Checkpoint | None) -> None:
-        limit = self.policy.shape.messages
-        if (
-            len(self.body) > limit
-            and self.api.count_items(text.request) + (checkpoint.items if checkpoint else 0) > limit
-        ):
+        limit, earlier = self.policy.shape.messages, checkpoint.items if checkpoint else 0
+        if earlier + len(text.data) > limit and earlier + self.api.count_items(text.request) > limit:
             if checkpoint:
                 raise ReachesAcross
             raise ProxyError("too_many_messages", f"the body has more than {limit} messages or calls (max_messages)")

@@ -1,5 +1,6 @@
 """Runs a plan over a request."""
 
+import functools
 from dataclasses import dataclass
 
 from proxy.apis.api import Api
@@ -8,7 +9,7 @@ from proxy.history.before import START, Before, ReachesAcross
 from proxy.history.history import Hints, History, Repair
 from proxy.history.pairing import pair
 from proxy.rules.roles import add_nudges
-from proxy.rules.rule import Plan, Stage
+from proxy.rules.rule import Plan, Rule, Stage
 
 from .parts import Part
 
@@ -54,19 +55,25 @@ def run_part(request: Json, plan: Plan, api: Api, hints: Hints) -> tuple[Repaire
         history.close()
 
 
+@functools.lru_cache(256)
+def _in_stages(api: Api, names: tuple[str, ...]) -> dict[Stage, list[Rule]]:
+    return {stage: [rule for rule in rules if rule.name in names] for stage, rules in api.stages.items()}
+
+
 def _repair(history: History, plan: Plan, api: Api, part: Part | None) -> None:
+    stages = _in_stages(api, tuple(plan))
+
     def apply(stage: Stage) -> None:
-        for rule in api.stages[stage]:
-            if (options := plan.get(rule.name)) is not None:
-                history.rule, history.is_damage = rule.name, rule.is_damage
-                try:
-                    if part and rule.local is not True:
-                        part.check_rule(rule, options)
-                    rule.apply(history, options)
-                except ReachesAcross:
-                    raise
-                except Exception as error:
-                    raise RuleError(rule.name) from error
+        for rule in stages[stage]:
+            history.rule, history.is_damage, options = rule.name, rule.is_damage, plan[rule.name]
+            try:
+                if part and rule.local is not True:
+                    part.check_rule(rule, options)
+                rule.apply(history, options)
+            except ReachesAcross:
+                raise
+            except Exception as error:
+                raise RuleError(rule.name) from error
 
     apply("read")
     history.unpaired = pair(steps := history.steps(), history.has_calls)

@@ -20,6 +20,10 @@ _UNDECIDED_START = re.compile(
 )
 
 
+def may_hold_a_call(text: str) -> bool:
+    return bool(OPENER.search(text)) or text.lstrip().startswith(("{", "["))
+
+
 class CallFinder:
     """The first call that begins outside quotes decides. If it does not lead to the text's end, no later one counts."""
 
@@ -44,7 +48,7 @@ class CallFinder:
     @classmethod
     def last_run(cls, text: str) -> tuple[int, Run] | None:
         """And where it starts. It may be broken."""
-        if not (OPENER.search(text) or text.lstrip().startswith(("{", "["))):
+        if not may_hold_a_call(text):
             return None
         finder = cls()
         finder._pieces = [text]

@@ -14,7 +14,7 @@ from proxy.rules.recovery import recover
 from proxy.rules.tools import name_for_the_wire
 
 from .answer import Answer, Asked, Part, whole
-from .finding import CallFinder
+from .finding import CallFinder, may_hold_a_call
 
 CUT_CALL = "call_was_cut_off"
 Defects = dict[str, bool | None]  # by rule: True if it was mended, False if it could have been, and None if it cannot
@@ -53,9 +53,19 @@ def mend(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
 
 def report_only(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
     """What mending would have done, had nothing gone out yet."""
+    if _is_plain_text(answer):
+        return {}
     for part in answer.parts:
         part.place, part.sent = None, 0
     return {name: result and False for name, result in mend(answer, asked, names).items()}
+
+
+def _is_plain_text(answer: Answer) -> bool:
+    """No rule could find anything in it, and trying them all takes time."""
+    if answer.finish != "stop" or len(answer.parts) != 1 or answer.parts[0].kind != "text":
+        return False
+    text = answer.parts[0].text
+    return bool(text.strip()) and not may_hold_a_call(text)
 
 
 def rename_back(answer: Answer, asked: Asked) -> bool:

@@ -32,10 +32,11 @@ class Watcher:
 
     async def passing(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """Chunks are read many at a time, which costs far less, but one that may end the answer is read at once."""
-        unread, is_compressed = bytearray(), self.reading.is_compressed
+        unread, is_compressed, is_stream = bytearray(), self.reading.is_compressed, self.reading.wire.is_stream
         async for chunk in chunks:
             unread += chunk
-            if len(unread) > _BATCH_BYTES or is_compressed or _MAY_END.search(unread, len(unread) - len(chunk) - 32):
+            is_due = len(unread) > _BATCH_BYTES or is_compressed
+            if is_due or (is_stream and _MAY_END.search(unread, len(unread) - len(chunk) - 32)):
                 self.feed(bytes(unread))
                 unread.clear()
             yield chunk

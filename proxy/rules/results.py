@@ -50,7 +50,8 @@ def orphan_result(history: History, options: OrphanResultOptions) -> None:
     if asked:  # the reasoning that held the call may have been removed
         thinkers = {item.message for item in history.of_kind("reasoning")}
         asked = {answer: by for answer, by in asked.items() if by.kind != "reasoning" or by.message in thinkers}
-    history.drop([each for each in history.of_kind("result") if not (each.owner or each in asked or each.loose)])
+    if orphans := [each for each in history.of_kind("result") if not (each.owner or each in asked or each.loose)]:
+        history.drop(orphans)
 
 
 @rule(
@@ -78,7 +79,8 @@ def duplicate_result(history: History, _: Options) -> None:
             history.join_results([first, *others])
         joined += others
         each.results = [first]
-    history.drop(repeats)
+    if repeats:
+        history.drop(repeats)
     if joined:
         history.remove(joined)
 

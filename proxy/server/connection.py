@@ -19,6 +19,7 @@ from .body import Allowance, Load
 from .client import CLIENT_KEY, Client
 
 _MAX_HEAD_BYTES = 1024 * 1024
+_SMALL_PIECE, _READ_AHEAD = 4096, 256 * 1024
 _MAX_HEADERS = 1000  # each costs more memory than its bytes
 
 
@@ -94,9 +95,14 @@ class ClientConnection(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        if not self.cycle.body:
-            self.cycle.body = b""  # type: ignore[assignment]  # unlike a bytearray, this spares two copies
+        cycle: Any = self.cycle
+        if not cycle.body:
+            cycle.body = b""  # unlike a bytearray, this spares two copies
+        elif len(body) < _SMALL_PIECE and isinstance(cycle.body, bytes):
+            cycle.body = bytearray(cycle.body)  # or each of many pieces would copy all before it
         super().on_body(body)
+        if len(cycle.body) < _READ_AHEAD and not self.pipeline:
+            self.flow.resume_reading()  # so that most bodies are whole before anything has to wait for them
 
     def on_message_complete(self) -> None:
         super().on_message_complete()

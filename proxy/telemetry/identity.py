@@ -61,6 +61,8 @@ class Thread(NamedTuple):
     @classmethod
     def of(cls, opening: str, entries: list[Any], roles: str, earlier: "Thread | None") -> "Thread":
         """`roles` has a letter for each entry. With `earlier`, these entries follow on its own."""
+        if earlier and not earlier.unread:
+            return earlier
         asked = -1 if earlier else roles.find("u")
         if earlier is None:
             content = dig(entries[asked], "content") if entries and asked >= 0 else None

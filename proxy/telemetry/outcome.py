@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+import msgspec
+
 from proxy.errors import ProxyError
 from proxy.history.history import Repair
 from proxy.learning.steps import Basis
@@ -70,28 +72,31 @@ class Try:
     discarded: bool = False  # a trial whose reply the client does not get
 
 
-@dataclass(frozen=True, slots=True)
-class RequestInfo:
+class RequestInfo(msgspec.Struct, frozen=True):
     """Which request this was."""
 
     upstream: str
     request_id: str = ""
     profile: str = ""
     observing: bool = False
-    body: bytes = field(default=b"", repr=False)  # the client's, inflated
+    body: bytes = b""  # the client's, inflated
     api: str | None = None  # None if it only passed through
     only_counts: bool = False  # tokens, which many servers cannot
 
+    def __repr__(self) -> str:
+        return f"<request {self.request_id}>"  # without its body
 
-@dataclass(frozen=True, slots=True)
-class Outcome(RequestInfo):
+
+class Outcome(RequestInfo, frozen=True):
+    """A Struct, because a frozen dataclass with this many fields is slow to make."""
+
     findings: Findings | None = None
     repair_seconds: float = 0
     statuses: tuple[int, ...] = ()  # one for each answered try
     first_byte_seconds: float | None = None
     refusal: Refusal | None = None
-    learned: Overrides = field(default_factory=dict)
-    cures: Overrides = field(default_factory=dict)
+    learned: Overrides = {}
+    cures: Overrides = {}
     error: ProxyError | None = None
     status: int | None = None  # what the client got; None if it hung up first
     guesses: int = 0

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+import msgspec
 import structlog
 
 from proxy.errors import ProxyError, where_raised
@@ -62,7 +63,7 @@ class Reporter:
         if (found := outcome.findings) and found.marks:
             name = self._names.of((outcome.upstream, outcome.api), found.marks)
             if name != found.conversation:
-                outcome = replace(outcome, findings=replace(found, conversation=name))
+                outcome = msgspec.structs.replace(outcome, findings=replace(found, conversation=name))
         receipt = Receipt.of(outcome)
         try:
             self._record(outcome, receipt)

@@ -42,9 +42,8 @@ class Client:
         extensions = {"target": target, "timeout": self._timeouts}
         request = httpx.Request(method, self._origin, headers=headers, stream=stream, extensions=extensions)
         response = await self._httpx.send(request, stream=True)
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        headers = end_to_end(response.extensions["headers"])
-        return Reply(response.status_code, headers, aiter(response.stream), response.aclose)
+        own = response.extensions
+        return Reply(response.status_code, end_to_end(own["headers"]), own["body"], own["body"].aclose)
 
     async def close(self) -> None:
         """Closes the idle connections. It can go on sending afterwards."""

@@ -25,7 +25,7 @@ class IdleLimits:
 
     def lifetime(self, reply_headers: Headers) -> float:
         longest = _SAFE_SECONDS if self._wary_until and monotonic() < self._wary_until else _LONGEST_SECONDS
-        stated = _STATED_LIMIT.search(first(reply_headers, b"keep-alive"))
+        stated = (header := first(reply_headers, b"keep-alive")) and _STATED_LIMIT.search(header)
         return min(longest, int(stated[1]) - _margin(int(stated[1]))) if stated else longest
 
     def may_use(self, age: float) -> bool:

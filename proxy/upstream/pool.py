@@ -21,7 +21,7 @@ MAX_HEAD_BYTES = 256 * 1024
 NOT_HTTP = "its reply is not valid HTTP, or has an oversized header"
 _MAX_HEADER_BYTES = 64 * 1024
 _PIECE_BYTES = 128 * 1024
-_LINGER_SECONDS = 0.25
+_LINGER_SECONDS, _SWEEP_SECONDS = 0.25, 1
 _NOT_IN_A_NAME = re.compile(rb"[^a-z0-9!#$%&'*+.^_`|~-]")
 _NOT_IN_A_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -72,7 +72,6 @@ class InPieces(httpx.AsyncByteStream):
 class _Idle(NamedTuple):
     since: float  # by the clock on the wall, which also counts the time that a laptop sleeps
     lifetime: float
-    expiry: asyncio.TimerHandle
 
 
 class Pool(httpx.AsyncBaseTransport):
@@ -84,6 +83,7 @@ class Pool(httpx.AsyncBaseTransport):
         self._limits = IdleLimits()
         self._idle: dict[Connection, _Idle] = {}
         self._lingering: set[asyncio.Task[None]] = set()
+        self._sweeper: asyncio.TimerHandle | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -101,7 +101,8 @@ class Pool(httpx.AsyncBaseTransport):
         lifetime = 0 if self._ends_connection(headers) else self._limits.lifetime(headers)
         body = _Body(connection, partial(self._release, connection, lifetime))
         # Beside the response and not on it: httpx would parse a Location that it never follows, and fail on an odd one.
-        return httpx.Response(status, stream=body, extensions={"headers": headers})
+        # It would also wrap the body in a generator, which each chunk pays for.
+        return httpx.Response(status, stream=body, extensions={"headers": headers, "body": body})
 
     async def aclose(self) -> None:
         if self._lingering and self._loop is asyncio.get_running_loop():
@@ -112,21 +113,21 @@ class Pool(httpx.AsyncBaseTransport):
     def _take(self) -> tuple[Connection, float]:
         """And how long it has been idle."""
         if self._loop is not (loop := asyncio.get_running_loop()):  # test clients run a loop for each request
-            self._loop, self._idle, self._lingering = loop, {}, set()
+            self._loop, self._idle, self._lingering, self._sweeper = loop, {}, set(), None
         while self._idle:
             connection = next(reversed(self._idle))  # the latest, so that spare ones expire
             idle = self._idle[connection]
             age = time() - idle.since
             if connection.reusable and age < idle.lifetime and self._limits.may_use(age):
-                self._idle.pop(connection).expiry.cancel()
+                del self._idle[connection]
                 return connection, age
             self._discard(connection)
         return self._connect(), 0
 
     def _release(self, connection: Connection, lifetime: float, may_end_soon: bool) -> None:
         if lifetime and connection.reusable:
-            expiry = asyncio.get_running_loop().call_later(lifetime, self._discard, connection)
-            self._idle[connection] = _Idle(time(), lifetime, expiry)
+            self._idle[connection] = _Idle(time(), lifetime)
+            self._sweeper = self._sweeper or asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
         elif lifetime and may_end_soon:
             self._lingering.add(task := asyncio.create_task(self._linger(connection, lifetime)))
             task.add_done_callback(self._lingering.discard)
@@ -143,11 +144,16 @@ class Pool(httpx.AsyncBaseTransport):
         finally:
             self._release(connection, lifetime if has_ended else 0, may_end_soon=False)
 
+    def _sweep(self) -> None:
+        for connection, idle in list(self._idle.items()):
+            if not (connection.reusable and time() - idle.since < idle.lifetime):
+                self._discard(connection)
+        self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep) if self._idle else None
+
     def _discard(self, connection: Connection) -> None:
-        if idle := self._idle.pop(connection, None):
-            idle.expiry.cancel()
-            if connection.lost_at:
-                self._limits.note_close(connection.lost_at - idle.since)
+        idle = self._idle.pop(connection)
+        if connection.lost_at:
+            self._limits.note_close(connection.lost_at - idle.since)
         connection.close()
 
 

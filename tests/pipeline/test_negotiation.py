@@ -1,7 +1,6 @@
 """Negotiation and learning, without a socket."""
 
 import asyncio
-import dataclasses
 
 import pytest
 
@@ -26,7 +25,7 @@ def coy_template(request):
 def test_an_accepted_request_is_sent_once():
     outcome = Fake(lambda _: None).ask(LONG_ID)
     assert (outcome.kind, outcome.statuses, outcome.refusal) == ("clean", (200,), None)
-    with pytest.raises(dataclasses.FrozenInstanceError):
+    with pytest.raises(AttributeError, match="immutable"):
         outcome.statuses = ()
 
 

@@ -63,7 +63,7 @@ class Chat(Api):
 
     def summarise(self, request: Json) -> Summary:
         summary, messages = super().summarise(request), request["messages"]
-        if any("tools" in messages[each.start()] for each in re.finditer("s", summary.roles)):
+        if "s" in summary.roles and any("tools" in messages[each.start()] for each in re.finditer("s", summary.roles)):
             summary.features = frozenset([MORE_TOOLS])
         return summary
 

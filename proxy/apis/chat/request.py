@@ -84,7 +84,7 @@ class ChatHistory(History):
             self.items = [item for m, each in groups for item in (m.items_with(_calls(each)) if m in changed else each)]
 
     def signed_replies(self) -> set[int | None]:
-        holders = (item.message for item in self.items if item.role == "assistant" and not item.call)
+        holders = [item.message for item in self.items if item.role == "assistant" and not item.call]
         return {message.index for message in holders if message.is_signed}
 
     def is_prefill(self, item: Item) -> bool:
@@ -92,8 +92,8 @@ class ChatHistory(History):
 
     @classmethod
     def trailing_empties(cls, request: Json, end: int | None = None) -> int:
-        is_prefill = _ends_on_prefill(request, len(request["messages"]) if end is None else end)
-        return 0 if is_prefill else super().trailing_empties(request, end)
+        count = super().trailing_empties(request, end)
+        return 0 if count and _ends_on_prefill(request, len(request["messages"]) if end is None else end) else count
 
     def lacks_reasoning(self, said: list[Item]) -> bool:
         return is_blank(text_of(said[0].message_keys.get("reasoning_content")))
