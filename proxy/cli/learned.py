@@ -24,7 +24,9 @@ def learned(url: str) -> None:
     for each in found["models"]:
         lines.append(f"{each['model'] or '(no model)'} at {each['upstream']} ({each['api']})")
         lines += [f"  {rule}{_settings(override)}" for rule, override in each["rules"].items()]
-        lines += [f"  {rule}, in {n} conversation{'s' * (n != 1)}" for rule, n in each["conversations"].items()]
+        for rule, count in each["conversations"].items():
+            guessed = f" (guessed in {each['guesses'][rule]})" if rule in each["guesses"] else ""
+            lines.append(f"  {rule}, in {count} conversation{'s' * (count != 1)}{guessed}")
     click.echo("\n".join(map(printable, lines if found["models"] else [*lines, "No cure has been learned."])))
 
 

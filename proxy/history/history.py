@@ -38,10 +38,13 @@ class Repair:
     corruption: bool = True  # false for a harmless normalisation
     preview: str | None = field(default=None, repr=False)  # message text: never show it unasked
     block: int | None = None  # in that message's `content`; only the Messages API has it
+    way: str = field(default="", repr=False, compare=False)  # how it was done, if not in the rule's usual way
 
     def moved_by(self, places: int) -> "Repair":
         index = None if self.index is None else self.index + places
-        return Repair(self.rule, index, self.call_id, self.function, self.corruption, self.preview, self.block)
+        return Repair(
+            self.rule, index, self.call_id, self.function, self.corruption, self.preview, self.block, self.way
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -352,7 +355,7 @@ class History(ABC):
         gone = list(dict.fromkeys(items))
         for item in gone:
             for index in item.sources or (None,):
-                self._record(index, item, None, False, item.content)
+                self._record(index, item, None, False, item.content, "dropped")
             self._dropped.update(((index, block), self.rule) for index in item.sources for block in (item.block, None))
         if gone:
             self.remove(gone)
@@ -403,10 +406,10 @@ class History(ABC):
 
     # Reports
 
-    def report(self, where: Item | Call | None, *, harmless: bool = False, preview: Any = None) -> None:
+    def report(self, where: Item | Call | None, *, harmless: bool = False, preview: Any = None, way: str = "") -> None:
         item, call = (where.item, where) if isinstance(where, Call) else (where, None)
         if item or not self.hints.open_end:  # the last part speaks for the request as a whole
-            self._record(item.index if item else None, item, call, harmless, preview)
+            self._record(item.index if item else None, item, call, harmless, preview, way)
 
     def reported(self) -> tuple[Repair, ...]:
         """In message order. What was dropped counts only under the rule that dropped it."""
@@ -422,7 +425,9 @@ class History(ABC):
         placed = sorted((each for each in kept if each.index is not None), key=lambda r: (r.index, r.block or 0))
         return (*placed, *in_order([each for each in kept if each.index is None]))
 
-    def _record(self, index: int | None, item: Item | None, call: Call | None, harmless: bool, preview: Any) -> None:
+    def _record(
+        self, index: int | None, item: Item | None, call: Call | None, harmless: bool, preview: Any, way: str
+    ) -> None:
         call = call or (item.owner if item else None)
         call_id = (call.client_id or call.id) if call else item.call_id if item and item.kind == "result" else None
         self.repairs.append(
@@ -434,6 +439,7 @@ class History(ABC):
                 self.is_damage and not harmless,
                 preview[:PREVIEW_LENGTH] if isinstance(preview, str) and preview else None,
                 item.block if item else None,
+                way,
             )
         )
 

@@ -15,7 +15,8 @@ _MAX_TROUBLES = 3
 
 def summary(services: Services, agent: Agent | None, plan: RunPlan, status: int) -> Iterator[str]:
     conversations, upstream = services.reporter.conversations, services.upstreams.default
-    lasting = {each.trouble.kind: each.trouble for each in conversations.incidents() if not each.is_over}
+    cards = sorted(conversations.cards(), key=lambda card: -card.troubled.number if card.troubled else 0)
+    lasting = {trouble.kind: trouble for card in cards if (trouble := card.latest.trouble)}
     if missing := lasting.pop("path", None):  # all else follows from that
         yield f"the upstream at {upstream.address} does not seem to have the {plan.api.name} API."
         yield f"Next step: {missing.advice}"
@@ -37,8 +38,9 @@ def summary(services: Services, agent: Agent | None, plan: RunPlan, status: int)
         yield f"Next step: {plan.key.note if trouble.kind == 'key' else trouble.advice}"
     if len(lasting) > _MAX_TROUBLES:
         yield f"The log has {len(lasting) - _MAX_TROUBLES} more."
-    if not (lasting or missing) and (earlier := conversations.incidents()):
-        yield f"Earlier: {earlier[0].trouble.what}"
+    earlier = cards[0].troubled if cards else None
+    if earlier and earlier.trouble and not (lasting or missing):
+        yield f"Earlier: {earlier.trouble.what}"
     yield from services.reporter.notices.get(upstream.name, ())
 
 

@@ -15,6 +15,7 @@ class CureEntry:
     set_aside: ByOptions = field(default_factory=dict)
     served: tuple[bytes, ...] = ()  # the names in its replies, the latest last
     settled: frozenset[str] = frozenset()  # the rules that need never show again that they are needed
+    guessed: frozenset[str] = frozenset()  # the rules that no known error called for
     changed: float = field(default=0, compare=False)  # when, by the clock on the wall
     rules_changed: dict[str, float] = field(default_factory=dict, compare=False)  # also those that were removed
 
@@ -33,15 +34,18 @@ class CureEntry:
     def merged(self, other: "CureEntry") -> "CureEntry":
         """Each rule as it stands in the one that changed it last."""
         cures: dict[str, dict[str, bool | RuleSettings]] = {}
-        times, settled = {}, set[str]()
+        times, settled, guessed = {}, set[str](), set[str]()
         for rule in {**self.rules_changed, **other.rules_changed}:
             later = max(self, other, key=lambda entry: entry.rules_changed.get(rule, 0))
             times[rule] = later.rules_changed[rule]
             settled |= later.settled & {rule}
+            guessed |= later.guessed & {rule}
             for options in later._uses(rule):
                 cures.setdefault(options, {})[rule] = later.cures[options][rule]
         latest = max(self, other, key=lambda entry: entry.changed)
-        return replace(latest, cures={**cures}, settled=frozenset(settled), rules_changed=times)
+        return replace(
+            latest, cures={**cures}, settled=frozenset(settled), guessed=frozenset(guessed), rules_changed=times
+        )
 
     def _uses(self, rule: str) -> dict[str, object]:
         return {options: overrides[rule] for options, overrides in self.cures.items() if rule in overrides}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from time import monotonic, time
+from typing import Literal, NamedTuple
 
 from proxy.apis import RULES
 from proxy.apis.chat.items import REASONING
@@ -29,6 +30,13 @@ _SHORTEST_NAME = 4  # a shorter one can be in another by chance
 _SERVED_MODEL = re.compile(rb'"model":\s*"([^"]{1,300})"')
 
 _NOTHING = CureEntry()
+
+
+class InForce(NamedTuple):
+    rule: str
+    is_on: bool
+    reach: Literal["model", "conversation", "next refusal"]
+    is_guess: bool
 
 
 class CureMemory:
@@ -59,11 +67,7 @@ class CureMemory:
 
     def load(self, scope: Scope, cures: Overrides) -> Knowledge:
         """`cures` are those that `recall` gave."""
-        notes = NO_NOTES
-        for each in reversed(scope.turns):
-            if kept := self._notes.get(hash((scope.model, each))):
-                notes = kept
-                break
+        notes = self._notes_for(scope)
         if notes.failed_at is None and not (cures or len(self._liked)):  # as for nearly every request
             return Knowledge(cures, notes)
         due = [
@@ -98,6 +102,23 @@ class CureMemory:
         if is_continued and (dig(trailing, "refuses_prefill") or dig(trailing, "before_signed")):
             added = _united(added, {"": BEFORE_SIGNED})
         self._change(scope, scope.conversation[-1], particular, lesson, gone, added)
+
+    def in_force(self, scope: Scope) -> list[InForce]:
+        cures, (_, own) = self.recall(scope), self._entries_for(scope)
+        return [
+            *(
+                InForce(rule, bool(on), "conversation" if rule in own.rules else "model", rule in own.guessed)
+                for rule, on in cures.items()
+            ),
+            *(InForce(rule, bool(on), "next refusal", True) for rule, on in self._notes_for(scope).guess.items()),
+        ]
+
+    def forget(self, scope: Scope, rule: str) -> None:
+        """Wherever it holds for this conversation."""
+        notes = self._notes_for(scope)
+        self._keep_notes(scope, replace(notes, guess=_only(notes.guess, notes.guess.keys() - {rule})))
+        for conversation, entry in zip((None, scope.conversation[-1]), self._entries_for(scope), strict=True):
+            self._change(scope, conversation, entry, Lesson(), [rule], {})
 
     def is_to_probe(self, scope: Scope) -> bool:
         """Again now and then, because another model may have been loaded under the name."""
@@ -168,6 +189,12 @@ class CureMemory:
         latest = (self.entry(scope.model, each) for each in reversed(scope.conversation))
         return self.entry(scope.model, None) or _NOTHING, next(filter(None, latest), _NOTHING)
 
+    def _notes_for(self, scope: Scope) -> Notes:
+        for each in reversed(scope.turns):
+            if notes := self._notes.get(hash((scope.model, each))):
+                return notes
+        return NO_NOTES
+
     def _keep_notes(self, scope: Scope, notes: Notes) -> None:
         is_refused = notes.failed_at or notes.refused
         for each in (scope.answered, scope.turns[-1]) if is_refused else scope.turns[-1:]:
@@ -185,7 +212,9 @@ class CureMemory:
         changed = replace(old, cures=_united(_without(old.cures, scope.options, gone), new))
         settled = (old.settled - {*lesson.own}).union(lesson.settled) & changed.rules.keys()
         renewed = [rule for rule in lesson.renewed if rule in changed.rules]
-        self._replace(scope.model, conversation, old, replace(changed, settled=frozenset(settled)), renewed)
+        guessed = old.guessed.union(lesson.own) if lesson.basis == "guess" else old.guessed - {*lesson.found}
+        changed = replace(changed, settled=frozenset(settled), guessed=frozenset(guessed & changed.rules.keys()))
+        self._replace(scope.model, conversation, old, changed, renewed)
 
     def _replace(
         self, model: str, conversation: str | None, old: CureEntry, new: CureEntry, renewed: Collection[str] = ()

@@ -61,7 +61,6 @@ class Prepared:
     seconds: float = 0
     parameters: tuple[str, ...] = ()  # the request's top-level keys
     features: frozenset[str] = frozenset()
-    scope: Scope | None = None  # set if it was understood
     asked: Asked | None = None  # set if the reply is a model's turn
     tools: frozenset[int] = frozenset()  # a hash of each name
     tool_types: frozenset[str] = frozenset()  # of those that go up
@@ -71,6 +70,10 @@ class Prepared:
     @property
     def repairs(self) -> tuple[Repair, ...]:
         return self.findings.repairs
+
+    @property
+    def scope(self) -> Scope | None:
+        return self.findings.scope
 
 
 def prepare(body: Body, api: Api, policy: Policy, learned: Overrides | None = None) -> Prepared:
@@ -171,6 +174,7 @@ class _Preparing:
             is_repeating=times >= MANY_REPEATS,
             tally=tally,
             has_tools=bool(text.request.get("tools")),
+            scope=scope,
             resumed=bool(checkpoint) if self.cache else None,
             marks=() if name else thread.marks[: thread.answered + 1],
         )
@@ -189,7 +193,6 @@ class _Preparing:
             seconds=perf_counter() - self.started,
             parameters=tuple(islice(text.request, _MAX_PARAMETERS)),
             features=features | {MENDS} if policy.mends else features,
-            scope=scope,
             tool_types=frozenset(
                 map(type_of, listed((repaired if changed else text.request).get("tools"))[:_MAX_TOOLS])
             ),

@@ -14,7 +14,7 @@ class Profile:
 
     def __init__(
         self,
-        in_every_api: Overrides = {},
+        in_every_api: Overrides | None = None,
         *,
         refuses_prefill: Mapping[str, re.Pattern[str]] = {},  # by API, the models known to; others have to refuse first
         gateway: bool = False,  # it adds the profile of the model's family, its own, and its entry for that family
@@ -23,7 +23,10 @@ class Profile:
         **rules: Overrides,
     ) -> None:
         self.refuses_prefill, self.gateway, self.by_family = refuses_prefill, gateway, by_family
-        self.prefills_for, self.rules = prefills_for, {api: {**in_every_api, **rules.get(api, {})} for api in APIS}
+        self.prefills_for, self.rules = (
+            prefills_for,
+            {api: {**(in_every_api or {}), **rules.get(api, {})} for api in APIS},
+        )
 
 
 _NO_PREFILL: Overrides = {"trailing-assistant": {"refuses_prefill": True}}

@@ -90,7 +90,7 @@ class ReasoningOnlyOptions(Options):
 
 @rule(
     "An assistant message has reasoning and nothing else.",
-    "turn(s) with only reasoning were given empty text or dropped",
+    "turn(s) with only reasoning were {given empty text|dropped}",
     [user(), {"role": "assistant", "reasoning_content": "Hm."}, user("Go on")],
     stage="structure", everywhere=False, lossy=True, scope="options", local=True,
     clues=[

@@ -24,7 +24,7 @@ class OrphanResultOptions(Options):
 
 @rule(
     "A tool result has no call.",
-    "result(s) without a call were dropped or given to the likely call",
+    "result(s) without a call were {given to the likely call|dropped}",
     [user(), result("gone"), user("Go on")],
     stage="in place", lossy=True, local=True,
     cures=[
@@ -56,7 +56,7 @@ def orphan_result(history: History, options: OrphanResultOptions) -> None:
 
 @rule(
     "A call has more than one result.",
-    "repeated result(s) were dropped or joined",
+    "repeated result(s) were {joined|dropped}",
     [user(), calling(), result(), result()],
     stage="in place", local=True,
     cures=[Cure("Claude", "«each tool_use must have a single result». Found multiple tool_result blocks with id: X")],

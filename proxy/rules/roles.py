@@ -182,7 +182,7 @@ def may_lead(history: History, options: LateSystemOptions) -> bool:
 
 @rule(
     "A system message is not the first message.",
-    "later system message(s) were merged or sent as user text",
+    "later system message(s) were {merged|sent as user text}",
     [system(), user(), assistant("Done."), system("Now answer in French.")],
     stage="structure", everywhere=False, scope="model", local=may_lead,
     clues=[
@@ -215,7 +215,7 @@ def late_system(history: History, options: LateSystemOptions) -> None:
     items = leading.copy()
     for message in in_messages(history.items[len(leading) :]):
         if message[0].role in SYSTEM_ROLES:
-            history.report(message[0])
+            history.report(message[0], way="sent as user text")
             message = history.make_user_text(message, options.label)
         items += message
     history.items = items
@@ -224,7 +224,7 @@ def late_system(history: History, options: LateSystemOptions) -> None:
         item.set_role(leading[0].role or "system")
     merge_neighbours(history, SYSTEM_ROLES)
     for item in set(renamed).intersection(history.items):  # it could not be merged
-        history.report(item)
+        history.report(item, way="given the first one's role")
 
 
 class MissingUserOptions(Options):
@@ -266,7 +266,7 @@ class RoleAlternationOptions(Options):
 
 @rule(
     "User and assistant do not take turns.",
-    "message(s) were merged or set apart so that roles take turns",
+    "message(s) were {merged|set apart} so that roles take turns",
     [user(), calling(), result(), user("Go on"), user("Quickly")],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
     clues=[Clue(_ABOUT_ORDER, {"filler": "OK."}, breadth=2, loses=("name",))],
@@ -290,7 +290,7 @@ def role_alternation(history: History, options: RoleAlternationOptions) -> None:
     for before, item in pairwise(history.items):
         if before.role == "tool" and item.role == "user":
             items.append(history.speech("assistant", options.filler))
-            history.report(item)
+            history.report(item, way="set apart")
         items.append(item)
     history.items = items
 

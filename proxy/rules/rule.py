@@ -1,6 +1,7 @@
 """What a rule is: one function, with every fact about it beside its body."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple, dataclass_transform
 
 from proxy.codec import Json
-from proxy.history.history import History
+from proxy.history.history import History, Repair
 from proxy.history.item import Item
 from proxy.history.pieces import Piece
 
@@ -30,6 +31,8 @@ Reach = Literal["model", "options", "conversation"]
 # Whether a checkpoint may skip earlier turns. True says that the rule's work on a turn depends on no other turn, but
 # for what it keeps in `history.state`. A function says the same, and returns what it reads from outside the list.
 Local = bool | Callable[[Any, Any], object]
+
+_WAYS = re.compile(r"\{(.*)\}")
 
 
 class Option(NamedTuple):
@@ -125,7 +128,7 @@ class Rule:
     options: type[Options]
     remedy: str
     defect: str  # one plain sentence
-    deed: str  # what was done, to follow a number: "empty turn(s) were dropped"
+    deed: str  # what was done, to follow a number: "empty turn(s) were dropped", or "were {joined|dropped}"
     example: Json
     stage: Stage
     _: KW_ONLY
@@ -157,9 +160,24 @@ class Rule:
             return self.removal.find(history)
         return [piece for piece, _ in history.removable(self.name)]
 
-    def told(self, count: int, done: bool = True) -> str:
+    @cached_property
+    def ways(self) -> list[str]:
+        """Those that its deed names, the usual one first. Most rules have only one, and name none."""
+        return named[1].split("|") if (named := _WAYS.search(self.deed)) else []
+
+    def way_of(self, repair: Repair) -> str:
+        return (repair.way or self.ways[0]) if self.ways else ""
+
+    @property
+    def loss(self) -> str | None:
+        return self._deed("s", "are") if self.lossy else None
+
+    def told(self, count: int, done: bool = True, way: str = "") -> str:
         verb = "would be" if not done else "was" if count == 1 else "were"
-        return f"{count:,} " + self.deed.replace("(s)", "s" * (count != 1)).replace("were", verb, 1)
+        return f"{count:,} {self._deed('s' * (count != 1), verb, way)}"
+
+    def _deed(self, plural: str, verb: str, way: str = "") -> str:
+        return _WAYS.sub(way or " or ".join(self.ways), self.deed).replace("(s)", plural).replace("were", verb, 1)
 
 
 def rule(defect: str, deed: str, example: list[Json] | Json, stage: Stage, **facts: Any) -> Callable[[Body], Rule]:

@@ -15,7 +15,7 @@ from proxy.headers import Headers, first, without
 from proxy.pipeline.answering import Handled
 from proxy.replies.rules import Defects
 from proxy.reply import Reply
-from proxy.telemetry.conversations import Receipt
+from proxy.telemetry.conversations import Account
 from proxy.telemetry.outcome import Outcome, RequestInfo, Try
 
 from .body import Allowance, open_upload, read_body
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 class Exchange:
-    _receipt: Receipt  # once the reply has begun
+    _account: Account  # once the reply has begun
 
     def __init__(self, services: Services, scope: Scope, client: Client) -> None:
         self._services = services
@@ -80,7 +80,7 @@ class Exchange:
                 api = self._api.name if self._api else None
                 counts = bool(self._api and self._api.only_counts(self._scope["raw_path"]))
                 subject = RequestInfo(upstream.name, self._request_id, upstream.profile, observing, plain, api, counts)
-                self._receipt = services.reporter.record(Outcome.of(subject, tries, failure))
+                self._account = services.reporter.record(Outcome.of(subject, tries, failure))
 
     def _admit(self) -> Incoming:
         services, scope = self._services, self._scope
@@ -105,19 +105,19 @@ class Exchange:
         return reply
 
     def on_late_error(self, body: str) -> None:
-        self._receipt = self._services.reporter.note_late_error(self._receipt, body)
+        self._services.reporter.note_late_error(self._account, body)
 
     def on_bad_id(self) -> None:
         self._services.reporter.note_bad_id(self._upstream.name, self._upstream.renews_ids)
 
     def on_defects(self, defects: Defects) -> None:
-        self._receipt = self._services.reporter.note_reply(self._receipt, defects, self._upstream.mends)
+        self._services.reporter.note_reply(self._account, defects, self._upstream.mends)
 
     async def _relay(self, reply: Reply) -> None:
         try:
             if await relay(reply, self._client.send):
                 return
-            self._services.reporter.note_cut(self._receipt)
+            self._services.reporter.note_cut(self._account)
         except ProxyError as error:  # the upload stalled after the reply had begun
             log.warning("reply cut", request_id=self._request_id, reason=error.message)
         finally:

@@ -43,6 +43,14 @@ async def forget(services: Services, model: str | None) -> None:
         await _unless_it_fails(services.sync.store, asyncio.to_thread(services.sync.store.forget, model))
 
 
+def forget_on_card(services: Services, number: str, rule: str) -> None:
+    """One cure or guess of the conversation that this card of the status page shows."""
+    found = (card.latest for card in services.reporter.conversations.cards() if str(card.number) == number)
+    if not ((latest := next(found, None)) and latest.api and latest.scope):
+        raise ProxyError("not_found", "that conversation is no longer shown")
+    services.upstreams.by_name[latest.upstream].cures[latest.api].forget(latest.scope, rule)
+
+
 async def _unless_it_fails(store: Store, work: Awaitable[_T]) -> _T:
     try:
         return await work
@@ -56,10 +64,14 @@ def _description(place: str, entries: Iterable[tuple[Subject, CureEntry]], reaso
         if not entry.rules:
             continue
         about = {"upstream": subject.upstream, "api": subject.api, "model": subject.model}
-        shown = models.setdefault(subject._replace(conversation=None), {**about, "rules": {}, "conversations": {}})
+        shown = models.setdefault(
+            subject._replace(conversation=None), {**about, "rules": {}, "conversations": {}, "guesses": {}}
+        )
         if subject.conversation is None:
             shown["rules"] = entry.rules
         else:
             for rule in filter(entry.rules.get, entry.rules):
                 shown["conversations"][rule] = shown["conversations"].get(rule, 0) + 1
+                if rule in entry.guessed:
+                    shown["guesses"][rule] = shown["guesses"].get(rule, 0) + 1
     return {"store": place, "models": list(models.values()), "reasoning_bytes": reasoning_bytes}

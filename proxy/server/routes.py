@@ -68,7 +68,8 @@ def _add_status_routes(app: FastAPI, services: Services) -> None:
 
     @app.get(STATUS_PATH + "status.json")
     async def data() -> Response:
-        body = orjson.dumps(status.data(services.upstreams, services.reporter, bool(services.settings.client_token)))
+        has_token, in_flight = bool(services.settings.client_token), services.load.in_flight
+        body = orjson.dumps(status.data(services.upstreams, services.reporter, has_token, in_flight))
         return Response(body, headers=private, media_type="application/json")
 
     @app.get(STATUS_PATH + "learned")
@@ -80,4 +81,9 @@ def _add_status_routes(app: FastAPI, services: Services) -> None:
         if request.query_params.keys() - {"model", "token"}:  # a misspelt one must not mean "everything"
             raise ProxyError("bad_path", "the only parameter is `model`")
         await learned.forget(services, model)
+        return JSONResponse({"status": "forgotten"})
+
+    @app.delete(STATUS_PATH + "cards/{number}/{rule}")
+    async def forget_on_card(number: str, rule: str) -> Response:
+        learned.forget_on_card(services, number, rule)
         return JSONResponse({"status": "forgotten"})

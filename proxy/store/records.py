@@ -45,7 +45,8 @@ def read_server(value: bytes) -> bytes:
 def write_cures(subject: Subject, entry: CureEntry) -> bytes:
     about = {"upstream": subject.upstream, "api": subject.api, "model": subject.model}
     served = [name.decode("latin-1") for name in entry.served]
-    learned = {"cures": entry.cures, "set_aside": entry.set_aside, "served": served, "settled": sorted(entry.settled)}
+    learned = {"cures": entry.cures, "set_aside": entry.set_aside, "served": served}
+    learned |= {"settled": sorted(entry.settled), "guessed": sorted(entry.guessed)}
     times = {"changed": entry.changed, "rules_changed": entry.rules_changed}
     return codec.encode({**about, "shared": subject.conversation is None, **learned, **times})
 
@@ -59,8 +60,10 @@ def read_cures(value: bytes) -> tuple[Subject, CureEntry] | None:
         served = tuple(name.encode("latin-1") for name in held["served"])
         subject = Subject(str(held["upstream"]), str(held["api"]), str(held["model"]), None if held["shared"] else "")
         times = {rule: float(when) for rule, when in held["rules_changed"].items()}
-        settled = frozenset(map(str, held.get("settled", ())))  # the first entries of this format have none
-        return subject, CureEntry(held["cures"], held["set_aside"], served, settled, float(held["changed"]), times)
+        # The first entries of this format have neither.
+        settled, guessed = (frozenset(map(str, held.get(key, ()))) for key in ("settled", "guessed"))
+        changed = float(held["changed"])
+        return subject, CureEntry(held["cures"], held["set_aside"], served, settled, guessed, changed, times)
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
 

@@ -1,17 +1,22 @@
 """How each conversation is doing, for the status page and the last words of `chatmend run`."""
 
+import itertools
 import time
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
 
-from .identity import shown_name
+from proxy.learning.steps import Scope
+from proxy.lru import Lru
+from proxy.replies.rules import WATCHED
+from proxy.rules.rule import Overrides
+
 from .outcome import Outcome, OutcomeKind
 from .picture import Picture
 from .trouble import Trouble
 
 MAX_CARDS = 20  # in each state, so that harmless ones never push trouble out
-
+_MAX_LEFT_OUT = 10_000
 State = Literal["trouble", "damaged", "adapted"]
 Result = OutcomeKind | Literal["abandoned", "bad_reply"]  # here "error" also stands for the upstream's
 _RESULT_WORDS: dict[Result, str] = {
@@ -24,101 +29,113 @@ _RESULT_WORDS: dict[Result, str] = {
     "abandoned": "given up by the agent",
     "passthrough": "on other paths",
 }
-_STATES: tuple[State, ...] = ("trouble", "damaged", "adapted")
+_numbers = itertools.count()
 
 
-class Receipt(NamedTuple):
-    """What is still known of a request while its reply streams."""
+@dataclass(slots=True, eq=False)
+class Account:
+    """What is kept of one request. It holds no message text, and is added to while the reply streams."""
 
     upstream: str
     request_id: str
-    conversation: str
-    model: str
     api: str | None
     status: int | None
     result: Result
-    has_tools: bool
-
-    @property
-    def key(self) -> tuple[str, str | None, str]:
-        """Of its card. Those whose conversation was not read share one."""
-        return self.upstream, self.api if self.conversation else None, self.conversation
+    learned: Overrides  # all that it was sent with
+    cures: tuple[str, ...] | None  # set if it got past a refusal: the rules that this took
+    is_guess: bool
+    conversation: str = ""
+    model: str = ""
+    scope: Scope | None = None
+    has_tools: bool = False
+    turns: int = 0  # the model's
+    picture: Picture | None = None
+    trouble: Trouble | None = None
+    times: int = 1  # that this kind of trouble has come in a row
+    mended: tuple[str, ...] = ()  # in its reply
+    time: float = field(default_factory=time.time)
+    number: int = field(default_factory=_numbers.__next__)
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Receipt":
-        findings = outcome.findings
-        conversation, model = (findings.conversation, findings.model) if findings else ("", "")
-        return cls(
-            outcome.upstream,
-            outcome.request_id,
-            conversation,
-            model,
-            outcome.api,
-            outcome.status,
-            _result(outcome),
-            bool(findings and findings.has_tools),
-        )
-
-
-@dataclass(slots=True)
-class Incident:
-    trouble: Trouble
-    request: Receipt
-    time: float
-    count: int  # of this trouble in a row
-    ended_by: Receipt | None = None
+    def of(cls, outcome: Outcome) -> "Account":
+        cures = tuple(outcome.cures) if outcome.refusal and outcome.refusal.result == "cured" else None
+        about = outcome.upstream, outcome.request_id, outcome.api, outcome.status, _result(outcome)
+        account = cls(*about, outcome.learned, cures, outcome.cured_by_guess)
+        if found := outcome.findings:
+            account.conversation, account.model, account.scope = found.conversation, found.model, found.scope
+            account.has_tools, account.turns = found.has_tools, found.roles.count("a")
+        return account
 
     @property
-    def is_over(self) -> bool:
-        return self.ended_by is not None
+    def has_damage(self) -> bool:
+        return bool(self.picture and self.picture.has_damage) or not WATCHED.isdisjoint(self.mended)
 
-    def is_ended_by(self, accepted: Receipt) -> bool:
-        """Agents also ask for titles and summaries, without tools and often of another model."""
-        failed = self.request
-        return failed.model in (accepted.model, "") and accepted.has_tools >= failed.has_tools
+    @property
+    def is_notable(self) -> bool:
+        return bool(self.picture or self.trouble or self.mended) or self.cures is not None
+
+    def is_beside(self, main: "Account") -> bool:
+        """Agents also ask for titles and the like in a conversation's name, without tools or of another model."""
+        lacks_tools = main.has_tools and not self.has_tools
+        if self.turns < main.turns:
+            return lacks_tools or self.model != main.model
+        return lacks_tools and not self.turns
+
+
+class CardKey(NamedTuple):
+    """Requests whose conversation was not read share one."""
+
+    upstream: str
+    api: str | None = None
+    conversation: str = ""
+    is_side: bool = False
 
 
 @dataclass(slots=True)
-class _Card:
-    latest: Receipt
-    time: float = 0
-    since: float = 0  # when it came into its state. Cards are shown in this order, so a busy one stays put.
+class Card:
+    key: CardKey
+    latest: Account
+    previous: Account | None = None
+    troubled: Account | None = None  # the last that was, which may be the latest
+    damaged: Account | None = None  # likewise
+    number: int = field(default_factory=_numbers.__next__)
     state: State | None = None
-    picture: Picture | None = None
-    incident: Incident | None = None
-    cures: tuple[str, ...] = ()
-
-    def present_state(self) -> State:
-        if self.incident and not self.incident.is_over:
-            return "trouble"
-        return "damaged" if self.incident or (self.picture and self.picture.has_damage) else "adapted"
+    since: int = 0  # when it came into its state. Cards are shown in this order, so a busy one stays put.
 
 
 class Conversations:
     def __init__(self) -> None:
         self.results: Counter[Result] = Counter()
-        self._cards: dict[tuple[str, str | None, str], _Card] = {}
+        self._cards: dict[CardKey, Card] = {}
+        self._left_out: Lru[CardKey, State] = Lru(_MAX_LEFT_OUT)
 
-    def add(self, request: Receipt, picture: Picture | None, trouble: Trouble | None, cures: tuple[str, ...]) -> None:
-        self.results[request.result] += 1
-        if request.api and request.result == "passthrough":  # it only counted tokens
-            return
-        if request.api and request.status and request.status < 300 and not trouble and self._cards:
-            self._note_acceptance(request)
-        if not (picture or trouble or (request.api and request.key in self._cards)):
-            return
-        card = self._card_for(request)
-        card.latest, card.cures = request, tuple(dict.fromkeys((*card.cures, *cures)))
-        # Agents make small side requests in a conversation's name, which must not hide its damage.
-        if picture and (picture.has_damage or not (card.picture and card.picture.has_damage)):
-            card.picture = picture
-        self._update(card, request, trouble)
+    def add(self, account: Account) -> None:
+        self.results[account.result] += 1
+        if account.trouble or (account.api and account.result != "passthrough"):
+            self.update(account)
+            unread = self._cards.get(CardKey(account.upstream))
+            if unread and unread.latest.trouble and not account.trouble and account.status:
+                self._put_on(unread, account)
 
-    def fail(self, request: Receipt, trouble: Trouble, result: Result = "error") -> None:
+    def fail(self, account: Account, trouble: Trouble, result: Result = "error") -> None:
         """For a request that was added, and whose reply then went wrong."""
-        self.results[request.result] -= 1
+        self.results[account.result] -= 1
         self.results[result] += 1
-        self._update(self._card_for(request), request, trouble)
+        account.result, account.trouble = result, trouble
+        self.update(account)
+
+    def update(self, account: Account) -> None:
+        if not (account.is_notable or self._cards):
+            return
+        key = CardKey(account.upstream, account.api if account.conversation else None, account.conversation)
+        main = self._cards.get(key)
+        if main and account.conversation and account.is_beside(main.latest):
+            key = key._replace(is_side=True)
+        if account.is_notable and key not in self._cards:
+            self._cards[key] = Card(key, account)
+            self._left_out.remove(key)
+        if card := self._cards.get(key):
+            self._put_on(card, account)
 
     def totals(self) -> str:
         """Blank before the first request."""
@@ -126,38 +143,31 @@ class Conversations:
         parts = [f"{self.results[result]:,} {words}" for result, words in _RESULT_WORDS.items() if self.results[result]]
         return f"{total:,} request{'s' * (total != 1)}: {' · '.join(parts)}" if total else ""
 
-    def incidents(self) -> list[Incident]:
-        """Each conversation's latest, the newest first."""
-        return sorted((card.incident for card in self._cards.values() if card.incident), key=lambda each: -each.time)
+    def cards(self) -> list[Card]:
+        return sorted(self._cards.values(), key=lambda card: (get_args(State).index(card.state), -card.since))
 
-    def as_json(self) -> list[dict[str, Any]]:
-        cards = sorted(self._cards.values(), key=lambda card: (_STATES.index(card.present_state()), -card.since))
-        return [_card_as_json(card) for card in cards]
+    def left_out(self) -> Counter[State]:
+        """The cards that newer ones have pushed out, by the state that they were in."""
+        return Counter(state for _, state in self._left_out.items())
 
-    def _card_for(self, request: Receipt) -> _Card:
-        return self._cards.get(request.key) or self._cards.setdefault(request.key, _Card(request))
-
-    def _note_acceptance(self, request: Receipt) -> None:
-        for card in map(self._cards.get, (request.key, (request.upstream, None, ""))):
-            if card and card.incident and not card.incident.is_over and card.incident.is_ended_by(request):
-                card.incident.ended_by = request
-                self._file(card)
-
-    def _update(self, card: _Card, request: Receipt, trouble: Trouble | None) -> None:
-        card.time = time.time()
-        if trouble:
-            before = card.incident
-            goes_on = before and before.trouble.kind == trouble.kind and before.ended_by in (None, request)
-            repeats = before.count if before and goes_on else 0
-            card.incident = Incident(trouble, request, card.time, repeats + 1)
-        self._file(card)
-
-    def _file(self, card: _Card) -> None:
-        if card.state != (state := card.present_state()):
-            card.state, card.since = state, time.time()
-            alike = [key for key, each in self._cards.items() if each.state == state]
+    def _put_on(self, card: Card, account: Account) -> None:
+        if account.number > card.latest.number:  # a long stream can end after a later request has begun
+            card.previous, card.latest = card.latest, account
+        if account.trouble:
+            before = card.previous if account is card.latest else None
+            if before and before.trouble and before.trouble.kind == account.trouble.kind:
+                account.times = before.times + 1
+            card.troubled = card.latest if card.latest.trouble else account
+        if account.has_damage and card.key.conversation:
+            card.damaged = account
+        state: State = "trouble" if card.latest.trouble else "damaged" if card.troubled or card.damaged else "adapted"
+        if state != card.state:
+            card.state, card.since = state, next(_numbers)
+            alike = [each for each in self._cards.values() if each.state == state]
             if len(alike) > MAX_CARDS:
-                del self._cards[min(alike, key=lambda key: self._cards[key].time)]
+                oldest = min(alike, key=lambda each: each.latest.number)
+                del self._cards[oldest.key]
+                self._left_out.put(oldest.key, state)
 
 
 def _result(outcome: Outcome) -> Result:
@@ -166,28 +176,3 @@ def _result(outcome: Outcome) -> Result:
     if outcome.only_counts:
         return "passthrough"
     return "abandoned" if outcome.status is None else "error" if outcome.status >= 300 else outcome.kind
-
-
-def _card_as_json(card: _Card) -> dict[str, Any]:
-    latest, incident = card.latest, card.incident
-    return {
-        "upstream": latest.upstream,
-        "conversation": shown_name(latest.conversation),
-        "model": latest.model,
-        "api": latest.api,
-        "state": card.state,
-        "time": card.time,
-        "cures": card.cures,
-        "history": card.picture and card.picture.as_json,
-        "trouble": incident
-        and {
-            "kind": incident.trouble.kind,
-            "what": incident.trouble.what,
-            "advice": incident.trouble.advice,
-            "status": incident.request.status,
-            "request_id": incident.request.request_id,
-            "time": incident.time,
-            "count": incident.count,
-            "is_over": incident.is_over,
-        },
-    }

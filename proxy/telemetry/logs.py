@@ -13,7 +13,7 @@ from proxy.errors import where_raised
 from proxy.history.history import Repair
 from proxy.rules.rule import Overrides
 
-from .conversations import Receipt
+from .conversations import Account
 from .outcome import Findings, Outcome, Refusal
 from .stderr import STDERR
 from .trouble import Trouble
@@ -135,7 +135,7 @@ def _write_refusal(
         log.warning("refusal not recognised", **fields)
 
 
-def write_late_error(request: Receipt, trouble: Trouble, body: str, previews: bool) -> None:
+def write_late_error(request: Account, trouble: Trouble, body: str, previews: bool) -> None:
     about = {key: getattr(request, key) for key in ("request_id", "upstream", "conversation", "model")}
     preview = {"error": body[:_MAX_ERROR_PREVIEW]} if previews else {}
     log.warning("reply opens with an error", **about, **preview, advice=trouble.advice)

@@ -8,7 +8,7 @@ import msgspec
 
 from proxy.errors import ProxyError
 from proxy.history.history import Repair
-from proxy.learning.steps import Basis
+from proxy.learning.steps import Basis, Scope
 from proxy.learning.unrelated import Unrelated
 from proxy.rules.rule import Overrides
 
@@ -41,6 +41,7 @@ class Findings:
     resumed: bool | None = None  # from a checkpoint; None if none was looked for
     is_repeating: bool = False  # it ends in MANY_REPEATS of the same call with the same result
     has_tools: bool = False
+    scope: Scope | None = None  # set if it was understood
     marks: tuple[str, ...] = ()  # of a conversation without a name, up to the model's last turn
 
     def counts(self) -> dict[str, int]:

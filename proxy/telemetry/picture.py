@@ -9,9 +9,9 @@ from proxy.apis import RULES
 
 from .outcome import Findings
 
-_WHOLE_UP_TO = 80  # longer histories show only their ends and what is near the latest repairs
+_WHOLE_UP_TO = 80  # longer histories show only their ends, their damage, and what is near the latest repairs
 _CONTEXT = 2
-_MAX_SPANS = 12
+_MAX_PLACES = 1000
 _MAX_FUNCTIONS = 5
 
 
@@ -19,63 +19,55 @@ class Picture:
     """It is made for every repaired request and seldom looked at, so the drawing waits until it is."""
 
     def __init__(self, findings: Findings, observing: bool) -> None:
-        self._observing = observing
-        self._roles = findings.roles
-        self._counts, self._harmless = findings.tally.counts, findings.tally.harmless
-        self._marks = findings.tally.marks
-        self._damaged: dict[str, array[int]] = defaultdict(lambda: array("I"))  # all places, by rule
-        for repair in findings.tally.damage:
+        tally = findings.tally
+        self._observing, self._roles = observing, findings.roles
+        self._counts, self._harmless, self._ways, self._marks = tally.counts, tally.harmless, tally.ways, tally.marks
+        self._damaged: dict[tuple[str, str], array[int]] = defaultdict(lambda: array("I"))  # by rule and way
+        for repair in tally.damage:
             if repair.index is not None:
-                self._damaged[repair.rule].append(repair.index)
-        self.has_damage = bool(findings.tally.damage)
-
-    @cached_property
-    def turns(self) -> list[dict[str, Any]]:
-        """A turn that follows some that are left out says how many of those are damaged."""
-        roles = self._roles
-        near = [0, len(roles) - 1, *(mark.place for mark in self._marks)]
-        shown = (
-            range(len(roles))
-            if len(roles) <= _WHOLE_UP_TO
-            else sorted({i + d for i in near for d in range(-_CONTEXT, _CONTEXT + 1) if 0 <= i + d < len(roles)})
-        )
-        turns: dict[int, dict[str, Any]] = {i: {"index": i, "role": roles[i]} for i in shown}
-        marked = {(mark.place, mark.rule) for mark in self._marks}
-        older = [
-            (place, rule, True, "")
-            for rule, places in self._damaged.items()
-            for place in turns.keys() & places
-            if (place, rule) not in marked
-        ]
-        for index, rule, corruption, function in (*older, *self._marks):
-            repair = {"rule": rule, "corruption": corruption, "function": function or None}
-            turns[index].setdefault("repairs", []).append(repair)
-        is_damaged, following = bytearray(len(roles)), 0
-        for place in set[int]().union(*self._damaged.values()):
-            is_damaged[place] = 1
-        for index, turn in turns.items():
-            if left_out := is_damaged.count(1, following, index):
-                turn["damaged_before"] = left_out
-            following = index + 1
-        return list(turns.values())
+                self._damaged[repair.rule, RULES[repair.rule].way_of(repair)].append(repair.index)
+        self.has_damage = bool(tally.damage)
 
     @cached_property
     def as_json(self) -> dict[str, Any]:
-        repairs = sorted(map(self._repairs_by, self._counts), key=lambda each: each["harmless"])
-        return {"repairs": repairs, "turns": self.turns}
+        lines = [self._line(rule, way, count) for rule in self._counts for way, count in self._by_way(rule) if count]
+        return {"repairs": sorted(lines, key=lambda each: each["harmless"]), "turns": self._turns()}
 
-    def _repairs_by(self, rule: str) -> dict[str, Any]:
-        count, marks = self._counts[rule], [mark for mark in self._marks if mark.rule == rule]
-        places = [*self._damaged.get(rule, ()), *(mark.place for mark in marks if not mark.corruption)]
+    def _by_way(self, rule: str) -> list[tuple[str, int]]:
+        named = [(way, count) for (name, way), count in self._ways.items() if name == rule]
+        return named or [("", self._counts[rule])]
+
+    def _line(self, rule: str, way: str, count: int) -> dict[str, Any]:
+        marks = [mark for mark in self._marks if (mark.rule, mark.way) == (rule, way)]
+        places = [*self._damaged.get((rule, way), ()), *(mark.place for mark in marks if not mark.corruption)]
         spans = _spans(sorted(set(places)))
         return {
             "rule": rule,
-            "words": RULES[rule].told(count, done=not self._observing),
-            "harmless": self._harmless.get(rule) == count,
-            "places": spans[-_MAX_SPANS:],
-            "has_earlier_places": len(spans) > _MAX_SPANS or 0 < len(places) < count,
+            "words": RULES[rule].told(count, done=not self._observing, way=way),
+            "harmless": self._harmless.get(rule) == self._counts[rule],
+            "places": spans[-_MAX_PLACES:],
+            "has_earlier_places": len(spans) > _MAX_PLACES or 0 < len(places) < count,
             "functions": list(dict.fromkeys(mark.function for mark in marks if mark.function))[:_MAX_FUNCTIONS],
         }
+
+    def _turns(self) -> list[dict[str, Any]]:
+        """A turn that follows some that are left out says how many of those are damaged."""
+        roles, damaged = self._roles, sorted(set[int]().union(*self._damaged.values()))
+        shown = set(range(len(roles)) if len(roles) <= _WHOLE_UP_TO else damaged[-_MAX_PLACES:])
+        for place in (0, len(roles) - 1, *(mark.place for mark in self._marks)):
+            shown.update(range(max(0, place - _CONTEXT), min(len(roles), place + _CONTEXT + 1)))
+        turns: dict[int, dict[str, Any]] = {index: {"index": index, "role": roles[index]} for index in sorted(shown)}
+        found = [(place, rule, True) for (rule, _), places in self._damaged.items() for place in shown & {*places}]
+        found += [(mark.place, mark.rule, False) for mark in self._marks if not mark.corruption]
+        for place, rule, corruption in dict.fromkeys(found):
+            turns[place].setdefault("repairs", []).append({"rule": rule, "corruption": corruption})
+        left_out = 0
+        for place in sorted({*damaged, *shown}):
+            if place not in shown:
+                left_out += 1
+            elif left_out:
+                turns[place]["damaged_before"], left_out = left_out, 0
+        return list(turns.values())
 
 
 def _spans(places: list[int]) -> list[list[int]]:

@@ -12,7 +12,7 @@ from proxy.replies.rules import REPLY_RULES, WATCHED, Defects
 
 from . import logs
 from .capture import Capture
-from .conversations import Conversations, Receipt
+from .conversations import Account, Conversations
 from .identity import Names
 from .metrics import Metrics
 from .outcome import Outcome
@@ -58,46 +58,46 @@ class Reporter:
             else:
                 log.info("first contact, on a path that is passed through unread", upstream=upstream)
 
-    def record(self, outcome: Outcome) -> Receipt:
+    def record(self, outcome: Outcome) -> Account:
         """Never raises: a bug in a view must not fail the request."""
         if (found := outcome.findings) and found.marks:
             name = self._names.of((outcome.upstream, outcome.api), found.marks)
             if name != found.conversation:
                 outcome = msgspec.structs.replace(outcome, findings=replace(found, conversation=name))
-        receipt = Receipt.of(outcome)
+        account = Account.of(outcome)
         try:
-            self._record(outcome, receipt)
+            self._record(outcome, account)
         except Exception as error:
             log.error("reporting raised", request_id=outcome.request_id, error=where_raised(error))
-        return receipt
+        return account
 
-    def note_cut(self, request: Receipt) -> None:
-        self.metrics.cut_replies.labels(request.upstream).inc()
-        log.warning("reply cut by the upstream", request_id=request.request_id, upstream=request.upstream)
-        if request.result != "error":
-            self.conversations.fail(request, CUT)
+    def note_cut(self, account: Account) -> None:
+        self.metrics.cut_replies.labels(account.upstream).inc()
+        log.warning("reply cut by the upstream", request_id=account.request_id, upstream=account.upstream)
+        if account.result != "error":
+            self.conversations.fail(account, CUT)
 
-    def note_late_error(self, request: Receipt, body: str) -> Receipt:
-        self.metrics.late_errors.labels(request.upstream).inc()
+    def note_late_error(self, account: Account, body: str) -> None:
+        self.metrics.late_errors.labels(account.upstream).inc()
         trouble = self._adviser.late_error()
-        logs.write_late_error(request, trouble, body, self._previews)
-        self.conversations.fail(request, trouble)
-        return request._replace(result="error")
+        logs.write_late_error(account, trouble, body, self._previews)
+        self.conversations.fail(account, trouble)
 
-    def note_reply(self, request: Receipt, defects: Defects, mends: bool) -> Receipt:
+    def note_reply(self, account: Account, defects: Defects, mends: bool) -> None:
         for rule, result in defects.items():
-            self.metrics.reply_defects.labels(rule, request.upstream, "mended" if result else "left").inc()
+            self.metrics.reply_defects.labels(rule, account.upstream, "mended" if result else "left").inc()
         mended = [rule for rule, result in defects.items() if result]
         self.mended.update(mended)
-        about = {key: getattr(request, key) for key in ("request_id", "upstream", "api", "conversation", "model")}
+        about = {key: getattr(account, key) for key in ("request_id", "upstream", "api", "conversation", "model")}
         if mended:
             (log.info if WATCHED.intersection(mended) else log.debug)("reply mended", **about, rules=mended)
+            account.mended += tuple(mended)
+            self.conversations.update(account)
         if not (left := [rule for rule in defects if rule not in mended]):
-            return request
+            return
         trouble = bad_reply(left[0], would_be_mended=defects[left[0]] is False and not mends)
         log.warning("reply damaged", **about, rules=left, reason=trouble.what, advice=trouble.advice)
-        self.conversations.fail(request, trouble, "bad_reply")
-        return request._replace(result="bad_reply")
+        self.conversations.fail(account, trouble, "bad_reply")
 
     def note_bad_id(self, upstream: str, is_replaced: bool) -> None:
         if is_replaced:
@@ -140,18 +140,20 @@ class Reporter:
     def _may_suggest_ids(self, upstream: str) -> bool:
         return upstream not in self._renews_ids and REUSED_IDS not in self.notices.get(upstream, ())
 
-    def _record(self, outcome: Outcome, receipt: Receipt) -> None:
+    def _record(self, outcome: Outcome, account: Account) -> None:
         findings = outcome.findings
         new = self._seen.new_in((outcome.upstream, outcome.api), findings) if findings and findings.repairs else []
         trouble = self._adviser.trouble_with(outcome)
         self.metrics.record(outcome, new)
         if findings and findings.is_repeating and not outcome.only_counts:
             self.metrics.repeating.labels(outcome.upstream).inc()
-            about = {key: getattr(receipt, key) for key in ("request_id", "upstream", "conversation")}
+            about = {key: getattr(account, key) for key in ("request_id", "upstream", "conversation")}
             log.warning("the same call keeps getting the same result", **about)
         logs.write(outcome, new, trouble, self._previews)
-        picture = Picture(findings, outcome.observing) if self._has_page and findings and findings.repairs else None
-        self.conversations.add(receipt, picture, trouble, (*outcome.cures,))
+        if self._has_page and findings and findings.repairs:
+            account.picture = Picture(findings, outcome.observing)
+        account.trouble = trouble
+        self.conversations.add(account)
         if findings and any(_shows_bad_id(repair, findings.roles) for repair in new):
             self.suggest_unique_ids(outcome.upstream)
         refused = outcome.refusal and outcome.refusal.kind not in ("key", "quota")  # those say nothing of the body

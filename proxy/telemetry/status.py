@@ -9,6 +9,7 @@ from proxy import __version__
 from proxy.apis import RULES
 from proxy.upstream.routing import Upstreams
 
+from .cards import card_as_json
 from .metrics import totals
 from .reporter import Reporter
 
@@ -20,14 +21,14 @@ def page() -> tuple[str, str]:
     folder = resources.files(__package__) / "page"
     html = (folder / "status.html").read_text("utf-8")
     policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "frame-ancestors 'none'"]
-    for tag, names in (("style", ["status.css"]), ("script", ["patch.js", "cards.js", "status.js"])):
+    for tag, names in (("style", ["status.css"]), ("script", ["patch.js", "strip.js", "cards.js", "status.js"])):
         source = "".join((folder / name).read_text("utf-8") for name in names)
         html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{source}</{tag}>")
         policy.append(f"{tag}-src 'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'")
     return html, "; ".join(policy)
 
 
-def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str, Any]:
+def data(upstreams: Upstreams, reporter: Reporter, has_token: bool, in_flight: int) -> dict[str, Any]:
     metrics = reporter.metrics
     repairs, new = totals(metrics.repairs, "rule"), totals(metrics.new_defects, "rule")
     return {
@@ -56,5 +57,10 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool) -> dict[str,
         },
         "totals": reporter.conversations.totals(),
         "mended_replies": reporter.mended_lines(),
-        "conversations": reporter.conversations.as_json(),
+        "in_flight": in_flight,
+        "conversations": [
+            card_as_json(card, upstreams.by_name[card.key.upstream].cures.get(card.key.api or ""))
+            for card in reporter.conversations.cards()
+        ],
+        "left_out": reporter.conversations.left_out(),
     }

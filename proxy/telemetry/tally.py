@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from proxy.apis import RULES
 from proxy.codec import label
 from proxy.history.history import Repair
 
@@ -17,12 +18,14 @@ class Mark(NamedTuple):
     rule: str
     corruption: bool
     function: str
+    way: str
 
 
 @dataclass(frozen=True, slots=True)
 class Tally:
     counts: dict[str, int]  # by rule, in the order of their names
     harmless: dict[str, int]
+    ways: dict[tuple[str, str], int]  # by rule and way, for the rules that have several
     damage: tuple[Repair, ...]
     latest_harmless: tuple[Mark, ...] = ()
     latest_damage: tuple[Mark, ...] = ()
@@ -30,14 +33,17 @@ class Tally:
     def with_more(self, repairs: Sequence[Repair]) -> "Tally":
         if not repairs:
             return self
-        counts, harmless = self.counts.copy(), self.harmless.copy()
+        counts, harmless, ways = self.counts.copy(), self.harmless.copy(), self.ways.copy()
         damage, routine = [each for each in repairs if each.corruption], [e for e in repairs if not e.corruption]
         for each in repairs:
             counts[each.rule] = counts.get(each.rule, 0) + 1
+            if (rule := RULES[each.rule]).ways:
+                key = each.rule, rule.way_of(each)
+                ways[key] = ways.get(key, 0) + 1
         for each in routine:
             harmless[each.rule] = harmless.get(each.rule, 0) + 1
         marks = _latest(self.latest_harmless, routine), _latest(self.latest_damage, damage)
-        return Tally(dict(sorted(counts.items())), harmless, (*self.damage, *damage), *marks)
+        return Tally(dict(sorted(counts.items())), harmless, ways, (*self.damage, *damage), *marks)
 
     @property
     def marks(self) -> tuple[Mark, ...]:
@@ -45,10 +51,13 @@ class Tally:
         return (*self.latest_harmless, *self.latest_damage)[-MAX_MARKS:]
 
 
-NO_REPAIRS = Tally({}, {}, ())
+NO_REPAIRS = Tally({}, {}, {}, ())
 
 
 def _latest(marks: tuple[Mark, ...], repairs: list[Repair]) -> tuple[Mark, ...]:
     placed = [(each.index, each) for each in repairs if each.index is not None][-MAX_MARKS:]
-    new = [Mark(index, each.rule, each.corruption, label(each.function)) for index, each in placed]
+    new = [
+        Mark(index, each.rule, each.corruption, label(each.function), RULES[each.rule].way_of(each))
+        for index, each in placed
+    ]
     return (*marks, *new)[-MAX_MARKS:] if new else marks

@@ -2,6 +2,10 @@
 
 import contextlib
 import hashlib
+import json
+import re
+import subprocess
+import sys
 
 import httpx
 import pytest
@@ -10,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.llama import STOP_AT_ONCE, TEMPLATES, llama_server
 from tests.support.messages import CUT, assistant, call, calls, chat, empty, looping, png, result, system, user
 from tests.support.mock import event
-from tests.support.running import free_port
+from tests.support.running import clean_environment, free_port, raw_request
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 MARKUP = '<img src=x onerror="document.title=1"><b>'
@@ -65,7 +69,7 @@ def test_the_page_starts_empty_refreshes_itself_and_keeps_markup_as_text(serve, 
     expect(page.locator("#empty")).to_be_hidden()
     expect(page.locator(".conversation", has_text="empty turns").locator(".turn.damaged")).to_have_count(12)
     expect(page.locator(".conversation").last).to_contain_text(f"Tool: {MARKUP}")
-    expect(page.locator("#upstreams")).to_contain_text(f"Learned for {MARKUP}")
+    expect(page.locator("#learned")).to_contain_text(MARKUP)
     expect(page.locator("#rules")).to_contain_text("An assistant message is empty.")
     assert (page.locator("img, b").count(), page.title(), problems) == (0, "chatmend", [])
     assert "my secret" not in page.content()
@@ -82,7 +86,7 @@ def test_a_lossy_repair_and_an_overflow_are_named(serve, mock, page):
     page.goto(proxy.url + "/_chatmend/")
     expect(page.locator(".conversation").first).to_contain_text("The conversation is too long for the model.")
     expect(page.locator(".conversation").last).to_contain_text("Lossy: it can leave out")
-    expect(page.locator(".cures")).to_have_text("The upstream refused it at first, and took it with unsupported-media.")
+    expect(page.locator(".cures")).to_contain_text("for no known reason, and took it after a guess: unsupported-media.")
 
 
 def test_a_card_says_what_was_done_and_where_without_a_tooltip(serve, page):
@@ -98,15 +102,15 @@ def test_a_card_says_what_was_done_and_where_without_a_tooltip(serve, page):
 
 def test_no_damaged_turn_is_drawn_as_healthy_however_many_there_are(serve, page):
     proxy = serve()
-    ask(proxy, chat(*[user(), empty()] * 200, user()), "long")
+    ask(proxy, chat(*[user(), empty()] * 1200, user()), "long")
     ask(proxy, chat(user(), empty(), user(), calls(*(call(f"c{n}") for n in range(150))), user()), "crowded")
     crowded, long = (
         cards(page, proxy).filter(has_text=f"conversation {shown_as(name)}") for name in ("crowded", "long")
     )
     expect(crowded.locator(".turn.damaged small")).to_have_text(["1", "3"])
-    expect(long).to_contain_text("200 empty turns were dropped")
+    expect(long).to_contain_text("1,200 empty turns were dropped")
     expect(long.locator(".turn:not(.damaged) > span", has_text="a")).to_have_count(0)
-    expect(long.locator(".gap")).to_contain_text(f"{200 - long.locator('.turn.damaged').count()} of them damaged")
+    expect(long.locator(".gap.bad")).to_contain_text(f"{1200 - long.locator('.turn.damaged').count()} of them damaged")
 
 
 def cut_stream(request):
@@ -182,8 +186,10 @@ def test_the_real_llama_servers_refusals(serve, page, tool):
         ask(proxy, {"messages": [system()], **STOP_AT_ONCE}, "template")
         ask(proxy, {"messages": [user([png()])], **STOP_AT_ONCE}, "image")
     shown = cards(page, proxy)
-    expect(shown).to_contain_text(["an image or another", "chat template", "too long for the model", "took it with"])
-    expect(shown.last).to_contain_text("1 later system message was merged or sent as user text. Message 2.")
+    expect(shown).to_contain_text(
+        ["an image or another", "chat template", "too long for the model", "A cure, late-system"]
+    )
+    expect(shown.last).to_contain_text("1 later system message was sent as user text. Message 2.")
     expect(page.locator("#totals")).to_have_text("4 requests: 3 failed · 1 repaired")
 
 
@@ -197,8 +203,9 @@ def test_a_conversation_has_one_card_and_trouble_comes_first(serve, mock, page):
     for number in range(80):
         ask(proxy, harmless(), "busy" if number % 2 else f"other {number}")
     shown = cards(page, proxy)
-    expect(shown.locator("h3")).to_have_text(["Needs attention", "Repaired", *["Adapted to the provider"] * 20])
-    expect(shown.nth(1)).to_contain_text("2 empty turns were dropped")
+    expect(shown.locator("h3")).to_have_text(["Needs attention", *["Adapted to the provider"] * 21])
+    expect(shown.nth(1).locator(".earlier")).to_contain_text("2 empty turns were dropped")
+    expect(page.locator("#left-out")).to_have_text("21 older conversations that had no damage are not shown.")
     expect(shown.filter(has_text=shown_as("busy"))).to_have_count(1)
 
 
@@ -221,7 +228,7 @@ def test_an_update_keeps_the_selection_and_the_readers_place(serve, mock, page, 
         ask(proxy, looping(2), name)
     expect(page.locator("#totals")).to_contain_text("15 requests")
     assert (seen(), bool(before[0])) == (before, selecting)
-    page.evaluate("getSelection().removeAllRanges()")
+    expect(read.locator("h3")).to_have_text("Needs attention" if selecting else "Repaired")
     expect(page.locator("h3.bad")).to_have_count(3)
 
 
@@ -267,6 +274,139 @@ def test_a_browsers_own_requests_stay_here(serve, mock, page):
     assert (mock.requests, proxy.metric("requests_total")) == ([], 0)
     proxy.client.get("/favicon.ico", headers={"referer": proxy.url + "/"})
     assert mock.last.target == "/favicon.ico"
+
+
+def test_each_of_the_demos_requests_has_a_card(page):
+    command = [sys.executable, "-u", "-m", "proxy", "demo", "--keep-running"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=clean_environment()) as demo:
+        try:
+            page.goto(next(found[0] for line in demo.stdout if (found := re.search(r"http\S+/_chatmend/", line))))
+            expect(page.locator("#totals")).to_contain_text("6 requests")
+            expect(page.locator(".conversation h3")).to_have_count(6)
+            expect(page.locator("#conversations")).to_contain_text("The reply was mended: The model wrote a call")
+        finally:
+            demo.kill()
+
+
+def with_image(turns):
+    return chat(user([png()]), *[assistant(), user()] * turns)
+
+
+def refusing_images(request):
+    return request.refuse("No.") if b"image_url" in request.body else request.reply()
+
+
+def test_a_guess_is_shown_as_one_with_its_loss_until_it_is_forgotten(serve, mock, page):
+    proxy, mock.handler = serve(), refusing_images
+    ask(proxy, with_image(1), "s")
+    card = cards(page, proxy)
+    expect(card.locator(".in-force")).to_contain_text("A guess, unsupported-media, applies only if this conversation")
+    expect(page.locator("#learned")).to_contain_text("unsupported-media a guess that has worked once")
+    ask(proxy, with_image(2), "s")
+    expect(card.locator(".in-force")).to_contain_text("in this conversation. What it loses: attachments are replaced")
+    expect(page.locator("#learned")).to_contain_text("unsupported-media in 1 conversation, as a guess in 1")
+
+    card.get_by_role("button", name="Forget unsupported-media").click()
+    expect(card.locator(".repairs")).to_contain_text("This cure has been forgotten since.")
+    expect(page.locator("#learning")).to_be_hidden()
+    assert not re.search("Lossy|loses", card.inner_text())
+    mock.reset()
+    ask(proxy, with_image(3), "s")
+    assert b"image_url" in mock.last.body
+    expect(card.locator("h3")).to_have_text("Healthy")
+    expect(card.locator(".earlier")).to_contain_text("1 attachment was replaced by a note.")
+
+
+def test_what_a_store_holds_is_shown_after_a_restart_and_can_be_forgotten(serve, mock, page, tmp_path):
+    def picky(request):
+        is_known = b"tools" in request.body and b"reasoning_content" not in request.body
+        return request.refuse("reasoning_content is missing") if is_known else refusing_images(request)
+
+    first, mock.handler = serve(store=tmp_path / "store.db"), picky
+    ask(first, chat(user(), calls(), result(), model="thinker"), "known")
+    for turns in (1, 2):
+        ask(first, {"model": "blind", "messages": with_image(turns)["messages"]}, "guessed")
+    expect(cards(page, first).locator(".in-force")).to_contain_text(
+        ["A guess", "A cure, missing-reasoning, applies in"]
+    )
+    first.process.terminate()
+    first.process.wait(10)
+
+    cards(page, serve(store=tmp_path / "store.db"))
+    expect(page.locator("#learned li")).to_contain_text(["as a guess in 1", "in every conversation"])
+    page.get_by_role("button", name="Forget all for blind").click()
+    expect(page.locator("#learned strong")).to_have_text(["thinker"])
+
+
+def test_a_corrected_model_ends_the_trouble_and_a_title_changes_nothing(serve, mock, page):
+    proxy = serve()
+    mock.handler = lambda r: r.reply() if r.json["model"] == "right" else r.refuse("unknown model", 404)
+    for model in ("wrnog", "right"):
+        ask(proxy, chat(user(), empty(), user(), model=model), "s")
+    ask(proxy, {"model": "small", "messages": [system(), user("Give it a title"), user()]}, "s")
+    side, main = cards(page, proxy).first, page.locator(".conversation").last
+    expect(main.locator(".row")).to_contain_text("Working againright")
+    expect(main.locator(".earlier")).to_contain_text("Earlier, with wrnog: The upstream does not offer this model.")
+    expect(side.locator(".row")).to_contain_text(re.compile("Needs attentionsmall.*a side request"))
+
+
+def test_a_new_refusal_does_not_stand_over_an_older_historys_repairs(serve, mock, page):
+    proxy = serve()
+    ask(proxy, looping(), "s")
+    mock.handler = lambda request: request.refuse("Nope", 401)
+    ask(proxy, chat(user("a summary"), assistant(), user()), "s")
+    card = cards(page, proxy)
+    expect(card.locator(".earlier")).to_contain_text(re.compile(r"Earlier, at .*: 12 empty turns were dropped"))
+    expect(card.locator(".repairs, .strip")).to_have_count(0)
+
+
+def test_a_rule_with_two_ways_says_which_it_took_where(serve, page):
+    proxy = serve()
+    ask(proxy, chat(user(), result("gone"), user(), assistant(), user(), calls(), result("other")), "s")
+    expect(cards(page, proxy).locator("li")).to_contain_text(
+        ["1 result without a call was dropped. Message 1.", "was given to the likely call. Message 6."]
+    )
+
+
+def test_each_damaged_turn_of_a_long_history_can_be_found_by_eye_key_touch_or_ear(serve, browser):
+    proxy, places = serve(), list(range(1, 2000, 12))
+    ask(proxy, chat(*(user() if n % 2 == 0 else empty() if n in places else assistant() for n in range(2001))), "s")
+    with browser.new_context(has_touch=True) as context:
+        card = cards(page := context.new_page(), proxy)
+        expect(card.locator(".turn.damaged small")).to_have_text(list(map(str, places)))
+        card.get_by_text("Where").tap()
+        card.get_by_role("button", name="Message 13, assistant: An assistant message is empty.").tap()
+        expect(card.locator(".chosen")).to_contain_text("Message 13, assistant")
+        ask(proxy, chat(user("other")), "other")  # an update leaves the focus and the list as they are
+        expect(page.locator("#totals")).to_contain_text("2 requests")
+        page.keyboard.press("ArrowRight")
+        expect(card.locator(".chosen")).to_have_text(
+            "Message 25, assistant: An assistant message is empty. (empty-assistant)"
+        )
+        assert f"Messages {', '.join(map(str, places))}." in card.locator("details").inner_text()
+        card.locator("summary").focus()
+        page.keyboard.press("Tab")
+        expect(card.locator(":focus small")).to_have_text("25")
+
+
+def test_a_first_request_that_waits_has_arrived(serve, mock, page):
+    proxy, mock.handler = serve(), lambda request: request.wait_for_hang_up()
+    cards(page, proxy)
+    expect(page.locator("#empty-title")).to_have_text("No request has arrived yet")
+    with proxy.connect(raw_request(json.dumps(looping(2)).encode())):
+        expect(page.locator("#empty-title")).to_have_text("A request has arrived, and has no answer yet")
+    expect(page.locator(".conversation h3")).to_have_text("Given up by the agent")
+
+
+@pytest.mark.parametrize("name", ["a\u202eb", "a\u2069\u202eb", "\u05d0\u05d1"])
+def test_no_name_turns_the_text_behind_it_around(serve, page, name):
+    proxy = serve()
+    ask(proxy, chat(user(), calls(call(arguments=CUT, name=name), call("c2", CUT, "12")), model=name), "s")
+    page.set_viewport_size({"width": 1600, "height": 700})
+    line = cards(page, proxy).locator("li").first
+    edges = [each.bounding_box()["x"] for each in (line.locator("bdi").first, line.locator("bdi").last)]
+    assert edges[0] < edges[1]
+    assert not re.search("[\u202e\u2069]", page.locator("body").inner_text())
 
 
 def test_a_long_history_shows_its_ends_and_its_damage(serve):

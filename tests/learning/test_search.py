@@ -229,7 +229,7 @@ def test_chats_that_only_open_alike_or_use_another_api_are_two_conversations(ser
     assert proxy.chat(turns("Two")).headers["x-chatmend-repairs"] == "missing-result=1"
     proxy.chat(chat(user("hi"), assistant("One"), user(), assistant(""), user()), PATHS["messages"])
     cards = proxy.client.get("/_chatmend/status.json").json()["conversations"]
-    assert sorted((each["api"], each["cures"]) for each in cards) == [
+    assert sorted((each["api"], [cure["rule"] for cure in each["in_force"]]) for each in cards) == [
         ("chat", []),
         ("chat", ["tool-name-format"]),
         ("messages", []),

@@ -106,7 +106,7 @@ class MessagesHistory(History):
 
     @cached_property
     def _declined(self) -> set[Item]:
-        """What stands before a message's last `fallback` block is from a model that then declined. No call there ran."""
+        """What stands before a message's last `fallback` block is from a model that declined. No call there ran."""
         blocks = (item for item in self.as_read if item.kind == "speech" and item.block is not None)
         last = {item.index: item.block or 0 for item in blocks if "fallback" in map(type_of, listed(item.content))}
         return {item for item in self.as_read if (item.block or 0) < last.get(item.index, 0)}

@@ -183,7 +183,9 @@ def _report_each(history: MessagesHistory, items: list[Item]) -> None:
 def late_system(history: MessagesHistory, options: roles.LateSystemOptions) -> None:
     # llama-server drops a message without content itself. The others that need this rule refuse the role.
     if options.leading_too:
-        history.repairs += [Repair(history.rule, each.index, corruption=False) for each in history.settings]
+        history.repairs += [
+            Repair(history.rule, each.index, corruption=False, way="dropped") for each in history.settings
+        ]
         history.settings = []
     roles.late_system.apply(history, options)
 
@@ -201,7 +203,7 @@ def role_alternation(history: MessagesHistory, options: roles.RoleAlternationOpt
                     unread += blocks
                 else:
                     blocks[0].set_content([text_part(_ATTACHED), *blocks[0].written()])
-                    history.report(blocks[0])
+                    history.report(blocks[0], way="given a label")
         history.drop(unread)
     roles.role_alternation.apply(history, options)
 
@@ -261,7 +263,7 @@ class CacheMarkersOptions(Options):
 
 @rule(
     "There are more cache markers than Claude allows, or one for an hour follows one for five minutes.",
-    "cache marker(s) were removed or shortened",
+    "cache marker(s) were brought within the provider's limits",
     {"messages": _TWO_MARKERS},
     example_settings={"limit": 1},
     stage="finish", everywhere=False, scope="model", lossy=True, local=True,

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from proxy.apis.api import MORE_TOOLS, Api, Summary
 from proxy.codec import Json, label
-from proxy.history.content import dig, listed, read_id, text_of, text_part, type_of
+from proxy.history.content import dig, listed, read_id, text_of, type_of
 from proxy.rules import roles
 from proxy.rules.rule import Overrides, rules_in
 

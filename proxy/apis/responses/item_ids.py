@@ -120,7 +120,7 @@ def unbound_item(history: ResponsesHistory, _: Options) -> None:
 
 @rule(
     "The provider refuses item ids, because they belong to another connection, resource or stored turn.",
-    "item(s) were sent without an id, or dropped with it",
+    "item(s) were sent without an id, and without any reasoning that needs it",
     {"input": [user(), _ENCRYPTED, _said("msg_1"), user("Thanks")]},
     stage="in place", everywhere=False, damage=True, lossy=True, local=True,
     removal=Removal(r"\bids?\b", weight=4),

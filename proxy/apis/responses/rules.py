@@ -318,5 +318,5 @@ def late_system(history: ResponsesHistory, options: roles.LateSystemOptions) -> 
     first_roles.update(item.role or "" for item in history.items[:1] if history.at_start)
     if is_blank_key and not first_roles.isdisjoint(SYSTEM_ROLES):
         history.request = without_keys(history.request, ("instructions",))
-        history.report(None)
+        history.report(None, way="put in the place of blank instructions")
     roles.late_system.apply(history, options)

@@ -5,7 +5,18 @@
 function make(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;
-  node.append(...children.filter((child) => child || child === 0));
+  node.append(...children.filter((child) => child || child === 0).map(visible));
+  return node;
+}
+
+// A control character would be unseen, and one that sets the direction would reverse our own words behind it.
+function visible(child) {
+  const spelt = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return typeof child === "string" ? child.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, spelt) : child;
+}
+
+function having(attributes, node) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   return node;
 }
 
@@ -19,27 +30,37 @@ function isSelected(node) {
   return !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(node);
 }
 
-// Gives `parent` these children. One that holds the selection waits as it is, and the others move around it.
+// Gives `parent` these children. Those that it has are changed in place, so that a selection or the focus stays.
 function patch(parent, wanted) {
   const keyOf = (node, place) => node.dataset?.key ?? place;
   const old = new Map([...parent.childNodes].map((node, place) => [keyOf(node, place), node]));
-  const nodes = wanted.map((node, place) => {
-    const twin = old.get(keyOf(node, place));
-    return twin && (isSelected(twin) || twin.isEqualNode(node)) ? twin : node;
-  });
-  for (const node of old.values()) if (!nodes.includes(node) && !isSelected(node)) node.remove();
+  const nodes = wanted.map((node, place) => changedTo(node, old.get(keyOf(node, place))));
+  const staying = new Set(nodes);
+  for (const node of old.values()) if (!staying.has(node)) node.remove();
   let previous = null;
   for (const node of nodes) {
     const following = previous ? previous.nextSibling : parent.firstChild;
-    if (node !== following && !(node.isConnected && isSelected(node))) parent.insertBefore(node, following);
+    // Moving a node would end both, so the others move around it.
+    const isHeld = () => node.isConnected && (isSelected(node) || node.contains(document.activeElement));
+    if (node !== following && !isHeld()) parent.insertBefore(node, following);
     previous = node;
   }
+}
+
+function changedTo(node, twin) {
+  if (twin?.nodeName !== node.nodeName) return node;
+  if (twin.isEqualNode(node)) return twin;
+  if (node.nodeType === Node.TEXT_NODE) return node;
+  for (const { name } of [...twin.attributes]) if (name !== "open" && !node.hasAttribute(name)) twin.removeAttribute(name);
+  for (const { name, value } of node.attributes) twin.setAttribute(name, value);
+  patch(twin, [...node.childNodes]);
+  return twin;
 }
 
 // The page follows the selection, or else most of what is in view: one card may leave for another place.
 // At the very top, with nothing selected, the reader wants to see what is new.
 function keepingPlace(update) {
-  const parts = () => [...document.querySelectorAll("h2, [data-key]")];
+  const parts = () => [...document.querySelectorAll("h2, .card[data-key], tr[data-key]")];
   const nameOf = (part) => part.dataset.key ?? part;
   const inView = parts().filter((part) => {
     const box = part.getBoundingClientRect();
