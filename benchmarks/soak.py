@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import random
+import re
 import tempfile
 import time
 from collections import Counter
@@ -15,7 +16,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.client import Client, start_upstream
-from benchmarks.upstream import soak_pieces
+from benchmarks.upstream import LONG_WAIT, soak_pieces
 from tests.support import items
 from tests.support.messages import CUT as CUT_TEXT
 from tests.support.messages import assistant, call, calls, chat, cut_off, looping, result, user
@@ -23,16 +24,20 @@ from tests.support.running import CHAT, Proxy, free_port, memory_mb, raw_request
 
 CLIENTS = 32
 RESTARTS = 3
+IDLE_SECONDS = 57  # by when the proxy has closed its idle connections
 FAULTS = {
     "plain": 400,
     "stream": 400,
-    "close-when-idle": 50,
-    "refuse": 50,
+    "close-at-once": 50,
+    "close-later": 50,
+    "refuse": 40,
+    "refuse-once": 20,
     "reset": 40,
     "reset-mid-stream": 50,
     "stall": 5,
     "stall-mid-stream": 5,
 }
+TO_MEND = ("call-as-text", "empty-once")
 NEVER_WHOLE = ("reset", "reset-mid-stream", "stall", "stall-mid-stream")
 HEALTHY, LARGE, CUT, LOOP = (
     json.dumps(r).encode() for r in (chat(user()), cut_off(pad="x" * 300_000), cut_off(), looping())
@@ -79,12 +84,19 @@ class Conversation:
         return items.PATHS.get(self.api, CHAT), self._start + self._end, headers
 
 
+def calls_in(stream):
+    events = [json.loads(line[6:]) for line in bytes(stream).splitlines() if line.startswith(b"data: {")]
+    made = [each["function"] for event in events for each in event["choices"][0]["delta"].get("tool_calls", ())]
+    return [(each["name"], json.loads(each["arguments"])) for each in made]
+
+
 class Soak:
     def __init__(self, proxy, total, seconds):
         self.proxy, self.total, self.sent = proxy, total, 0
         self.deadline = time.monotonic() + seconds
         self.seen, self.wrong, self.memory = Counter(), [], []
-        self.refused = set()  # these may be guessed at
+        self.most_sends = {}  # by id, where that is not one
+        self.quiet_until = 0
         self.conversations = [Conversation() for _ in range(CONVERSATIONS)]
 
     async def client(self, rng):
@@ -94,6 +106,9 @@ class Soak:
             request_id = b"r%d" % self.sent
             if self.sent % (self.total // 10) == 0:
                 self.memory.append(round(memory_mb(self.proxy.process.pid, "VmRSS"), 1))
+            if self.sent % (self.total // 3) == self.total // 6:  # as agents pause between turns
+                self.quiet_until = time.monotonic() + LONG_WAIT + 2
+            await asyncio.sleep(self.quiet_until - time.monotonic())
             if client is None or client.transport.is_closing():
                 client = await Client.connect(self.proxy.port)
             await self.request(client, rng, request_id)
@@ -111,8 +126,11 @@ class Soak:
     async def request(self, client, rng, request_id):
         path, body, headers = self.choose(rng)
         fault = rng.choices(list(FAULTS), FAULTS.values())[0]
-        if fault == "refuse":
-            self.refused.add(request_id)
+        is_read = path in (CHAT, *items.PATHS.values()) and not body.startswith(b"{not")
+        if path == CHAT and is_read and rng.random() < 0.3:
+            path, fault = f"/mending{CHAT}", rng.choice([fault, *TO_MEND])
+        if fault.startswith(("refuse", "empty")):
+            self.most_sends[request_id] = 12 if fault.startswith("refuse") else 2
         headers += b"X-Id: %s\r\nX-Fault: %s\r\nX-Session-Id: s%d\r\n" % (
             request_id,
             fault.encode(),
@@ -124,19 +142,28 @@ class Soak:
         done = client.send(data[: rng.randrange(1, len(data))] if in_mid_upload else data)
         await asyncio.wait([done], timeout=rng.random() * 0.03 if hangs_up else 30)
         expected, whole = b"".join(soak_pieces(request_id)), done.done() and done.result()
+        is_its_own = expected.startswith(client.body)
+        if fault in TO_MEND:
+            expected, is_its_own = None, set(re.findall(rb'"(r\d+)\\', client.body)) <= {request_id}
         if not done.done():
             what = "hung up " + (
                 "in mid-upload" if in_mid_upload else "mid-reply" if client.status else "while waiting"
             )
-            right = hangs_up and (client.status in (502, 504) or expected.startswith(client.body))
+            right = hangs_up and (client.status in (502, 504) or is_its_own)
             client.transport.abort()
         elif client.status in (502, 504):
             what, right = f"chatmend's {client.status}", whole and b"chatmend_upstream_" in client.body
+        elif whole and fault == "empty-once" and not calls_in(client.body):
+            what, right = "second attempt lost", is_its_own
+        elif whole and fault in TO_MEND:
+            what, right = "mended", calls_in(client.body) == [("read_file", {"path": request_id.decode()})]
+        elif whole and fault == "refuse-once" and is_read:
+            what, right = "refusal passed" if client.status == 200 else "second attempt lost", client.body == expected
         elif whole:
-            status = 400 if fault == "refuse" else 200
+            status = 400 if fault.startswith("refuse") else 200
             what, right = "whole", (client.status, client.body) == (status, expected) and fault not in NEVER_WHOLE
         else:
-            what, right = "cut", client.status is not None and expected.startswith(client.body)
+            what, right = "cut", client.status is not None and is_its_own
         self.seen[what] += 1
         if not right:
             self.wrong.append((request_id, fault, what, client.status, bytes(client.body[:200])))
@@ -160,25 +187,28 @@ def soak(total, seconds):
         port, journal = free_port(), Path(folder, "journal")
         upstream = [start_upstream(port, journal)]
         try:
-            with Proxy(f"http://127.0.0.1:{port}", read_timeout=1, checkpoint_max_bytes="2MiB") as proxy:
+            url = f"http://127.0.0.1:{port}"
+            upstreams = {"plain": {"url": url}, "mending": {"url": url, "mend_replies": True}}
+            with Proxy(upstreams=upstreams, read_timeout=1, checkpoint_max_bytes="2MiB") as proxy:
                 proxy.metric("requests_in_flight")
                 descriptors = len(os.listdir(f"/proc/{proxy.process.pid}/fd"))
                 run = Soak(proxy, total, seconds)
                 uvloop.run(run.run(upstream, lambda: start_upstream(port, journal)))
-                time.sleep(6)  # pooled connections close after 4 s
+                time.sleep(IDLE_SECONDS)
                 arrivals = Counter(journal.read_bytes().split())
-                damaged = arrivals.pop(b"damaged", 0)
+                damaged, lasted = arrivals.pop(b"damaged", 0), arrivals.pop(b"lasted", 0)
                 return {
                     "sent": run.sent,
                     "by API": {api: proxy.metric("api_requests_total", api=api) for api in ("chat", *items.PATHS)},
                     "resumed": proxy.metric("checkpoint_lookups_total", result="hit"),
                     "guesses": proxy.metric("guesses_total"),
+                    "connections used after a long wait": lasted,
                     "ended": dict(run.seen),
                     "memory in MB, by tenths of the run": run.memory,
                     "faults": {
                         "wrong replies": run.wrong[:5],
                         "histories that arrived damaged or crossed": damaged,
-                        "sent too often": sum(n > (12 if key in run.refused else 1) for key, n in arrivals.items()),
+                        "sent too often": sum(n > run.most_sends.get(key, 1) for key, n in arrivals.items()),
                         "in flight": proxy.metric("requests_in_flight"),
                         "buffered bytes": proxy.metric("buffered_bytes"),
                         "descriptors left open": max(0, len(os.listdir(f"/proc/{proxy.process.pid}/fd")) - descriptors),

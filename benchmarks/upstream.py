@@ -2,7 +2,8 @@
 
 For the soak test, `x-id` is echoed in every piece of the reply, `x-fault` names a way to misbehave, and
 each request's id is written to the journal as soon as its headers have arrived. So is the word "damaged", for a
-history that is not the whole, repaired conversation that `x-holds` names.
+history that is not the whole, repaired conversation that `x-holds` names, and "lasted" for a connection that is used
+again after a long wait.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import re
 import socket
 import struct
 import sys
+import time
 from pathlib import Path
 
 import httptools
@@ -30,7 +32,10 @@ REPLIES = {
 }
 TOKEN = event({"content": "word "})
 ENDING = event({}, "stop") + b"data: [DONE]\n\n"
-REFUSED = set()  # the ids of those requests
+LONG_WAIT = 6.5  # seconds
+PASSING = {b"refuse-once": (b"refuse", b"plain"), b"empty-once": (b"empty", b"call-as-text")}  # first, and then
+CLOSING = {b"close-at-once": 0.005, b"close-later": 5}  # after so many idle seconds
+FAILED = set()  # the ids of the requests that got a refusal or an empty answer
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
@@ -52,6 +57,12 @@ def soak_pieces(request_id):
     return [b"data: %s %d\n\n" % (request_id, number) for number in range(4)]
 
 
+def written_call(request_id):
+    """As a model writes it in its text, a few characters at a time."""
+    text = f"<tool_call>{json.dumps({'name': 'read_file', 'arguments': {'path': request_id.decode()}})}</tool_call>"
+    return [*(event({"content": text[start : start + 30]}) for start in range(0, len(text), 30)), ENDING]
+
+
 def is_whole(body, conversation, turns, is_resent):
     """After a refusal, the client's own bytes are among what is tried."""
     try:
@@ -67,13 +78,18 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport):
         self.transport, self.parser = transport, httptools.HttpRequestParser(self)
-        self.later = asyncio.get_running_loop().call_later
+        self.later, self.used_at, self.idle_timer = asyncio.get_running_loop().call_later, time.monotonic(), None
 
     def data_received(self, data):
         self.parser.feed_data(data)
 
     def on_message_begin(self):
         self.headers, self.start = {}, b""
+        if self.idle_timer:
+            self.idle_timer.cancel()
+        if self.journal and time.monotonic() - self.used_at > LONG_WAIT:
+            os.write(self.journal, b"lasted\n")
+        self.used_at = time.monotonic()
 
     def on_url(self, url):
         self.api = url.rpartition(b"/")[2]
@@ -89,12 +105,13 @@ class Connection(asyncio.Protocol):
         self.start += body if b"x-holds" in self.headers else body[: 4096 - len(self.start)]
 
     def on_message_complete(self):
-        holds, is_resent = self.headers.get(b"x-holds"), self.headers.get(b"x-id") in REFUSED
+        holds, is_resent = self.headers.get(b"x-holds"), self.headers.get(b"x-id") in FAILED
         if holds and not is_whole(self.start, *map(int, holds.split()), is_resent):
             os.write(self.journal, b"damaged\n")
         if request_id := self.headers.get(b"x-id"):
-            REFUSED.update([request_id] if self.headers[b"x-fault"] == b"refuse" else ())
-            self.misbehave(self.headers[b"x-fault"], soak_pieces(request_id))
+            fault = self.headers[b"x-fault"]
+            FAILED.update([request_id] if fault in (b"refuse", *PASSING) else ())
+            self.misbehave(PASSING[fault][is_resent] if fault in PASSING else fault, request_id)
         elif b'"stream":true' in self.start.replace(b" ", b""):
             self.transport.write(STREAM_HEAD)
             self.dribble([TOKEN] * int(self.headers.get(b"x-chunks", CHUNKS)) + [ENDING, b""], CHUNK_SECONDS)
@@ -112,11 +129,15 @@ class Connection(asyncio.Protocol):
         elif then:
             self.later(pause, then)
 
-    def misbehave(self, fault, pieces):
-        if fault in (b"plain", b"close-when-idle", b"refuse"):
+    def misbehave(self, fault, request_id):
+        pieces = soak_pieces(request_id)
+        if fault in (b"plain", b"refuse", *CLOSING):
             self.transport.write(whole(b"".join(pieces), b"400 No" if fault == b"refuse" else b"200 OK"))
-            if fault == b"close-when-idle":
-                self.later(0.005, self.transport.close)
+            if fault in CLOSING:
+                self.idle_timer = self.later(CLOSING[fault], self.transport.close)
+        elif fault in (b"empty", b"call-as-text"):
+            self.transport.write(STREAM_HEAD)
+            self.dribble([*([ENDING] if fault == b"empty" else written_call(request_id)), b""], 0.002)
         elif fault == b"reset":
             self.reset()
         elif fault != b"stall":
@@ -135,7 +156,7 @@ class Connection(asyncio.Protocol):
 
 async def main(port, journal=None):
     Connection.journal = journal and os.open(journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    REFUSED.update(Path(journal).read_bytes().split() if journal else ())  # a search can outlast a restart
+    FAILED.update(Path(journal).read_bytes().split() if journal else ())  # a search can outlast a restart
     await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", int(port), backlog=2048)
     await asyncio.sleep(3600)
 

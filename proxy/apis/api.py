@@ -177,7 +177,7 @@ class Api(ABC):
         entries = self.history.entries(request)
         tools = dict(self.tools_in(request.get("tools")))
         asked = Asked(tools if in_full else dict.fromkeys(tools), ("", "") in tools or "prompt" in request)
-        asked.has_prefill, asked.is_stored = self.letters(entries[-1:]) == "a", self.history.is_stored(request)
+        asked.is_stored = self.history.is_stored(request)
         if not request.keys().isdisjoint(_ABOUT_THE_ANSWER):
             _note_options(asked, request)
         if in_full:

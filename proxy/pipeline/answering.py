@@ -102,9 +102,11 @@ class Handled:
         await self.reply.close()
 
     async def _asked_in_full(self) -> Asked:
-        assert self.mending
+        assert self.mending and self.sent.asked
         body = self.mending.body
-        return await self.mending.worker.run(len(body), lambda: self.api.asked(codec.load(body), in_full=True))
+        asked = await self.mending.worker.run(len(body), lambda: self.api.asked(codec.load(body), in_full=True))
+        asked.has_prefill = self.sent.asked.has_prefill
+        return asked
 
     async def _resend(self) -> AsyncIterator[bytes] | None:
         """None unless the new reply can take the old one's place."""

@@ -178,9 +178,9 @@ class _Preparing:
             resumed=bool(checkpoint) if self.cache else None,
             marks=() if name else thread.marks[: thread.answered + 1],
         )
-        asked = api.asked(text.request)
+        asked, changed = api.asked(text.request), bool(repairs) and policy.repairing
         asked.has_more_tools |= MORE_TOOLS in features
-        changed = bool(repairs) and policy.repairing
+        asked.has_prefill = api.letters(api.history.entries(repaired if changed else text.request)[-1:]) == "a"
         return Prepared(
             findings,
             written(text, repaired, progress.packed, progress.pieces) if changed else self.body,

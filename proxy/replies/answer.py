@@ -97,6 +97,6 @@ class Asked:
     one_call: bool = False
     wants_json: bool = False
     has_stop_sequence: bool = False
-    has_prefill: bool = False
+    has_prefill: bool = False  # as it went up, since a repair can drop the last turn or add one
     is_stored: bool = False  # the provider holds the conversation, and so must see each answer as it gave it
     heard: Callable[[], Iterable[str]] = field(default=tuple, compare=False)  # the texts of users and tools

@@ -27,7 +27,10 @@ def recoded(data: bytes, old: str, new: str) -> bytes:
 def to_utf8(data: bytes) -> tuple[bytes, str]:
     """All work is done on UTF-8. Returns that, and the file's own encoding."""
     if data.startswith(b"SQLite format 3\0"):
-        raise Unreadable(f"this is an agent's SQLite database. {_USE_CAPTURE}")
+        raise Unreadable(
+            "this is an agent's SQLite database. For Hermes, run `hermes sessions export sessions.jsonl`, and check "
+            f"that file. For opencode, {_resuming('opencode --continue')}"
+        )
     if data.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")):
         raise Unreadable("this file is compressed; unpack it first")
     encoding = json.detect_encoding(data)
@@ -61,6 +64,8 @@ def api_of(request: dict[str, Any], entries: list[Any]) -> Api:
 def refuse_other_formats(entries: list[Any]) -> None:
     """Repairing one of these as an API's history would destroy it."""
     for entry in entries:
+        if isinstance(entry, dict) and (session := _session_of(entry)):
+            raise Unreadable(f"this is a session file of {session[0]}; {_resuming(session[1])}")
         if isinstance(entry, dict) and (name := _other_format(entry)):
             raise Unreadable(f"this is in {name} format. {_USE_CAPTURE}")
 
@@ -69,11 +74,29 @@ def no_messages() -> Unreadable:
     return Unreadable(f"no chat messages found. {_USE_CAPTURE}")
 
 
+def _session_of(entry: dict[str, Any]) -> tuple[str, str] | None:
+    """The agent that stores such entries, and its command to go on with a session."""
+    if entry.get("type") == "response_item":
+        return "Codex", "codex resume"
+    if "parts" in entry and is_message(entry.get("info")):
+        return "opencode", "opencode --continue"
+    if "role" not in entry and "messages" not in entry and is_message(entry.get("message")):
+        if "parentUuid" in entry:
+            return "Claude Code", "claude --resume"
+        if "parentId" in entry:
+            return "pi", "pi --resume"
+    return None
+
+
+def _resuming(command: str) -> str:
+    return (
+        f"run `chatmend run --capture DIR -- {command}` and send a message. If the history is damaged, DIR then has it"
+    )
+
+
 def _other_format(entry: dict[str, Any]) -> str | None:
     if "messages" in entry:
         return None
-    if entry.get("type") == "response_item":
-        return "an agent's own session"
     if "contents" in entry or ("parts" in entry and "role" in entry and not entry.get("content")):
         return "Gemini's or another SDK's"
     if "role" not in entry and is_message(entry.get("message")):

@@ -9,6 +9,7 @@ from tests.support.agents import one_turn, place, set_up_hermes
 from tests.support.isolated import run_isolated
 from tests.support.messages import call
 from tests.support.mock import completion, event
+from tests.support.running import chatmend
 
 FILES = [f"{letter}.txt" for letter in "abcde"]
 
@@ -94,3 +95,18 @@ def test_its_requests_resume_from_checkpoints(hermes, serve, mock):
     assert proxy.metric("checkpoint_lookups_total", result="hit") > proxy.metric(
         "checkpoint_lookups_total", result="miss"
     )
+
+
+def test_check_says_how_to_export_its_store_and_reads_that_export(hermes, mock, tmp_path):
+    def call_once(messages):
+        if messages[-1]["role"] == "tool":
+            return {"content": "Read."}, "stop"
+        return {"tool_calls": [{**call("call_0", json.dumps({"path": FILES[0]})), "index": 0}]}, "tool_calls"
+
+    mock.handler = model(call_once)
+    hermes(mock.url)
+    refused = chatmend("check", next(tmp_path.rglob("state.db")))
+    command, options = re.search(r"`(hermes .*?)`", refused.stderr.decode())[1].split(), place(tmp_path)
+    run_isolated([one_turn("hermes", "")[0], *command[1:]], mock.port, **options)
+    export = options["cwd"] / command[-1]
+    assert (chatmend("check", export).returncode, b"inside a.txt" in export.read_bytes()) == (0, True)

@@ -10,7 +10,7 @@ import pytest
 from proxy.replies import mending, rules
 from tests.support import items, wire
 from tests.support.marked import PATHS, written_in
-from tests.support.messages import call, calls, result, user
+from tests.support.messages import assistant, call, calls, result, user
 from tests.support.mock import completion, event
 from tests.support.passing import mended
 from tests.support.replies import SCHEMA, Heard, Said, asking, heard, saying, spelt
@@ -69,6 +69,12 @@ def test_it_is_mended_and_counted(mender, mock, api, stream):
     assert len(mock.requests) == len(MENDED)
     assert mender.metric("reply_defects_total", result="left") == 0
     assert "Mended in 4 replies: The model wrote a call as text." in mender.client.get("/_chatmend/status.json").text
+
+
+@apis
+def test_an_empty_last_turn_that_was_dropped_is_no_prefill(mender, mock, api):
+    mock.handler = saying(Said(TAGGED))
+    assert heard(api, ask(mender, api, True, assistant("")), True).calls == READ
 
 
 @apis

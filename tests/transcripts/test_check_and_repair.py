@@ -197,3 +197,18 @@ def test_a_hundred_megabytes(tmp_path, form):
     done = chatmend("repair", tmp_path / "big")
     (tmp_path / "big").unlink()
     assert roles({"messages": FORMS[form][1](done.stdout.decode())}) == "u" + "at" * 10_000
+
+
+@pytest.mark.parametrize(
+    ("stored", "advice"),
+    [
+        (b"SQLite format 3\0" + bytes(100), "hermes sessions export"),
+        ([{"type": "response_item", "payload": {}}], "--capture DIR -- codex resume"),
+        ([{"type": "user", "parentUuid": None, "message": user()}], "--capture DIR -- claude --resume"),
+        ([{"type": "message", "parentId": None, "message": user()}], "--capture DIR -- pi --resume"),
+        ({"info": {}, "messages": [{"info": {"role": "user"}, "parts": []}]}, "--capture DIR -- opencode --continue"),
+    ],
+)
+def test_an_agents_own_store_is_refused_with_the_way_to_get_at_it(stored, advice):
+    checked = chatmend("check", "-", stdin=stored if isinstance(stored, bytes) else json.dumps(stored).encode())
+    assert (checked.returncode, advice in checked.stderr.decode()) == (2, True)
