@@ -9,7 +9,7 @@
 
 # The base_url that the agent used before, a provider's name (docs/providers.md), or a name from `upstreams`.
 upstream: llama-server
-profile: auto                    # auto chooses by the host, and recognises llama-server by its replies
+profile: auto                    # auto chooses by the host, and recognises llama-server and Ollama
 # headers: {X-Team: research}    # fixed headers, which replace the client's
 # api_key_env: DEEPSEEK_API_KEY  # use this key instead of the client's; or:
 # api_key_file: /run/secrets/key # read again when it changes
@@ -21,6 +21,7 @@ mode: repair                     # observe reports defects and forwards the orig
 apis: [chat, responses, messages]  # those that are repaired; the others pass through
 learn: true                      # after a refusal that a rule cures, repair again and resend
 guess: true                      # also try likely repairs after a refusal whose text is unknown
+watch_replies: true              # report damage in replies, without changing or holding a byte
 mend_replies: false              # make real calls of those in text, ask again after an empty answer (docs/replies.md)
 unique_call_ids: false           # give reused or missing call ids in replies fresh ones
 connect_timeout: 10

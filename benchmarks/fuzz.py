@@ -17,7 +17,7 @@ import structlog.testing
 with atheris.instrument_imports(include=["proxy"]):
     from proxy import codec
     from proxy.apis import APIS, RULES
-    from proxy.history.history import Hints
+    from proxy.history.records import Hints
     from proxy.history.values import typed
     from proxy.repair import repair
     from proxy.replies.finding import CallFinder

@@ -1,10 +1,13 @@
-"""The errors that chatmend itself answers with, in OpenAI's shape."""
+"""The errors that chatmend itself answers with, in OpenAI's shape, and words for any error."""
 
+import difflib
 import traceback
+from collections.abc import Iterable
 from pathlib import PurePath
 
 import orjson
 
+_MAX_NAMED = 8
 STATUS_BY_CODE = {
     "bad_path": 400,
     "bad_host": 400,
@@ -45,3 +48,16 @@ def where_raised(error: BaseException) -> str:
     """An exception's own text may quote the request, so only its type and place are given."""
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     return f"{type(error).__name__} at " + " > ".join(f"{PurePath(f.filename).name}:{f.lineno}" for f in frames)
+
+
+def unknown(what: str, given: object, known: Iterable[str]) -> str:
+    """An error message that names the nearest right value."""
+    names = list(known)
+    if close := difflib.get_close_matches(str(given), names, n=1, cutoff=0.5):
+        return f"unknown {what} {given!r}; did you mean {close[0]!r}?"
+    return f"unknown {what} {given!r}; " + (f"choose from {', '.join(names)}" if names else "there are none")
+
+
+def listing(names: list[str]) -> str:
+    """For an error message, which should stay one line."""
+    return ", ".join(names[:_MAX_NAMED]) + ", ..." * (len(names) > _MAX_NAMED)

@@ -8,6 +8,7 @@ from importlib.metadata import packages_distributions
 
 import pytest
 
+import proxy.repair
 from proxy.apis import RULES
 from proxy.rules import ORDER
 from tests.support.running import ROOT
@@ -77,3 +78,7 @@ def test_learning_spells_no_rules_name():
 
 def test_each_rule_has_its_place_in_the_one_order():
     assert list(RULES) == list(ORDER)
+
+
+def test_each_public_name_can_be_imported():
+    assert [name for module in (proxy, proxy.repair) for name in module.__all__ if not hasattr(module, name)] == []

@@ -12,7 +12,7 @@ import click
 from proxy.apis import APIS, RULES
 from proxy.display.diff import diff
 from proxy.display.terminal import complain, fail, printable
-from proxy.repair.plan import listing, unknown
+from proxy.errors import listing, unknown
 from proxy.repair.profiles import PROFILES
 from proxy.rules.rule import Overrides
 from proxy.transcripts.conversation import Conversation

@@ -9,9 +9,10 @@ from proxy.apis import APIS, RULES
 from proxy.apis.api import Api
 from proxy.codec import Json
 from proxy.display.terminal import fail
+from proxy.errors import unknown
 from proxy.learning.recognise import cures_of, recognise
 from proxy.repair.engine import run
-from proxy.repair.plan import make_plan, unknown
+from proxy.repair.plan import make_plan
 from proxy.repair.profiles import PROFILES, profile_layers
 from proxy.replies.rules import REPLY_RULES, ReplyRule
 from proxy.rules.rule import Rule
@@ -94,12 +95,12 @@ def where_on(rule: Rule) -> str:
 def _profiles_with(rule: Rule, api: Api) -> str:
     if api.defaults.get(rule.name, rule.everywhere):
         return "every profile"
-    names = [name for name, profile in PROFILES.items() if profile.rules.get(api.name, {}).get(rule.name)]
+    names = [name for name, profile in PROFILES.items() if profile.rules[api.name].get(rule.name)]
     names += [
         f"{name} for {family}"
         for name, profile in PROFILES.items()
         for family, own in profile.by_family.items()
-        if rule.name in own.rules.get(api.name, {})
+        if rule.name in own.rules[api.name]
     ]
     return ", ".join(names) or "no profile"
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
 
 from proxy.apis import APIS
 from proxy.codec import MAX_DEPTH
-from proxy.repair.plan import unknown
+from proxy.errors import unknown
 from proxy.repair.profiles import PROFILES
 from proxy.rules.rule import Overrides
 
@@ -58,6 +58,7 @@ class Shared(_Strict):
     rules: Rules = {}
     learn: Switch = True
     guess: Switch = True
+    watch_replies: Switch = True
     mend_replies: Switch = False
     unique_call_ids: Switch = False
     connect_timeout: Seconds = 10

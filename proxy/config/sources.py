@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from proxy.repair.plan import unknown
+from proxy.errors import unknown
 
 from .settings import ConfigError, ProfileSettings, Settings, UpstreamSettings
 

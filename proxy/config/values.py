@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
 from proxy.apis import APIS
-from proxy.repair.plan import check_overrides, unknown
+from proxy.errors import unknown
+from proxy.repair.plan import check_overrides
 
 _YES, _NO = ("true", "on", "yes"), ("false", "off", "no", "none", "null", "")
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}

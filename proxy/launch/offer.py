@@ -12,7 +12,6 @@ from proxy.history.content import dig, listed
 from proxy.upstream.upstream import Upstream
 
 _MAX_SECONDS = 5
-_MAX_BYTES = 16 * 1024 * 1024
 _CONTEXT_KEYS = (("meta", "n_ctx"), ("max_model_len",), ("context_length",), ("context_window",))
 
 
@@ -44,12 +43,9 @@ def offer_of(upstream: Upstream, api: Api | None) -> Offer:
 
 
 async def _answer(upstream: Upstream, method: str, path: bytes, body: bytes) -> tuple[int | None, bytes]:
-    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))] if body else []
+    headers = [(b"content-type", b"application/json")] if body else []
     if path == b"/v1/models" and any(name == "x-api-key" for name in upstream.settings.headers):
         headers.append((b"anthropic-version", b"2023-06-01"))
-    with suppress(ProxyError, TimeoutError):
-        async with asyncio.timeout(_MAX_SECONDS):
-            reply = await upstream.send(method, path, b"", headers, body)
-            await reply.drain(_MAX_BYTES)
-            return reply.status, bytes(reply.held)
+    with suppress(ProxyError):
+        return await upstream.ask(method, path, b"", headers, body, _MAX_SECONDS)
     return None, b""

@@ -10,7 +10,7 @@ import httpx
 from proxy.apis import APIS, CHAT
 from proxy.apis.api import Api
 from proxy.config import ConfigError, Settings, load_settings
-from proxy.repair.plan import listing
+from proxy.errors import listing
 from proxy.server.guard import RunToken
 from proxy.upstream.providers import PROVIDERS, provider_at
 from proxy.upstream.routing import Upstreams, only_default

@@ -1,4 +1,4 @@
-"""Finding out what a llama-server template takes, by having small histories rendered."""
+"""Finding out what a llama-server template takes and shows, by having small histories rendered."""
 
 import re
 from time import monotonic

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from proxy.codec import Json
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 from proxy.rules.rule import Overrides
 
 from .reading import ParsedError

@@ -1,1 +1,1 @@
-"""One request's way to its upstream, with no ASGI and no socket: prepare, negotiate, choose the reply's filters."""
+"""One request's way to its upstream, with no ASGI and no socket: prepare it, search, and pass the reply on."""

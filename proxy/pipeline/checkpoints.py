@@ -10,7 +10,7 @@ from time import monotonic
 from xxhash import xxh3_128
 
 from proxy.history.before import START, Before
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 from proxy.lru import Lru
 from proxy.replies.recall import Cursor
 from proxy.rules.rule import Plan

@@ -40,7 +40,7 @@ from .policy import Policy
 from .prepare import Body, Prepared, prepare, survey, unrepaired
 from .worker import Worker
 
-MAX_REFUSAL_BYTES = 1024 * 1024
+_MAX_REFUSAL_BYTES = 1024 * 1024
 _MAX_REFUSAL_SECONDS = 3
 _MAY_SAY_WHY = (401, 402, 403, 404, 429, 500)
 _RENDERS = {200: True, 400: False, 500: False}  # by status
@@ -230,7 +230,7 @@ class Handler:
         return verdict
 
     async def _judge(self, reply: Reply, version: Prepared) -> tuple[Verdict, Refusal | None]:
-        is_whole = await reply.hold(MAX_REFUSAL_BYTES, _MAX_REFUSAL_SECONDS)
+        is_whole = await reply.hold(_MAX_REFUSAL_BYTES, _MAX_REFUSAL_SECONDS)
         status, text = reply.status, error_body(bytes(reply.held), reply.header(b"content-encoding"))
         reading = await self._read(status, text, version)
         if reading.unrelated:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from proxy.codec import MAX_DEPTH, MAX_VALUES
 from proxy.headers import Headers
-from proxy.history.history import Nudge
+from proxy.history.records import Nudge
 from proxy.learning.steps import Scope
 from proxy.replies.recall import Recall
 from proxy.rules.rule import Overrides, Plan

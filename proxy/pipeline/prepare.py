@@ -14,7 +14,7 @@ from proxy.codec import Json, has_more_values
 from proxy.errors import ProxyError, where_raised
 from proxy.history.before import ReachesAcross
 from proxy.history.content import listed, type_of
-from proxy.history.history import Hints, Repair, in_order
+from proxy.history.records import Hints, Repair, in_order
 from proxy.learning.reading import MENDS
 from proxy.learning.removals import Survey
 from proxy.learning.steps import Scope

@@ -8,7 +8,7 @@ from typing import Any
 from proxy.apis.api import Api
 from proxy.codec import Json
 from proxy.history.before import ReachesAcross
-from proxy.history.history import Hints, Repair
+from proxy.history.records import Hints, Repair
 from proxy.repair.engine import run_part
 from proxy.replies.recall import Recall
 from proxy.rules.rule import Plan
@@ -33,7 +33,7 @@ class Work:
     recall: Recall | None  # if reasoning is wanted
 
     def through(self, earlier: Progress, first: int, stop: int | None) -> tuple[Progress, Json]:
-        """And the repaired request, with these entries alone. With `stop`, more are to follow and it will be kept."""
+        """Repair these entries. Returns the progress, and the request with them alone. With `stop`, more follow."""
         text, api, policy, key = self.text, self.api, self.policy, self.text.key
         is_kept = stop is not None
         request = {**text.request, key: text.entries[first:stop]} if first or stop else text.request
@@ -88,7 +88,7 @@ def _size(repairs: tuple[Repair, ...]) -> int:
 def repair_rest(
     work: Work, checkpoint: Checkpoint | None, roles: str, cache: CheckpointCache | None, conversation: str
 ) -> tuple[Progress, Json]:
-    """`roles` are those of the entries behind the checkpoint. With a shelf, those that have settled get a new one."""
+    """`roles` are those of the entries behind the checkpoint. With a cache, those that have settled get a new one."""
     earlier = checkpoint.progress if checkpoint else NOTHING
     if cache and (checkpoint or cache.may_start(conversation)) and (cut := _cut(work, roles, bool(checkpoint))):
         finished = None

@@ -3,10 +3,12 @@
 from typing import Any
 
 from proxy.apis import APIS
+from proxy.errors import unknown
+from proxy.history.records import Repair
 from proxy.rules.rule import Overrides
 
 from .engine import Repaired, RuleError, run
-from .plan import check_overrides, make_plan, unknown
+from .plan import check_overrides, make_plan
 from .profiles import profile_layers
 
 __all__ = ["Repair", "Repaired", "RuleError", "repair"]

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from proxy.apis.api import Api
 from proxy.codec import Json
 from proxy.history.before import START, Before, ReachesAcross
-from proxy.history.history import Hints, History, Repair
+from proxy.history.history import History
 from proxy.history.pairing import pair
+from proxy.history.records import Hints, Repair
 from proxy.rules.roles import add_nudges
 from proxy.rules.rule import Plan, Rule, Stage
 

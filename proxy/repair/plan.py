@@ -1,15 +1,14 @@
 """Which rules run, with which settings."""
 
-import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from proxy.apis import RULES
+from proxy.errors import unknown
 from proxy.history.content import is_blank
 from proxy.replies.rules import REPLY_RULES
 from proxy.rules.rule import Option, Overrides, Plan
 
-_MAX_NAMED = 8
 _USUAL = {name: rule.options() for name, rule in RULES.items()}
 
 
@@ -45,19 +44,6 @@ def check_overrides(overrides: Mapping[str, Any]) -> None:
                 raise ValueError(unknown(f"{name} setting", key, RULES[name].settings))
             if problem := _problem(key, RULES[name].settings[key], value):
                 raise ValueError(f"{name}.{key}: {problem}")
-
-
-def unknown(what: str, given: object, known: Iterable[str]) -> str:
-    """An error message that names the nearest right value."""
-    names = list(known)
-    if close := difflib.get_close_matches(str(given), names, n=1, cutoff=0.5):
-        return f"unknown {what} {given!r}; did you mean {close[0]!r}?"
-    return f"unknown {what} {given!r}; " + (f"choose from {', '.join(names)}" if names else "there are none")
-
-
-def listing(names: list[str]) -> str:
-    """For an error message, which should stay one line."""
-    return ", ".join(names[:_MAX_NAMED]) + ", ..." * (len(names) > _MAX_NAMED)
 
 
 def _problem(key: str, setting: Option, value: Any) -> str | None:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 
 from proxy.apis import APIS
+from proxy.errors import unknown
 from proxy.rules.rule import Overrides
-
-from .plan import unknown
 
 
 class Profile:

@@ -1,1 +1,1 @@
-"""Reading and, on request, editing replies as they pass."""
+"""Reading and, on request, mending replies as they pass."""

@@ -7,8 +7,9 @@ from operator import attrgetter
 
 from proxy.history.builders import assistant, call, calling, result, system, user
 from proxy.history.content import SYSTEM_ROLES, is_blank, is_text
-from proxy.history.history import History, Nudge, Repair
+from proxy.history.history import History
 from proxy.history.item import Item, in_messages
+from proxy.history.records import Nudge, Repair
 
 from .rule import PROBE_IDS, Clue, Cure, Options, Probe, option, rule
 

@@ -9,9 +9,10 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple, dataclass_transform
 
 from proxy.codec import Json
-from proxy.history.history import History, Repair
+from proxy.history.history import History
 from proxy.history.item import Item
 from proxy.history.pieces import Piece
+from proxy.history.records import Repair
 
 RuleSettings = Mapping[str, Any]  # a rule's options, as the configuration and the store write them
 Overrides = Mapping[str, bool | RuleSettings]  # by a rule's name: off, on, or on with these settings

@@ -10,9 +10,10 @@ import orjson
 from proxy.codec import as_unicode, encode, to_text
 from proxy.history.builders import assistant, call, calling, result, user
 from proxy.history.content import is_text, join, joined_text, shortened, text_part, type_of, with_parts_edited
-from proxy.history.history import History, Repair
+from proxy.history.history import History
 from proxy.history.item import Item
 from proxy.history.pieces import Piece, first_of_each
+from proxy.history.records import Repair
 
 from .recovery import mended_escapes
 from .rule import PROBE_IDS, Clue, Cure, Options, Probe, Removal, option, rule

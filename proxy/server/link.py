@@ -1,6 +1,5 @@
 """Connects the pipeline to one admitted request, its upstream and what all requests share."""
 
-import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from proxy.learning.steps import Scope
 from proxy.learning.unrelated import Unrelated
 from proxy.pipeline.answering import Handled
 from proxy.pipeline.checkpoints import MIN_BODY, CheckpointCache
-from proxy.pipeline.handler import MAX_REFUSAL_BYTES, Handler
+from proxy.pipeline.handler import Handler
 from proxy.pipeline.policy import Policy
 from proxy.pipeline.prepare import Body, Prepared
 from proxy.replies.recall import Recall
@@ -144,9 +143,10 @@ class _Link:
         if incoming.upstream.provider.bills_by_initiator and attempt.scope and not first(headers, b"x-initiator"):
             is_users = attempt.is_from_user and not any(first(headers, name) for name in _NAME_A_SUBAGENT)
             headers = [*headers, (b"x-initiator", b"user" if is_users else b"agent")]
+        headers = replaced(headers, b"content-length", b"%d" % len(data))
         self.allowance.add(extra := len(data) if attempt.changed else 0)
         reply = await incoming.upstream.send(
-            "POST", incoming.path, incoming.query, _sized(headers, data), data, to_model=True, image=attempt.has_image
+            "POST", incoming.path, incoming.query, headers, data, to_model=True, image=attempt.has_image
         )
         self.allowance.add(-extra)
         return reply
@@ -154,12 +154,9 @@ class _Link:
     async def render(self, body: bytes, api: Api) -> tuple[int, bytes]:
         incoming, upstream = self.incoming, self.incoming.upstream
         path = upstream.provider.render_paths.get(api.name, b"/")
-        headers = _sized(without(incoming.forwarded, (*_DESCRIBE_THE_BODY, b"accept-encoding")), body)
-        with suppress(ProxyError, TimeoutError):
-            async with asyncio.timeout(_MAX_RENDER_SECONDS):
-                reply = await upstream.send("POST", path, incoming.query, headers, body)
-                await reply.drain(MAX_REFUSAL_BYTES)
-                return reply.status, bytes(reply.held)
+        headers = without(incoming.forwarded, (*_DESCRIBE_THE_BODY, b"accept-encoding"))
+        with suppress(ProxyError):
+            return await upstream.ask("POST", path, incoming.query, headers, body, _MAX_RENDER_SECONDS)
         return 0, b""
 
     def warn_of_lost_text(self) -> None:
@@ -173,7 +170,3 @@ class _Link:
     async def before_learning(self, scope: Scope) -> None:
         if self.sync:
             await self.sync.before_learning(self.incoming.upstream, self.api, scope)
-
-
-def _sized(headers: Headers, body: bytes) -> Headers:
-    return replaced(headers, b"content-length", b"%d" % len(body))

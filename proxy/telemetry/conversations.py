@@ -67,6 +67,11 @@ class Account:
         return account
 
     @property
+    def about(self) -> dict[str, object]:
+        """For the log."""
+        return {key: getattr(self, key) for key in ("request_id", "upstream", "api", "conversation", "model")}
+
+    @property
     def has_damage(self) -> bool:
         return bool(self.picture and self.picture.has_damage) or not WATCHED.isdisjoint(self.mended)
 

@@ -13,8 +13,8 @@ from xxhash import xxh3_64_hexdigest
 from proxy.codec import MAX_LABEL, label
 from proxy.headers import Headers, first, names_a_secret
 from proxy.history.content import dig, listed, plain_text, text_of, type_of
-from proxy.history.history import Repair
 from proxy.history.media import url_of
+from proxy.history.records import Repair
 from proxy.lru import Lru
 
 _MAX_MARKS, _MAX_ENTRIES, _MAX_NAMES = 6, 24, 32768

@@ -10,7 +10,7 @@ import structlog
 from proxy.apis import RULES
 from proxy.codec import label
 from proxy.errors import where_raised
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 from proxy.rules.rule import Overrides
 
 from .conversations import Account
@@ -136,9 +136,8 @@ def _write_refusal(
 
 
 def write_late_error(request: Account, trouble: Trouble, body: str, previews: bool) -> None:
-    about = {key: getattr(request, key) for key in ("request_id", "upstream", "conversation", "model")}
     preview = {"error": body[:_MAX_ERROR_PREVIEW]} if previews else {}
-    log.warning("reply opens with an error", **about, **preview, advice=trouble.advice)
+    log.warning("reply opens with an error", **request.about, **preview, advice=trouble.advice)
 
 
 def _explained(trouble: Trouble) -> dict[str, str]:

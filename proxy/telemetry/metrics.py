@@ -18,7 +18,7 @@ from prometheus_client.registry import Collector
 
 from proxy.apis import APIS, RULES
 from proxy.errors import STATUS_BY_CODE
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 from proxy.learning.unrelated import Unrelated
 from proxy.replies.rules import REPLY_RULES
 
@@ -61,9 +61,8 @@ class Metrics:
         )
         self.guesses = counter("guesses", "Attempts that were a guess.", upstream=names, result=["accepted", "refused"])
         self.late_errors = counter("late_errors", "Replies that opened with an error behind a 200.", upstream=names)
-        self.reply_defects = counter(
-            "reply_defects", "Defects in replies.", rule=REPLY_RULES, upstream=names, result=["mended", "left"]
-        )
+        self.reply_defects = counter("reply_defects", "Defects in replies.", rule=REPLY_RULES, upstream=names)
+        self.reply_repairs = counter("reply_repairs", "Those that were mended.", rule=REPLY_RULES, upstream=names)
         self.repeating = counter("repeating_requests", "Requests that end in one call many times over.", upstream=names)
         self.responses = counter("upstream_responses", "Upstream replies, by status.", upstream=names, status=["200"])
         codes = [f"chatmend_{code}" for code in STATUS_BY_CODE]

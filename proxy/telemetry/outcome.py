@@ -7,7 +7,7 @@ from typing import Literal, Self
 import msgspec
 
 from proxy.errors import ProxyError
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 from proxy.learning.steps import Basis, Scope
 from proxy.learning.unrelated import Unrelated
 from proxy.rules.rule import Overrides

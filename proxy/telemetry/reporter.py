@@ -7,7 +7,7 @@ import msgspec
 import structlog
 
 from proxy.errors import ProxyError, where_raised
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 from proxy.replies.rules import REPLY_RULES, WATCHED, Defects
 
 from . import logs
@@ -85,18 +85,18 @@ class Reporter:
 
     def note_reply(self, account: Account, defects: Defects, mends: bool) -> None:
         for rule, result in defects.items():
-            self.metrics.reply_defects.labels(rule, account.upstream, "mended" if result else "left").inc()
+            self.metrics.reply_defects.labels(rule, account.upstream).inc()
+            self.metrics.reply_repairs.labels(rule, account.upstream).inc(bool(result))
         mended = [rule for rule, result in defects.items() if result]
         self.mended.update(mended)
-        about = {key: getattr(account, key) for key in ("request_id", "upstream", "api", "conversation", "model")}
         if mended:
-            (log.info if WATCHED.intersection(mended) else log.debug)("reply mended", **about, rules=mended)
+            (log.info if WATCHED.intersection(mended) else log.debug)("reply mended", **account.about, rules=mended)
             account.mended += tuple(mended)
             self.conversations.update(account)
         if not (left := [rule for rule in defects if rule not in mended]):
             return
         trouble = bad_reply(left[0], would_be_mended=defects[left[0]] is False and not mends)
-        log.warning("reply damaged", **about, rules=left, reason=trouble.what, advice=trouble.advice)
+        log.warning("reply damaged", **account.about, rules=left, reason=trouble.what, advice=trouble.advice)
         self.conversations.fail(account, trouble, "bad_reply")
 
     def note_bad_id(self, upstream: str, is_replaced: bool) -> None:
@@ -147,8 +147,7 @@ class Reporter:
         self.metrics.record(outcome, new)
         if findings and findings.is_repeating and not outcome.only_counts:
             self.metrics.repeating.labels(outcome.upstream).inc()
-            about = {key: getattr(account, key) for key in ("request_id", "upstream", "conversation")}
-            log.warning("the same call keeps getting the same result", **about)
+            log.warning("the same call keeps getting the same result", **account.about)
         logs.write(outcome, new, trouble, self._previews)
         if self._has_page and findings and findings.repairs:
             account.picture = Picture(findings, outcome.observing)

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import islice
 
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 from proxy.lru import Lru
 
 from .outcome import Findings

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proxy.apis import RULES
 from proxy.codec import label
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 
 MAX_MARKS = 120
 

@@ -8,7 +8,7 @@ from proxy.apis import CHAT
 from proxy.apis.api import Api
 from proxy.codec import Json
 from proxy.history.content import dig, listed
-from proxy.history.history import Hints, Repair
+from proxy.history.records import Hints, Repair
 from proxy.repair.engine import run
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers

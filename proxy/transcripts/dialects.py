@@ -6,7 +6,7 @@ from typing import Any
 from proxy.apis.api import Api
 from proxy.codec import label, to_text
 from proxy.history.content import listed, type_of
-from proxy.history.history import Hints
+from proxy.history.records import Hints
 from proxy.rules.arguments import misencoded_arguments
 from proxy.rules.calls import malformed_call, missing_call_id
 from proxy.rules.results import orphan_result, result_content

@@ -7,8 +7,9 @@ from typing import Any
 
 from proxy.apis import APIS, CHAT
 from proxy.apis.api import Api
+from proxy.errors import listing
 from proxy.history.content import listed, text_of, type_of
-from proxy.repair.plan import check_overrides, listing
+from proxy.repair.plan import check_overrides
 from proxy.repair.profiles import PROFILES
 
 from . import CAPTURE_KEY, CAPTURE_VERSION

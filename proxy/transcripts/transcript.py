@@ -5,7 +5,7 @@ from typing import Any
 
 from proxy import codec
 from proxy.apis import APIS
-from proxy.repair.plan import listing
+from proxy.errors import listing
 from proxy.splice import Splicer
 
 from .conversation import Conversation

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 from proxy.config import ConfigError, Settings, UpstreamSettings
 from proxy.config.settings import RESERVED_NAMES, Private, Shared
-from proxy.errors import ProxyError
-from proxy.repair.plan import unknown
+from proxy.errors import ProxyError, unknown
 
 from .providers import PROVIDERS
 from .upstream import Upstream

@@ -10,7 +10,7 @@ import httpx
 from proxy.apis import APIS
 from proxy.config import UpstreamSettings
 from proxy.errors import ProxyError
-from proxy.headers import CREDENTIALS, Headers, first, names_a_secret, without
+from proxy.headers import CREDENTIALS, Headers, first, names_a_secret, replaced, without
 from proxy.learning.memory import CureMemory
 from proxy.lru import Lru
 from proxy.repair.plan import make_plan
@@ -27,7 +27,8 @@ from .providers import ANY_PROVIDER, BY_FRONT_PAGE, BY_SERVER_HEADER, PROVIDERS,
 from .proxied import proxy_for
 
 _PLANS_KEPT = 256
-_IDENTIFY_SECONDS, _IDENTITY_LASTS, _MAX_FRONT_PAGE = 2, 600, 1024
+_IDENTIFY_SECONDS, _IDENTITY_LASTS = 2, 600
+_MAX_ANSWER_BYTES = 16 * 1024 * 1024
 
 
 class Upstream:
@@ -57,7 +58,8 @@ class Upstream:
         self.renews_ids = own.unique_call_ids and own.mode == "repair"
         self.mends = own.mend_replies and own.mode == "repair"
         chosen = {name: on for layer in self._user_layers for name, on in layer.items()}
-        self.reply_rules = frozenset(name for name in REPLY_RULES if chosen.get(name, True))
+        offered = REPLY_RULES if self.mends or own.watch_replies else ()
+        self.reply_rules = frozenset(name for name in offered if chosen.get(name, True))
         self._configured = known or PROVIDERS.get(self._base, ANY_PROVIDER)
         self.announced = b""  # the `Server` header by which it has given itself away, if any
         self.on_announced: Callable[[], None] | None = None
@@ -100,15 +102,12 @@ class Upstream:
         async with self._identifying:
             if not self.is_to_identify:
                 return
-            page = b""
             try:
-                async with asyncio.timeout(_IDENTIFY_SECONDS):
-                    reply = await self.send("GET", b"/", b"", [(b"user-agent", USER_AGENT)], b"")
-                    await reply.drain(_MAX_FRONT_PAGE)
-                    page = bytes(reply.held)
-            except (TimeoutError, ProxyError) as error:
-                if getattr(error, "code", None) == "upstream_unreachable":
+                _, page = await self.ask("GET", b"/", b"", [(b"user-agent", USER_AGENT)], b"", _IDENTIFY_SECONDS)
+            except ProxyError as error:
+                if error.code == "upstream_unreachable":
                     return
+                page = b""
             self._configured = BY_FRONT_PAGE.get(page, ANY_PROVIDER)
             # No reply would show that another server has taken its place.
             self._identify_at = monotonic() + _IDENTITY_LASTS if page in BY_FRONT_PAGE else inf
@@ -159,6 +158,19 @@ class Upstream:
                 self.on_announced()
         return reply
 
+    async def ask(
+        self, method: str, path: bytes, query: bytes, headers: Headers, body: bytes, seconds: float
+    ) -> tuple[int, bytes]:
+        """The status and the body of the reply to a request of our own, which does not run the model."""
+        sized = replaced(headers, b"content-length", b"%d" % len(body)) if body else headers
+        try:
+            async with asyncio.timeout(seconds):
+                reply = await self.send(method, path, query, sized, body)
+                await reply.drain(_MAX_ANSWER_BYTES)
+        except TimeoutError:
+            raise self._failure(httpx.ReadTimeout(f"no answer within {seconds:g} s")) from None
+        return reply.status, bytes(reply.held)
+
     async def close(self) -> None:
         for client in self._clients.values():
             await client.close()
@@ -173,8 +185,8 @@ class Upstream:
         own = {b"host": address.origin.netloc, **self._fixed}
         if self._key:
             own.update([self._key.header()])
-        replaced = {*own, *(CREDENTIALS if self.holds_key else ())}
-        headers = [*own.items(), *without(clients, replaced)]
+        ours = {*own, *(CREDENTIALS if self.holds_key else ())}
+        headers = [*own.items(), *without(clients, ours)]
         defaults = self._configured.default_headers + (self._configured.image_headers if image else ())
         return headers + [pair for pair in defaults if not first(headers, pair[0])]
 

@@ -33,6 +33,10 @@ def ask(proxy, api, stream, *more, **keys):
     return proxy.chat(asking(api, *more, stream=stream, **keys), PATHS[api]).content
 
 
+def left(proxy, **labels):
+    return proxy.metric("reply_defects_total", **labels) - proxy.metric("reply_repairs_total", **labels)
+
+
 def bytes_of(api, said, stream):
     return b"".join(spelt(api, said, 7)) if stream else json.dumps(spelt(api, said)).encode()
 
@@ -65,9 +69,9 @@ def test_it_is_mended_and_counted(mender, mock, api, stream):
     for name, (said, rule, words, made) in MENDED.items():
         mock.handler = saying(said)
         assert heard(api, ask(mender, api, stream), stream) == Heard(words, made, "tool_calls", 1), name
-        assert "|" in rule or mender.metric("reply_defects_total", rule=rule, result="mended") > 0
+        assert "|" in rule or mender.metric("reply_repairs_total", rule=rule) > 0
     assert len(mock.requests) == len(MENDED)
-    assert mender.metric("reply_defects_total", result="left") == 0
+    assert left(mender) == 0
     assert "Mended in 4 replies: The model wrote a call as text." in mender.client.get("/_chatmend/status.json").text
 
 
@@ -75,6 +79,13 @@ def test_it_is_mended_and_counted(mender, mock, api, stream):
 def test_an_empty_last_turn_that_was_dropped_is_no_prefill(mender, mock, api):
     mock.handler = saying(Said(TAGGED))
     assert heard(api, ask(mender, api, True, assistant("")), True).calls == READ
+
+
+@pytest.mark.parametrize(("mends", "found"), [(False, 0), (True, 1)])
+def test_watching_can_be_switched_off_apart_from_mending(serve, mock, mends, found):
+    proxy, mock.handler = serve(watch_replies=False, mend_replies=mends), saying(Said(TAGGED))
+    ask(proxy, "chat", True)
+    assert (proxy.metric("reply_defects_total"), proxy.metric("reply_repairs_total")) == (found, found)
 
 
 @apis
@@ -132,7 +143,7 @@ def test_a_call_that_was_forbidden_or_is_not_whole_stays_text(mender, mock, api)
     for words, keys in cases:
         mock.handler = saying(Said(words))
         assert ask(mender, api, True, tools=tools, **keys) == bytes_of(api, Said(words), True)
-    assert mender.metric("reply_defects_total", rule="call-in-text", result="left") == len(cases)
+    assert left(mender, rule="call-in-text") == len(cases)
 
 
 @apis
@@ -162,7 +173,7 @@ def test_an_empty_answer_is_asked_for_again_in_the_same_reply(mender, mock, api,
     assert len({each.body for each in mock.requests}) == 1
     mock.handler = saying(Said(thought="Hm."))
     assert heard(api, ask(mender, api, stream), stream) == Heard("", [], "stop", 3)
-    assert [mender.metric("reply_defects_total", result=each) for each in ("mended", "left")] == [1, 1]
+    assert [mender.metric("reply_repairs_total"), left(mender)] == [1, 1]
     eventually(lambda: mender.metric("buffered_bytes") == 0)
 
 
@@ -196,7 +207,7 @@ def test_llama_servers_failure_to_parse_is_asked_again(mender, mock, api, stream
 
     mock.handler = handler
     assert heard(api, ask(mender, api, stream), stream).calls == READ
-    assert mender.metric("reply_defects_total", rule="unparsed-answer", result="mended") == 1
+    assert mender.metric("reply_repairs_total", rule="unparsed-answer") == 1
 
 
 @apis
@@ -307,7 +318,7 @@ def test_by_default_it_is_only_reported(serve, mock, api, settings):
         assert (card["state"], card["trouble"]["kind"]) == ("trouble", rule)
         assert "--mend-replies" in card["trouble"]["advice"]
     assert [entry["rules"] for entry in proxy.logs("reply damaged")] == [[rule] for rule in bad]
-    assert (proxy.metric("reply_defects_total", result="left"), len(mock.requests)) == (len(bad), len(bad))
+    assert (left(proxy), len(mock.requests)) == (len(bad), len(bad))
     assert "priv" not in proxy.log_text
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from proxy.history.history import Repair
+from proxy.history.records import Repair
 from proxy.telemetry import identity
 from proxy.telemetry.outcome import Findings
 from proxy.telemetry.seen import SeenDefects

@@ -102,9 +102,10 @@ class Agent(ABC):
     def answers_to(self, arguments: Sequence[str], *questions: Mapping[str, Any]) -> dict[Any, Any]:
         """For an agent that speaks lines of JSON. By `id`, with none for a question that it ended without answering."""
         answers, awaited = {}, {each["id"] for each in questions if "id" in each}
-        with self._running(arguments, None, subprocess.PIPE) as process, contextlib.suppress(BrokenPipeError):
+        with self._running(arguments, None, subprocess.PIPE) as process:
             assert process.stdin and process.stdout
-            os.write(process.stdin.fileno(), b"".join(json.dumps(each).encode() + b"\n" for each in questions))
+            with contextlib.suppress(BrokenPipeError):  # it may have answered, and ended, already
+                os.write(process.stdin.fileno(), b"".join(json.dumps(each).encode() + b"\n" for each in questions))
             for answer in map(object_in, process.stdout):
                 if isinstance(answer.get("id"), str) and answer["id"] in awaited:
                     answers[answer["id"]] = answer
