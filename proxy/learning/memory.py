@@ -35,7 +35,7 @@ _NOTHING = CureEntry()
 class InForce(NamedTuple):
     rule: str
     is_on: bool
-    reach: Literal["model", "conversation", "next refusal"]
+    reach: Literal["model", "options", "conversation", "next refusal"]
     is_guess: bool
 
 
@@ -104,21 +104,26 @@ class CureMemory:
         self._change(scope, scope.conversation[-1], particular, lesson, gone, added)
 
     def in_force(self, scope: Scope) -> list[InForce]:
-        cures, (_, own) = self.recall(scope), self._entries_for(scope)
+        shared, own = self._entries_for(scope)
+
+        def reach(rule: str) -> Literal["model", "options", "conversation"]:
+            return "conversation" if rule in own.rules else "model" if rule in shared.cures.get("", {}) else "options"
+
         return [
-            *(
-                InForce(rule, bool(on), "conversation" if rule in own.rules else "model", rule in own.guessed)
-                for rule, on in cures.items()
-            ),
+            *(InForce(rule, bool(on), reach(rule), rule in own.guessed) for rule, on in self.recall(scope).items()),
             *(InForce(rule, bool(on), "next refusal", True) for rule, on in self._notes_for(scope).guess.items()),
         ]
 
     def forget(self, scope: Scope, rule: str) -> None:
-        """Wherever it holds for this conversation."""
-        notes = self._notes_for(scope)
-        self._keep_notes(scope, replace(notes, guess=_only(notes.guess, notes.guess.keys() - {rule})))
-        for conversation, entry in zip((None, scope.conversation[-1]), self._entries_for(scope), strict=True):
-            self._change(scope, conversation, entry, Lesson(), [rule], {})
+        """Wherever it could reach this conversation from: under its older names too, and with any options."""
+        for key in (hash((scope.model, each)) for each in scope.turns):
+            if notes := self._notes.get(key):
+                self._notes.put(key, replace(notes, guess=_only(notes.guess, notes.guess.keys() - {rule})))
+        for conversation in (None, *scope.conversation):
+            if old := self.entry(scope.model, conversation):
+                cures = {options: _only(each, each.keys() - {rule}) for options, each in old.cures.items()}
+                new = replace(old, cures=_united(cures, {}), settled=old.settled - {rule}, guessed=old.guessed - {rule})
+                self._replace(scope.model, conversation, old, new)
 
     def is_to_probe(self, scope: Scope) -> bool:
         """Again now and then, because another model may have been loaded under the name."""

@@ -58,7 +58,10 @@ def run_part(request: Json, plan: Plan, api: Api, hints: Hints) -> tuple[Repaire
 
 @functools.lru_cache(256)
 def _in_stages(api: Api, names: tuple[str, ...]) -> dict[Stage, list[Rule]]:
-    return {stage: [rule for rule in rules if rule.name in names] for stage, rules in api.stages.items()}
+    return {
+        stage: [rule for rule in rules if rule.name in names and rule.needs in (None, *names)]
+        for stage, rules in api.stages.items()
+    }
 
 
 def _repair(history: History, plan: Plan, api: Api, part: Part | None) -> None:

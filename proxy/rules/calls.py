@@ -281,7 +281,8 @@ def text_beside_call(history: History, options: TextBesideCallOptions) -> None:
     moved: list[Item] = []
     for turn in history.turns():
         texts = [item for item in turn.said if item.only_text and not item.is_blank_speech]
-        answers = (answer for answer in turn.results if answer.owner and answer.owner.is_paired_by_guess)
+        made = (item.call for item in turn.said if item.call and item.call.is_paired_by_guess)
+        answers = (answer for each in made for answer in each.results)
         if texts and (answer := next(answers, None)):
             answer.add_note(options.note.replace("{text}", join(item.only_text for item in texts)))
             history.report(texts[0])

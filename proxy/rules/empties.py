@@ -62,23 +62,29 @@ class StalledTurnOptions(Options):
     "The model went on after an empty turn, because chatmend had asked it to.",
     "user turn(s) that an earlier request got were put back",
     [user(), assistant("I will read it now."), assistant(""), calling(), result()],
-    stage="in place", everywhere=False, local=True,
+    stage="in place", everywhere=False, lossy=True, local=True, needs="trailing-assistant",
 )  # fmt: skip
 def stalled_turn(history: History, options: StalledTurnOptions) -> None:
     """The user turn that `trailing-assistant` added is put in the same place again. Many templates write a whole tool
-    loop differently once a user has spoken behind it, so without that turn a local server would read it all anew."""
+    loop differently once a user has spoken behind it, so without that turn a local server would read it all anew. Such
+    templates go on leaving out that loop's reasoning, as they do behind any user turn."""
     if not (blank := _with_blank_speech(history)):
         return
     empties = {each[0] for each in blank if each[0].role == "assistant" and _is_empty(history, each, keep_unknown=True)}
-    items, nudge, count, last = list[Item](), history.hints.nudge, 0, None
+    items, nudge = list[Item](), history.hints.nudge
+    count, follows_text, is_calling = 0, False, False  # of the model's messages just before this one
     for message in in_messages(history.items):
-        if count and message[0].role == "assistant" and message[0] not in empties:
-            is_nudged = nudge and count >= nudge.after
-            follows_text = last and last.role == "assistant" and last.only_text
-            if (is_nudged or follows_text) and message[0].index not in history.signed_replies():
+        first, is_models = message[0], message[0].role == "assistant"
+        if first in empties:
+            count += 1
+        else:
+            is_nudged = bool(nudge and count >= nudge.after)
+            was_asked = count and is_models and (is_nudged or follows_text) and not is_calling
+            if was_asked and not (history.is_prefill(first) or first.index in history.signed_replies()):
                 items.append(history.speech("user", nudge.text if nudge and is_nudged else options.text))
-                history.report(message[0])
-        count, last = (count + 1, last) if message[0] in empties else (0, message[-1])
+                history.report(first)
+            count, follows_text = 0, is_models and bool(message[-1].only_text)
+            is_calling = is_models and (is_calling or any(item.call for item in message))
         items += message
     history.items = items
 

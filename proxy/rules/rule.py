@@ -141,6 +141,7 @@ class Rule:
     scope: Reach = "conversation"
     local: Local = False
     on_the_wire: bool = False  # it concerns the wire form, so only an API with a body of its own has it
+    needs: str | None = None  # a rule without which it does not run
     needs_mending: bool = False  # it has to be undone in the reply, so it never runs without `mend_replies`
     cures: Sequence[Cure] = ()
     clues: Sequence[Clue] = ()

@@ -29,7 +29,7 @@ def card_as_json(card: Card, memory: CureMemory | None) -> dict[str, Any]:
         "history": latest.picture.as_json if latest.picture and is_read else None,
         "mended": [{"rule": rule, "defect": REPLY_RULES[rule].defect} for rule in latest.mended if is_read],
         "in_force": [{**each._asdict(), "loss": RULES[each.rule].loss if each.is_on else None} for each in in_force],
-        "forgotten": sorted(latest.learned.keys() - {each.rule for each in in_force}) if is_read else [],
+        "forgotten": sorted(latest.in_force.keys() - {each.rule for each in in_force}) if is_read else [],
         "trouble": card.troubled and _trouble_as_json(card.troubled, is_over=card.troubled is not latest),
         "earlier_damage": _summary(damaged) if damaged and not latest.has_damage else None,
     }

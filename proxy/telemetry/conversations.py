@@ -41,7 +41,7 @@ class Account:
     api: str | None
     status: int | None
     result: Result
-    learned: Overrides  # all that it was sent with
+    in_force: Overrides  # the cures that it was sent with, or has taught
     cures: tuple[str, ...] | None  # set if it got past a refusal: the rules that this took
     is_guess: bool
     conversation: str = ""
@@ -58,9 +58,10 @@ class Account:
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Account":
-        cures = tuple(outcome.cures) if outcome.refusal and outcome.refusal.result == "cured" else None
+        is_cured = outcome.refusal and outcome.refusal.result == "cured" and (outcome.status or 0) // 100 == 2
+        cures = tuple(outcome.cures) if is_cured else None
         about = outcome.upstream, outcome.request_id, outcome.api, outcome.status, _result(outcome)
-        account = cls(*about, outcome.learned, cures, outcome.cured_by_guess)
+        account = cls(*about, outcome.in_force, cures, outcome.cured_by_guess)
         if found := outcome.findings:
             account.conversation, account.model, account.scope = found.conversation, found.model, found.scope
             account.has_tools, account.turns = found.has_tools, found.roles.count("a")
@@ -81,10 +82,11 @@ class Account:
 
     def is_beside(self, main: "Account") -> bool:
         """Agents also ask for titles and the like in a conversation's name, without tools or of another model."""
-        lacks_tools = main.has_tools and not self.has_tools
-        if self.turns < main.turns:
-            return lacks_tools or self.model != main.model
-        return lacks_tools and not self.turns
+        if self.has_tools:
+            return False
+        if main.has_tools:
+            return self.turns < max(main.turns, 1)
+        return self.model != main.model and self.turns == 0 < main.turns
 
 
 class CardKey(NamedTuple):

@@ -15,6 +15,8 @@ from .failures import Tls
 from .pool import Connection, Pool, WholeBody
 from .proxied import ProxiedConnection, proxy_for
 
+LAST_REQUEST = b"connection", b"close"  # on its connection
+
 
 class Client:
     """Raises ValueError if the CA file or the proxy in the environment cannot be used."""
@@ -39,7 +41,7 @@ class Client:
         """Raises httpx.TransportError, with a text that quotes nothing from the request."""
         # Given a stream, httpx adds no header. The target stays out of the URL, which httpx would tidy and log.
         stream = WholeBody(body) if isinstance(body, bytes) else body
-        extensions = {"target": target, "timeout": self._timeouts}
+        extensions = {"target": target, "timeout": self._timeouts, "is_last": LAST_REQUEST in headers}
         request = httpx.Request(method, self._origin, headers=headers, stream=stream, extensions=extensions)
         response = await self._httpx.send(request, stream=True)
         own = response.extensions

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from time import monotonic, time
+from time import monotonic
 from typing import cast
 
 import aiohappyeyeballs
@@ -97,7 +97,6 @@ class DirectConnection(asyncio.Protocol):
         self._tls = tls
         self._loop = asyncio.get_running_loop()
         self._connected = self._idle = False
-        self.lost_at: float | None = None
         self._failure: Exception | None = None
         self._arrival: asyncio.Future[None] | None = None
         self._writable = asyncio.Event()
@@ -163,7 +162,6 @@ class DirectConnection(asyncio.Protocol):
         self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.lost_at = time()
         if exc is None and self._failure is None:
             self._reply.feed_eof()
         self._fail(httpx.ReadError("the reply was cut" if self._reply.status else failures.NO_REPLY))

@@ -9,42 +9,42 @@ from time import monotonic
 
 from proxy.headers import Headers, first
 
+SAFE_SECONDS = 4  # under any usual limit
 _LONGEST_SECONDS = 55  # many load balancers close at 60
 _USUAL_LIMIT = 5  # that of uvicorn, Node and Apache
-_SAFE_SECONDS = 4
+_MARGIN_SECONDS = 1
+_MAX_LIMITS = 8
 _WARY_SECONDS = 3600
 _STATED_LIMIT = re.compile(rb"timeout=(\d{1,6})")
+
+
+def lifetime_by(reply_headers: Headers) -> float:
+    stated = (header := first(reply_headers, b"keep-alive")) and _STATED_LIMIT.search(header)
+    limit = int(stated[1]) if stated else _LONGEST_SECONDS + _MARGIN_SECONDS
+    return min(_LONGEST_SECONDS, max(limit - _MARGIN_SECONDS, limit / 2))
 
 
 class IdleLimits:
     """What is known of one server."""
 
     def __init__(self) -> None:
-        self._limits: dict[str, float] = {"usual": _USUAL_LIMIT}
+        self._limits: list[float] = [_USUAL_LIMIT]
         self._wary_until = 0.0
-
-    def lifetime(self, reply_headers: Headers) -> float:
-        longest = _SAFE_SECONDS if self._wary_until and monotonic() < self._wary_until else _LONGEST_SECONDS
-        stated = (header := first(reply_headers, b"keep-alive")) and _STATED_LIMIT.search(header)
-        return min(longest, int(stated[1]) - _margin(int(stated[1]))) if stated else longest
 
     def may_use(self, age: float) -> bool:
         """For one that is still open, which disproves any limit that it has outlived."""
-        for source, limit in list(self._limits.items()):
-            if age > limit + _margin(limit):
-                del self._limits[source]
-            elif age > limit - _margin(limit):
-                return False
-        return True
+        if age <= SAFE_SECONDS:
+            return True
+        if monotonic() < self._wary_until:
+            return False
+        self._limits = [each for each in self._limits if age < each + _MARGIN_SECONDS]
+        return all(age < each - _MARGIN_SECONDS for each in self._limits)
 
     def note_close(self, age: float) -> None:
-        self._limits["seen"] = age
+        if age > SAFE_SECONDS and all(abs(age - each) > _MARGIN_SECONDS / 2 for each in self._limits):
+            self._limits = [*self._limits[1 - _MAX_LIMITS :], age]
 
     def note_failure(self, age: float) -> None:
         """Something on the way may drop idle connections without a word."""
-        if age > _SAFE_SECONDS:
+        if age > SAFE_SECONDS:
             self._wary_until = monotonic() + _WARY_SECONDS
-
-
-def _margin(limit: float) -> float:
-    return min(1, limit / 5)

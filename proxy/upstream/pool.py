@@ -15,21 +15,19 @@ import httpx
 
 from proxy.headers import Headers, first, without
 
-from .idle import IdleLimits
+from .idle import SAFE_SECONDS, IdleLimits, lifetime_by
 
 MAX_HEAD_BYTES = 256 * 1024
 NOT_HTTP = "its reply is not valid HTTP, or has an oversized header"
 _MAX_HEADER_BYTES = 64 * 1024
 _PIECE_BYTES = 128 * 1024
-_LINGER_SECONDS, _SWEEP_SECONDS = 0.25, 1
+_LINGER_SECONDS, _SWEEP_SECONDS = 0.25, 0.5
 _NOT_IN_A_NAME = re.compile(rb"[^a-z0-9!#$%&'*+.^_`|~-]")
 _NOT_IN_A_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Connection(Protocol):
     """One request at a time. Every failure is an httpx.TransportError, and nothing is ever sent twice."""
-
-    lost_at: float | None  # when the server closed it, if that is known
 
     async def send(self, request: httpx.Request) -> tuple[int, Headers]:
         """Connects if need be. Returns the reply's status and its headers, named in lower case."""
@@ -83,23 +81,28 @@ class Pool(httpx.AsyncBaseTransport):
         self._limits = IdleLimits()
         self._idle: dict[Connection, _Idle] = {}
         self._lingering: set[asyncio.Task[None]] = set()
+        self._new_and_waiting = 0  # for their first reply
         self._sweeper: asyncio.TimerHandle | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         connection, age = self._take()
+        self._new_and_waiting += (is_new := age is None)
         try:
             status, headers = await connection.send(request)
             _check(status, headers)
         except BaseException as error:
             connection.close()
             if isinstance(error, httpx.TransportError):
-                self._limits.note_failure(age)
+                self._limits.note_failure(age or 0)
             raise
+        finally:
+            self._new_and_waiting -= is_new
         if first(headers, b"transfer-encoding"):
             headers = without(headers, (b"content-length",))
-        lifetime = 0 if self._ends_connection(headers) else self._limits.lifetime(headers)
-        body = _Body(connection, partial(self._release, connection, lifetime))
+        # uvicorn, for one, closes after a 500 without saying so.
+        is_last = status == 500 or request.extensions["is_last"] or self._ends_connection(headers)
+        body = _Body(connection, partial(self._release, connection, 0 if is_last else lifetime_by(headers)))
         # Beside the response and not on it: httpx would parse a Location that it never follows, and fail on an odd one.
         # It would also wrap the body in a generator, which each chunk pays for.
         return httpx.Response(status, stream=body, extensions={"headers": headers, "body": body})
@@ -110,8 +113,8 @@ class Pool(httpx.AsyncBaseTransport):
         for connection in list(self._idle):
             self._discard(connection)
 
-    def _take(self) -> tuple[Connection, float]:
-        """And how long it has been idle."""
+    def _take(self) -> tuple[Connection, float | None]:
+        """And how long it has been idle, unless it is new."""
         if self._loop is not (loop := asyncio.get_running_loop()):  # test clients run a loop for each request
             self._loop, self._idle, self._lingering, self._sweeper = loop, {}, set(), None
         while self._idle:
@@ -122,7 +125,7 @@ class Pool(httpx.AsyncBaseTransport):
                 del self._idle[connection]
                 return connection, age
             self._discard(connection)
-        return self._connect(), 0
+        return self._connect(), None
 
     def _release(self, connection: Connection, lifetime: float, may_end_soon: bool) -> None:
         if lifetime and connection.reusable:
@@ -146,14 +149,16 @@ class Pool(httpx.AsyncBaseTransport):
 
     def _sweep(self) -> None:
         for connection, idle in list(self._idle.items()):
-            if not (connection.reusable and time() - idle.since < idle.lifetime):
+            # A server that serves one connection at a time answers a new one only once the old one has gone.
+            lifetime = min(idle.lifetime, SAFE_SECONDS) if self._new_and_waiting else idle.lifetime
+            if not (connection.reusable and time() - idle.since < lifetime):
                 self._discard(connection)
         self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep) if self._idle else None
 
     def _discard(self, connection: Connection) -> None:
         idle = self._idle.pop(connection)
-        if connection.lost_at:
-            self._limits.note_close(connection.lost_at - idle.since)
+        if not connection.reusable:
+            self._limits.note_close(time() - idle.since)
         connection.close()
 
 

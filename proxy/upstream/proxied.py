@@ -21,7 +21,6 @@ _closing: set[asyncio.Task[None]] = set()
 class ProxiedConnection:
     """Has a transport to itself, so that closing this closes its socket whatever state that is in."""
 
-    lost_at: float | None = None
     _response: httpx.Response
     _chunks: AsyncIterator[bytes]
     _timeouts: dict[str, float]
@@ -31,7 +30,7 @@ class ProxiedConnection:
         through = httpx.Proxy(proxy, ssl_context=tls.context if proxy.scheme == "https" else None)
         limits = httpx.Limits(keepalive_expiry=None)  # our pool decides that
         self._transport = httpx.AsyncHTTPTransport(proxy=through, verify=tls.context, limits=limits)
-        self._idle = False
+        self._idle = self._is_reading = False
 
     @property
     def reusable(self) -> bool:
@@ -53,11 +52,14 @@ class ProxiedConnection:
         return self._response.status_code, [(name.lower(), value) for name, value in self._response.headers.raw]
 
     async def read(self) -> bytes:
+        if self._is_reading:  # httpx ends a reply whose reading was cancelled
+            raise httpx.ReadError("the reply was given up")
+        self._is_reading = True
         try:
             chunk = await anext(self._chunks, b"")
         except (httpx.TransportError, ssl.SSLError) as error:
             raise self._reworded(error) from None
-        self._idle = not chunk
+        self._idle, self._is_reading = not chunk, False
         return chunk
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ from proxy.reply import Reply
 from proxy.rules.rule import Overrides, Plan
 
 from .address import Address
-from .client import Client
+from .client import LAST_REQUEST, Client
 from .credentials import ApiKey
 from .failures import why_no_connection
 from .providers import ANY_PROVIDER, BY_FRONT_PAGE, BY_SERVER_HEADER, PROVIDERS, USER_AGENT, Provider, provider_at
@@ -66,6 +66,7 @@ class Upstream:
         self._has_answered = False
         may_be_local = self.address.origin.scheme == "http" and self.address.base in (b"", b"/v1")
         self._identify_at = 0 if may_be_local and self._base == "auto" else inf
+        self._identify_wait = _IDENTIFY_SECONDS  # after a failure
         self._identifying = asyncio.Lock()
         self._plans: Lru[tuple[str, str, str, str], Plan] = Lru(_PLANS_KEPT)
         self._fixed = {name.encode(): value.encode() for name, value in own.headers.items()}
@@ -102,12 +103,16 @@ class Upstream:
         async with self._identifying:
             if not self.is_to_identify:
                 return
+            headers = [(b"user-agent", USER_AGENT), LAST_REQUEST]
             try:
-                _, page = await self.ask("GET", b"/", b"", [(b"user-agent", USER_AGENT)], b"", _IDENTIFY_SECONDS)
+                status, page = await self.ask("GET", b"/", b"", headers, b"", _IDENTIFY_SECONDS)
             except ProxyError as error:
                 if error.code == "upstream_unreachable":
                     return
-                page = b""
+                status = 500
+            if status >= 500:  # which may pass
+                self._identify_at, self._identify_wait = monotonic() + self._identify_wait, 2 * self._identify_wait
+                return
             self._configured = BY_FRONT_PAGE.get(page, ANY_PROVIDER)
             # No reply would show that another server has taken its place.
             self._identify_at = monotonic() + _IDENTITY_LASTS if page in BY_FRONT_PAGE else inf

@@ -333,7 +333,7 @@ def test_what_a_store_holds_is_shown_after_a_restart_and_can_be_forgotten(serve,
     first.process.wait(10)
 
     cards(page, serve(store=tmp_path / "store.db"))
-    expect(page.locator("#learned li")).to_contain_text(["as a guess in 1", "in every conversation"])
+    expect(page.locator("#learned li")).to_contain_text(["as a guess in 1", "shared among conversations"])
     page.get_by_role("button", name="Forget all for blind").click()
     expect(page.locator("#learned strong")).to_have_text(["thinker"])
 
@@ -358,6 +358,40 @@ def test_a_new_refusal_does_not_stand_over_an_older_historys_repairs(serve, mock
     card = cards(page, proxy)
     expect(card.locator(".earlier")).to_contain_text(re.compile(r"Earlier, at .*: 12 empty turns were dropped"))
     expect(card.locator(".repairs, .strip")).to_have_count(0)
+
+
+def test_a_compacted_conversation_on_another_model_is_no_side_request(serve, mock, page):
+    proxy = serve()
+    mock.handler = lambda request: request.refuse("The prompt is too long")
+    ask(proxy, chat(*[user(), assistant()] * 10, user()), "s")
+    mock.reset()
+    ask(proxy, chat(user("a summary"), model="larger"), "s")
+    expect(cards(page, proxy).locator(".row")).to_contain_text(["Working againlarger"])
+
+
+@pytest.mark.parametrize("status", [400, 429])
+def test_a_cure_that_did_not_get_the_request_through_is_not_claimed(serve, mock, page, status):
+    proxy = serve()
+    mock.handler = lambda r: r.refuse("reasoning_content is missing", status if mock.requests[1:] else 400)
+    ask(proxy, chat(user(), calls(), result()), "s")
+    expect(cards(page, proxy)).to_contain_text(f"status {status}")
+    assert not re.search("took it|forgotten", page.locator(".conversation").inner_text())
+
+
+def test_forgetting_reaches_a_conversations_older_names_and_other_options(serve, mock, page):
+    proxy, mock.handler = serve(), refusing_images
+    for turns in range(1, 6):
+        proxy.chat(with_image(turns))
+    mock.handler = lambda r: r.reply() if b"reasoning_content" in r.body else r.refuse("reasoning_content is missing")
+    thinking = [chat(user("other"), calls(), result(), model="t", reasoning_effort=each) for each in ("low", "high")]
+    for request in thinking:
+        proxy.chat(request)
+    expect(cards(page, proxy).last).to_contain_text("in this model's requests with the same options")
+    for rule in ("unsupported-media", "missing-reasoning"):
+        page.get_by_role("button", name=f"Forget {rule}").click()
+    expect(page.locator("#learning")).to_be_hidden()
+    mock.reset()
+    assert [proxy.chat(each).headers.get("x-chatmend-repairs") for each in (with_image(2), *thinking)] == [None] * 3
 
 
 def test_a_rule_with_two_ways_says_which_it_took_where(serve, page):

@@ -4,7 +4,7 @@ import pytest
 
 from proxy.repair import repair
 from tests.support import items
-from tests.support.items import outline, responses, said, thinking, tool_result, tool_use, turn
+from tests.support.items import function_call, outline, output, responses, said, thinking, tool_result, tool_use, turn
 from tests.support.marked import PATHS, written_in
 from tests.support.messages import assistant, call, calls, chat, result, system, text, user
 
@@ -91,3 +91,24 @@ def test_a_result_goes_with_the_reasoning_that_held_its_call():
 def test_text_beside_a_call_is_never_lost_whatever_its_form(rule, content):
     request = chat(user(), calls(content=content, reasoning_content="Hm."), result())
     assert str(repair(request, rules={rule: True}).request).count("Reading.") == 1
+
+
+@pytest.mark.parametrize(
+    ("ending", "keys", "rules", "is_put_back"),
+    [
+        ([calls(), result()], {}, {}, True),
+        ([calls(), result()], {}, {"trailing-assistant": False}, False),
+        ([assistant(" that")], {"continue_final_message": True}, {}, False),
+        ([user("Well?")], {}, {}, False),
+    ],
+)
+def test_a_turn_is_put_back_only_where_an_earlier_request_got_it(ending, keys, rules, is_put_back):
+    stalled = [user(), assistant("It says"), assistant("")]
+    earlier = repair(chat(*stalled), "llama-server").request["messages"]
+    later = repair(chat(*stalled, *ending, **keys), "llama-server", rules=rules).request["messages"]
+    assert (later[:3] == earlier, "Continue." in str(later)) == (is_put_back, is_put_back)
+
+
+def test_no_turn_is_put_between_parallel_calls():
+    made = [function_call("a"), assistant("And"), assistant(""), function_call("b"), output("a"), output("b")]
+    assert "Continue." not in str(repair(responses(user(), *made), "llama-server", api="responses").request)

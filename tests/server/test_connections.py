@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from proxy.upstream.client import Client
+from proxy.upstream.idle import IdleLimits
 from tests.support.fixtures import ROUTES
 from tests.support.messages import chat, user
 from tests.support.mock import Request
@@ -34,7 +35,8 @@ def turns(mock, monkeypatch):
     for name, value in mock.env.items():
         monkeypatch.setenv(name, value)
     now = [time.time()]
-    for place in ("proxy.upstream.pool.time", "proxy.upstream.direct.time", "proxy.upstream.idle.monotonic"):
+    monkeypatch.setattr("proxy.upstream.pool._SWEEP_SECONDS", 0.02)
+    for place in ("proxy.upstream.pool.time", "proxy.upstream.idle.monotonic"):
         monkeypatch.setattr(place, lambda: now[0])
 
     async def run(pauses):
@@ -76,9 +78,8 @@ def test_a_stated_limit_is_kept_to(turns, mock):
     assert turns(18, 19.5) == [0, 0, 1]
 
 
-def test_a_close_is_noticed_and_its_time_is_avoided_from_then_on(turns, mock, route):
-    is_seen_at_once = not route.endswith("_PROXY")  # httpx looks only when a connection is wanted
-    assert turns([15, closing(mock), 5], 10, 14.5, 5) == [0, 1, 1, *[2 if is_seen_at_once else 1] * 2]
+def test_a_close_is_noticed_and_its_time_is_avoided_whatever_closes_later(turns, mock):
+    assert turns([15, closing(mock), 5], 10, [7, closing(mock)], 14.5, 3) == [0, 1, 1, 2, 3, 3]
 
 
 def test_a_server_that_closed_once_at_the_usual_limit_stays_suspect(turns, mock):
@@ -91,6 +92,31 @@ def test_after_an_old_connection_fails_none_is_kept_long_for_an_hour(turns, mock
         request.close()
 
     assert turns([30, lambda: setattr(mock, "handler", drop_once)], 0, 3, 10, 3600, 10) == [0, "failed", 1, 1, 2, 3, 3]
+
+
+def test_one_dropped_connection_condemns_all_that_are_as_old():
+    limits = IdleLimits()
+    limits.note_failure(7)
+    assert [limits.may_use(age) for age in (3, 7, 30)] == [True, False, False]
+
+
+def test_none_is_kept_after_a_500(turns, mock):
+    mock.handler = lambda request: request.refuse("It raised", 500)
+    assert turns(0) == [0, 1]
+
+
+def test_a_server_that_serves_one_connection_at_a_time_is_not_held_up(serve, mock):
+    worker, both_sent = threading.Lock(), threading.Barrier(2)
+
+    def keep_the_worker(request):
+        both_sent.wait(10)
+        with worker:
+            request.reply()
+            request.wait_for_hang_up()
+
+    proxy, mock.handler = serve(profile="generic"), keep_the_worker
+    with proxy.connect(raw_request(HEALTHY)) as one, proxy.connect(raw_request(HEALTHY)) as other:
+        assert [read_until(each, b"stop")[:12] for each in (one, other)] == [b"HTTP/1.1 200"] * 2
 
 
 def test_a_real_wait_past_the_usual_limit_costs_no_connection_on_either_side(proxy, upstream):

@@ -20,7 +20,7 @@ from proxy.config import Settings
 from proxy.upstream.routing import Upstreams
 from tests.support.messages import chat, user
 from tests.support.mock import OK, Mock
-from tests.support.running import chatmend, free_port
+from tests.support.running import chatmend, eventually, free_port
 
 
 @pytest.mark.parametrize(
@@ -240,7 +240,7 @@ def test_bytes_behind_a_reply_never_reach_the_next_caller(proxy, upstream):
         (lambda request: request.wait_for_hang_up(), "generic (auto)"),
     ],
 )
-def test_a_server_is_asked_who_it_is_once_and_before_the_first_request(serve, mock, page, profile):
+def test_a_server_is_asked_who_it_is_before_the_first_request(serve, mock, page, profile):
     asked, seen = [], []
     mock.front_page = lambda request: (asked.append(dict(request.headers)), page(request))
     proxy = serve()
@@ -251,7 +251,20 @@ def test_a_server_is_asked_who_it_is_once_and_before_the_first_request(serve, mo
 
     mock.handler = note_profile
     assert [proxy.chat(chat(user()), headers={"authorization": "Bearer k"}).json() for _ in range(2)] == [OK] * 2
-    assert (seen[0], [set(each) for each in asked]) == (profile, [{"host", "user-agent"}])
+    assert (seen[0], set(asked[0])) == (profile, {"host", "user-agent", "connection"})
+
+
+def test_a_front_page_that_failed_is_asked_for_again_but_a_good_one_is_not(serve, mock):
+    asked = []
+
+    def fail_once(request):
+        asked.append(request.sock)
+        request.reply(b"Ollama is running") if asked[1:] else request.reply(b"", 502)
+
+    proxy, mock.front_page = serve(), fail_once
+    eventually(lambda: proxy.chat(chat(user())) and "ollama" in proxy.client.get("/_chatmend/status.json").text)
+    proxy.chat(chat(user()))
+    assert (len(asked), mock.requests[0].sock in asked[:1], mock.last.sock in asked) == (2, False, False)
 
 
 @pytest.mark.parametrize(("path", "profile"), [("/gateway/v1", "auto"), ("", "generic")])

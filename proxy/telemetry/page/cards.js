@@ -2,6 +2,7 @@
 const FEW_PLACES = 12;
 const REACH = {
   model: "in every conversation with this model",
+  options: "in this model's requests with the same options",
   conversation: "in this conversation",
   "next refusal": "only if this conversation is refused again",
 };
@@ -10,6 +11,7 @@ const withCode = (text) => text.split("`").map((piece, place) => (place % 2 ? ma
 const baseUrl = (upstream) => location.origin + location.pathname.replace(/\/_chatmend\/$/, "") + upstream.path;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const placeNoun = (card) => (card.api === "responses" ? "Item" : "Message");
+const switchOf = ({ rule, is_on }) => (is_on ? rule : `${rule} off`);
 const theirs = (name) => make("bdi", "", name);  // a client's own word, which may run from right to left
 
 function conversationCard(card, status) {
@@ -85,7 +87,7 @@ function cureLine({ cures, cured_by }) {
 
 function inForce({ rule, is_on, reach, is_guess, loss }, card) {
   return keyed(`${rule} ${reach}`, make("li", "",
-    is_guess ? "A guess, " : "A cure, ", make("code", "", is_on ? rule : `${rule} off`), `, applies ${REACH[reach]}. `,
+    is_guess ? "A guess, " : "A cure, ", make("code", "", switchOf({ rule, is_on })), `, applies ${REACH[reach]}. `,
     loss ? `What it loses: ${loss}. ` : "It loses nothing. ",
     forgetButton(`cards/${card.id}/${rule}`, rule)));
 }
@@ -104,7 +106,7 @@ function upstreamCard(upstream) {
 
 function learnedCard({ upstream, api, model, rules, conversations, guesses }) {
   const shared = Object.entries(rules).map(([rule, value]) =>
-    [value === true ? rule : `${rule} ${value === false ? "off" : JSON.stringify(value)}`, "in every conversation"]);
+    [value === true ? rule : `${rule} ${value === false ? "off" : JSON.stringify(value)}`, "shared among conversations"]);
   const own = Object.entries(conversations).map(([rule, count]) =>
     [rule, `in ${counted(count, "conversation")}${guesses[rule] ? `, as a guess in ${guesses[rule]}` : ""}`]);
   return keyed(`learned ${upstream} ${api} ${model}`, make("div", "card",
@@ -117,7 +119,7 @@ function learnedCard({ upstream, api, model, rules, conversations, guesses }) {
 
 // One that has worked once is not stored, so only its conversation's card knows of it.
 function guessCard(card) {
-  const rules = card.in_force.filter((each) => each.reach === "next refusal").map((each) => each.rule);
+  const rules = card.in_force.filter((each) => each.reach === "next refusal").map(switchOf);
   return rules.length > 0 && keyed(`guess ${card.id}`, make("div", "card",
     make("strong", "", theirs(card.model)), " ", make("code", "", rules.join(", ")), " ",
     make("span", "soft", `a guess that has worked once, in conversation ${card.conversation}`)));
