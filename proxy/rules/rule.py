@@ -12,7 +12,6 @@ from proxy.codec import Json
 from proxy.history.history import History
 from proxy.history.item import Item
 from proxy.history.pieces import Piece
-from proxy.history.records import Repair
 
 RuleSettings = Mapping[str, Any]  # a rule's options, as the configuration and the store write them
 Overrides = Mapping[str, bool | RuleSettings]  # by a rule's name: off, on, or on with these settings
@@ -166,9 +165,6 @@ class Rule:
     def ways(self) -> list[str]:
         """Those that its deed names, the usual one first. Most rules have only one, and name none."""
         return named[1].split("|") if (named := _WAYS.search(self.deed)) else []
-
-    def way_of(self, repair: Repair) -> str:
-        return (repair.way or self.ways[0]) if self.ways else ""
 
     @property
     def loss(self) -> str | None:

@@ -25,7 +25,7 @@ class Picture:
         self._damaged: dict[tuple[str, str], array[int]] = defaultdict(lambda: array("I"))  # by rule and way
         for repair in tally.damage:
             if repair.index is not None:
-                self._damaged[repair.rule, RULES[repair.rule].way_of(repair)].append(repair.index)
+                self._damaged[repair.rule, _told_way(repair.rule, repair.way)].append(repair.index)
         self.has_damage = bool(tally.damage)
 
     @cached_property
@@ -34,16 +34,16 @@ class Picture:
         return {"repairs": sorted(lines, key=lambda each: each["harmless"]), "turns": self._turns()}
 
     def _by_way(self, rule: str) -> list[tuple[str, int]]:
-        named = [(way, count) for (name, way), count in self._ways.items() if name == rule]
-        return named or [("", self._counts[rule])]
+        others = [(way, count) for (name, way), count in self._ways.items() if name == rule and _told_way(rule, way)]
+        return [*others, ("", self._counts[rule] - sum(count for _, count in others))]
 
     def _line(self, rule: str, way: str, count: int) -> dict[str, Any]:
-        marks = [mark for mark in self._marks if (mark.rule, mark.way) == (rule, way)]
+        marks = [mark for mark in self._marks if mark.rule == rule and _told_way(rule, mark.way) == way]
         places = [*self._damaged.get((rule, way), ()), *(mark.place for mark in marks if not mark.corruption)]
         spans = _spans(sorted(set(places)))
         return {
             "rule": rule,
-            "words": RULES[rule].told(count, done=not self._observing, way=way),
+            "words": RULES[rule].told(count, not self._observing, way or next(iter(RULES[rule].ways), "")),
             "harmless": self._harmless.get(rule) == self._counts[rule],
             "places": spans[-_MAX_PLACES:],
             "has_earlier_places": len(spans) > _MAX_PLACES or 0 < len(places) < count,
@@ -68,6 +68,11 @@ class Picture:
             elif left_out:
                 turns[place]["damaged_before"], left_out = left_out, 0
         return list(turns.values())
+
+
+def _told_way(rule: str, way: str) -> str:
+    """Blank for the usual one, and for a rule that is told in the same words whatever it did."""
+    return way if RULES[rule].ways else ""
 
 
 def _spans(places: list[int]) -> list[list[int]]:

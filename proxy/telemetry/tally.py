@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy.apis import RULES
 from proxy.codec import label
 from proxy.history.records import Repair
 
@@ -25,7 +24,7 @@ class Mark(NamedTuple):
 class Tally:
     counts: dict[str, int]  # by rule, in the order of their names
     harmless: dict[str, int]
-    ways: dict[tuple[str, str], int]  # by rule and way, for the rules that have several
+    ways: dict[tuple[str, str], int]  # by rule and way, apart from each rule's usual one
     damage: tuple[Repair, ...]
     latest_harmless: tuple[Mark, ...] = ()
     latest_damage: tuple[Mark, ...] = ()
@@ -37,9 +36,8 @@ class Tally:
         damage, routine = [each for each in repairs if each.corruption], [e for e in repairs if not e.corruption]
         for each in repairs:
             counts[each.rule] = counts.get(each.rule, 0) + 1
-            if (rule := RULES[each.rule]).ways:
-                key = each.rule, rule.way_of(each)
-                ways[key] = ways.get(key, 0) + 1
+            if each.way:
+                ways[each.rule, each.way] = ways.get((each.rule, each.way), 0) + 1
         for each in routine:
             harmless[each.rule] = harmless.get(each.rule, 0) + 1
         marks = _latest(self.latest_harmless, routine), _latest(self.latest_damage, damage)
@@ -56,8 +54,5 @@ NO_REPAIRS = Tally({}, {}, {}, ())
 
 def _latest(marks: tuple[Mark, ...], repairs: list[Repair]) -> tuple[Mark, ...]:
     placed = [(each.index, each) for each in repairs if each.index is not None][-MAX_MARKS:]
-    new = [
-        Mark(index, each.rule, each.corruption, label(each.function), RULES[each.rule].way_of(each))
-        for index, each in placed
-    ]
+    new = [Mark(index, each.rule, each.corruption, label(each.function), each.way) for index, each in placed]
     return (*marks, *new)[-MAX_MARKS:] if new else marks
