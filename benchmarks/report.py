@@ -77,7 +77,7 @@ def tables(figures):
             row("A stream's longest pause beside 4 MB requests", figures["pause"], duration),
             row("The same without checkpoints", {"chatmend": figures["pause"]["no checkpoints"]}, duration),
         ]
-    return "\n\n".join([*found, table(["Measure", *names], rest)])
+    return "\n\n".join(each for each in [*found, table(["Measure", *names], rest)] if each.count("\n") > 1)
 
 
 def chart(figures):
