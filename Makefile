@@ -33,7 +33,7 @@ format: $(DEV)
 docs: $(READY)  ## Write docs/rules.md from the rules
 	$(BIN)/chatmend rules --markdown > docs/rules.md
 
-judges: $(DEV)  ## llama-server, real templates, four agents, Valkey and deployment tools, for the end-to-end tests
+judges: $(DEV)  ## llama-server, real templates, real agents, Valkey and deployment tools, for the end-to-end tests
 	scripts/install_judges.sh
 
 benchmark: $(DEV)  ## Needs nginx; installs LiteLLM in .tools/
