@@ -78,7 +78,7 @@ def test_every_damaged_history_is_accepted_with_only_a_url(serve, template, api)
     assert {name: reply.text[:300] for name, reply in replies.items() if reply.status_code != 200} == {}
 
 
-def test_probes_cure_an_error_that_names_no_cause(serve, tmp_path):
+def test_probes_forestall_an_error_that_names_no_cause(serve, tmp_path):
     coy = tmp_path / "coy.jinja"
     coy.write_text(
         "{% for m in messages %}{% if m.role == 'system' and not loop.first %}{{ raise_exception('No.') }}{% endif %}"
@@ -89,7 +89,7 @@ def test_probes_cure_an_error_that_names_no_cause(serve, tmp_path):
         proxy = serve(url)
         replies = [proxy.chat(request, headers={"authorization": "Bearer k"}) for _ in range(2)]
     assert [reply.headers["x-chatmend-repairs"] for reply in replies] == ["late-system=1"] * 2
-    assert (proxy.metric("upstream_responses_total", status="200"), proxy.metric("upstream_responses_total")) == (2, 3)
+    assert (proxy.metric("upstream_responses_total", status="200"), proxy.metric("upstream_responses_total")) == (2, 2)
 
 
 def test_the_server_changes_its_model(serve):
@@ -187,5 +187,5 @@ def test_no_repair_makes_the_server_read_earlier_turns_again(api):
         return [whole - cached > 300 for (_, whole), (cached, _) in itertools.pairwise(counts)]
 
     direct, healthy, damaged = prompt_cache.runs(QWEN.name, api)
-    assert healthy == direct
+    assert healthy[1:] == direct[1:]  # The first request finds the tools of the run before it in the cache.
     assert read_again(damaged) == read_again(direct) == [turn == 12 for turn in range(15)]  # where the user speaks
