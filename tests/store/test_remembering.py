@@ -133,10 +133,12 @@ def test_it_holds_no_credential_and_no_message_and_serves_no_other_caller(serve,
 
 @pytest.mark.parametrize("spoil", [lambda v: v.replace(b"missing-reasoning", b"rule-of-the-future"), lambda _: b"[1"])
 def test_an_entry_that_this_version_cannot_use_is_ignored(serve, mock, store, spoil):
-    ask(serve(store=store), 1)
+    first = serve(store=store)
+    ask(first, 1)
     wait_for(store, "missing-reasoning")
+    first.process.terminate()  # Otherwise a late write could replace the spoilt entry.
+    first.process.wait(10)
     with reader(store) as backend:
-        eventually(lambda: list(backend.items("cures")))  # the file has the bytes before they are committed
         backend.put({("cures", key): spoil(value) for key, value in backend.items("cures")})
     later, mock.requests = serve(store=store), []
     assert learned(later)["models"] == []
