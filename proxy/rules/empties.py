@@ -71,7 +71,7 @@ def stalled_turn(history: History, options: StalledTurnOptions) -> None:
     if not (blank := _with_blank_speech(history)):
         return
     empties = {each[0] for each in blank if each[0].role == "assistant" and _is_empty(history, each, keep_unknown=True)}
-    items, nudge = list[Item](), history.hints.nudge
+    items, nudge, signed = list[Item](), history.hints.nudge, history.signed_replies()
     count, follows_text, is_calling = 0, False, False  # of the model's messages just before this one
     for message in in_messages(history.items):
         first, is_models = message[0], message[0].role == "assistant"
@@ -80,7 +80,7 @@ def stalled_turn(history: History, options: StalledTurnOptions) -> None:
         else:
             is_nudged = bool(nudge and count >= nudge.after)
             was_asked = count and is_models and (is_nudged or follows_text) and not is_calling
-            if was_asked and not (history.is_prefill(first) or first.index in history.signed_replies()):
+            if was_asked and not (history.is_prefill(first) or first.index in signed):
                 items.append(history.speech("user", nudge.text if nudge and is_nudged else options.text))
                 history.report(first)
             count, follows_text = 0, is_models and bool(message[-1].only_text)

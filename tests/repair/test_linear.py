@@ -8,7 +8,7 @@ from proxy.apis import RULES
 from proxy.history.item import Call, Item
 from proxy.repair import repair
 from tests.support.items import responses
-from tests.support.messages import chat, roles
+from tests.support.messages import assistant, chat, roles, user
 from tests.support.shapes import ITEM_SHAPES, SHAPES
 
 
@@ -43,6 +43,12 @@ def _comparing_counts(monkeypatch):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_four_times_the_history_is_four_times_the_work(shape, profile):
     assert steps(SHAPES[shape](800), profile) < 4.2 * steps(SHAPES[shape](200), profile)
+
+
+def test_the_same_for_stalled_turns_on_a_local_server():
+    stalled = [user(), assistant("I will."), assistant(""), assistant("Done.")]
+    large, small = (steps(stalled * size, "llama-server") for size in (200, 50))
+    assert large < 4.2 * small
 
 
 @pytest.mark.usefixtures("_comparing_counts")
