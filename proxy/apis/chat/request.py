@@ -35,8 +35,8 @@ from .items import (
     google_signature,
     is_signed_block,
     is_thinking_part,
-    merge_into_first,
 )
+from .merging import merge_into_first
 
 _USUAL_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call", "audio", "tools", *PREFILL_MARKS}
 _SIGNED_KEYS = {*REASONING, "extra_content"} - {*REASONING_TEXT}
