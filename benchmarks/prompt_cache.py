@@ -56,7 +56,7 @@ def tokens(url, api, task, damaged=False):
 
 
 def share(counts):
-    """Without the first request, of which nothing can be cached."""
+    """Without the first request, whose share depends on the run before it."""
     return sum(cached for cached, _ in counts[1:]) / sum(whole for _, whole in counts[1:])
 
 

@@ -187,5 +187,6 @@ def test_no_repair_makes_the_server_read_earlier_turns_again(api):
         return [whole - cached > 300 for (_, whole), (cached, _) in itertools.pairwise(counts)]
 
     direct, healthy, damaged = prompt_cache.runs(QWEN.name, api)
-    assert healthy[1:] == direct[1:]  # The first request finds the tools of the run before it in the cache.
+    # The first request finds the tools of the run before it in the cache, so only its size is compared.
+    assert (healthy[0][1], healthy[1:]) == (direct[0][1], direct[1:])
     assert read_again(damaged) == read_again(direct) == [turn == 12 for turn in range(15)]  # where the user speaks
