@@ -105,8 +105,11 @@ class Api(ABC):
         """Whether this path counts tokens. Its refusals need not be the model's, so nothing is guessed from them."""
         return False
 
-    def as_template_gets(self, chat_request: Json) -> Json:
-        """In the form that llama-server makes of this API's messages. A few templates cannot read a list of parts."""
+    def as_template_gets(self, chat_request: Json, cures: Overrides) -> Json:
+        """In the form that llama-server makes of this API's messages. A few templates cannot read a list of parts.
+
+        Chat's rules have run on it. Of the `cures`, those that only this API has are still to be allowed for.
+        """
         messages = [
             {**each, "content": [text_part(text)]}
             if (text := text_of(each.get("content"))) and self._reaches_template_in_parts(each)

@@ -264,6 +264,13 @@ class History(ABC):
     def speech(self, role: str, content: Any) -> Item:
         """A new message."""
 
+    def in_place_of(self, items: Sequence[Item], role: str, content: Any) -> Item:
+        """A new message that stands for these."""
+        new = self.speech(role, content)
+        new.sources = tuple(sorted({index for item in items for index in item.sources}))
+        new.index = next(iter(new.sources), None)
+        return new
+
     @abstractmethod
     def new_call(self, call: TextCall, beside: Item) -> Item: ...
 

@@ -307,6 +307,7 @@ def in_turns(items: Iterable[Item], by_message: bool) -> list[Turn]:
     """Calls that nothing later answers end their turn, because the model then spoke again without their results."""
     turns = [turn := Turn()]
     asked = answered = False
+    passed: set[Item] = set()
     for item in items:
         if item.role == "assistant":
             may_end = turn.said and (by_message or (asked and not answered))
@@ -315,9 +316,10 @@ def in_turns(items: Iterable[Item], by_message: bool) -> list[Turn]:
                 asked = answered = False
             turn.said.append(item)
             if item.call and not by_message and item.call.wants_result:
-                asked, answered = True, answered or any(each.sources > item.sources for each in item.call.results)
-        elif item.role == "tool" and not turn.rest:
-            turn.results.append(item)
+                asked, answered = True, answered or not passed.issuperset(item.call.results)
+        elif item.role == "tool":
+            (turn.rest if turn.rest else turn.results).append(item)
+            passed.add(item)
         else:
             turn.rest.append(item)
     return turns

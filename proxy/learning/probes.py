@@ -3,7 +3,7 @@
 import re
 from time import monotonic
 
-from proxy.apis import CHAT
+from proxy.apis import CHAT, RULES
 from proxy.codec import Json
 from proxy.history.builders import assistant, system, tool, user
 from proxy.repair.engine import run
@@ -28,7 +28,12 @@ def is_template_error(words: str) -> bool:
 
 
 def is_probed(rule: str, override: bool | RuleSettings) -> bool:
-    return is_shareable(rule, override) and rule in CHAT.rules
+    return is_shareable(rule, override) and (rule in CHAT.rules or is_only_probed(rule))
+
+
+def is_only_probed(rule: str) -> bool:
+    """No error leads to it, so nothing else would show that it is no longer needed."""
+    return bool(RULES[rule].probes) and not (RULES[rule].cures or RULES[rule].clues)
 
 
 def probe(options: Json, deadline: float, only_losses: bool = False) -> Steps[Overrides | None]:
@@ -40,7 +45,7 @@ def probe(options: Json, deadline: float, only_losses: bool = False) -> Steps[Ov
         return None
     found: Overrides = {}
     # Each runs with the cures found so far. Later rules come first, because they tidy up after earlier ones.
-    probes = [(name, each) for name, rule in reversed(CHAT.rules.items()) for each in rule.probes]
+    probes = [(name, each) for name, rule in reversed(RULES.items()) for each in rule.probes]
     for name, each in probes:
         if only_losses and not each.marks:
             continue
@@ -60,4 +65,4 @@ def loses_text(options: Json, cures: Overrides) -> Steps[bool]:
 
 def _rendering(each: Probe, options: Json, cures: Overrides) -> RenderProbe:
     history = run({"messages": each.messages, "tools": _TOOLS}, make_plan(cures), CHAT).request
-    return RenderProbe({**options, **history}, each.marks)
+    return RenderProbe({**options, **history}, each.marks, cures)

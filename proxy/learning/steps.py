@@ -87,6 +87,7 @@ class RenderProbe:
 
     request: Json
     marks: tuple[str, ...]
+    cures: Overrides
 
 
 @dataclass(slots=True)

@@ -126,10 +126,14 @@ class Handled:
             self.memory.check_served(self.sent.scope, self.lesson.shared, data)
 
     def on_error(self, body: str) -> None:
+        self.keep_for_the_retry(body)
+        self._audience.on_late_error(body)
+
+    def keep_for_the_retry(self, body: str) -> None:
+        """An error that came once the model had run. If it has a cure, the agent's next request gets that."""
         if self.sent.scope and self.lesson.notes:
             late = LateError(body, len(self.sent.findings.roles), self.length, 0)
             self.memory.note_late_error(self.sent.scope, late, self.known, self.lesson, self.sent)
-        self._audience.on_late_error(body)
 
     def on_said(self, parts: list[Part]) -> None:
         if self.sent.recall and parts:

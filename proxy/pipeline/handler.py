@@ -11,7 +11,7 @@ from proxy.apis import CHAT
 from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
 from proxy.learning.memory import CureMemory
-from proxy.learning.probes import loses_text, probe
+from proxy.learning.probes import is_only_probed, loses_text, probe
 from proxy.learning.reading import ParsedError, read
 from proxy.learning.search import Request, search
 from proxy.learning.steps import (
@@ -98,25 +98,20 @@ class Handler:
             if not self._answer:
                 await self._attempt(Attempt(first, "known"))
             resends = 0
-            while resends < MAX_RESENDS and (unparsed := self._unparsed()):
-                await self._attempt(Attempt(unparsed, "known"))
+            assert self._answer
+            while self.policy.resends_unparsed and resends < MAX_RESENDS and _parse_failure(self._answer[0]):
+                await self._attempt(Attempt(self._answer[1], "known"))
                 resends += 1
         except BaseException:
             await self._keep(None)
             raise
-        assert self._answer
         reply, sent = self._answer
         mending = Mending(self.body.plain, self.link.send, self.worker, resends) if self.policy.mends else None
         sent.body = sent.body if mending else b""
-        return Handled(reply, sent, self.api, self.memory, known, lesson, len(self.body.plain), mending)
-
-    def _unparsed(self) -> Prepared | None:
-        """What was sent, if llama-server has run the model on it and then failed to parse the answer."""
-        assert self._answer
-        reply, sent = self._answer
-        if not (self.policy.resends_unparsed and reply.status == 500):
-            return None
-        return sent if is_parse_failure(error_body(bytes(reply.held), reply.header(b"content-encoding"))) else None
+        handled = Handled(reply, sent, self.api, self.memory, known, lesson, len(self.body.plain), mending)
+        if unparsed := _parse_failure(reply):
+            handled.keep_for_the_retry(unparsed)
+        return handled
 
     async def _with_probed_cures(self, first: Prepared) -> Prepared:
         """A template that leaves content out draws no refusal, so the server is asked beforehand."""
@@ -124,12 +119,17 @@ class Handler:
             return first
         found = await self._drive(probe(first.template_options, monotonic() + _MAX_PROBE_SECONDS, only_losses=True))
         self.memory.note_probed(first.scope)
-        if found is not None and await self._drive(loses_text(first.template_options, found)):
+        if found is None:
+            return first
+        if await self._drive(loses_text(first.template_options, found)):
             self.link.warn_of_lost_text()
-        if not (needed := {rule: each for rule, each in (found or {}).items() if rule in self.api.rules}):
+        needed = {rule: each for rule, each in found.items() if rule in self.api.rules}
+        # The server may have been given another template. A cure's old settings go too.
+        stale = {rule for rule, each in first.learned.items() if is_only_probed(rule) and needed.get(rule) != each}
+        if not (needed or stale):
             return first
         await self.link.before_learning(first.scope)
-        self.memory.save(first.scope, Lesson(shared=needed, settled=needed), first)
+        self.memory.save(first.scope, Lesson(dropped=stale, shared=needed, settled=needed), first)
         return await self._prepare_first()
 
     async def _learn(self, first: Prepared) -> tuple[Knowledge, Lesson]:
@@ -180,8 +180,8 @@ class Handler:
                 )
             case Render(body):
                 return _RENDERS.get((await self.link.render(body, self.api))[0])
-            case RenderProbe(request, marks):
-                status, body = await self.link.render(codec.encode(self.api.as_template_gets(request)), CHAT)
+            case RenderProbe(request, marks, cures):
+                status, body = await self.link.render(codec.encode(self.api.as_template_gets(request, cures)), CHAT)
                 if status == 200 and marks:
                     prompt = codec.object_in(body).get("prompt")
                     return all(each in prompt for each in marks) if isinstance(prompt, str) else None
@@ -257,6 +257,14 @@ class Handler:
         if lesson.changes_cures:
             await self.link.before_learning(scope)
         self.memory.save(scope, replace(lesson, notes=None) if self.policy.only_counts else lesson, self._answer[1])
+
+
+def _parse_failure(reply: Reply) -> str | None:
+    """The error, if llama-server has run the model and then failed to parse the answer."""
+    if reply.status != 500:
+        return None
+    body = error_body(bytes(reply.held), reply.header(b"content-encoding"))
+    return body if is_parse_failure(body) else None
 
 
 def _runaway_loop(empties: int) -> ProxyError:

@@ -56,7 +56,8 @@ class Work:
             progress.call_ids = None if None in ids else frozenset().union(*filter(None, ids))
 
         progress.packed = earlier.packed
-        if policy.repairing and text.entries and (is_kept or progress.placed or progress.unplaced):
+        stays_a_list = text.entries and isinstance(repaired.request[key], list)
+        if policy.repairing and stays_a_list and (is_kept or progress.placed or progress.unplaced):
             pieces = list_pieces(text, first, first + len(entries), repaired, not earlier.count, is_kept)
             if is_kept:
                 progress.packed = earlier.packed.with_more(pieces)

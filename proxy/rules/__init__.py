@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from . import arguments, calls, empties, keys, media, reasoning, results, roles, text, tools
+from . import arguments, calls, empties, keys, media, reasoning, results, roles, text, tools, unread
 from .rule import Rule, Stage, rules_in
 
-SHARED = rules_in(arguments, calls, empties, keys, media, reasoning, results, roles, text, tools)
+SHARED = rules_in(arguments, calls, empties, keys, media, reasoning, results, roles, text, tools, unread)
 
 # Within each stage. An API runs those that it has, and a rule that is not listed comes last in its stage.
 ORDER = (
@@ -44,6 +44,7 @@ ORDER = (
     "custom-call",  # after results have been supplied, each in its own form
     *("parallel-calls", "image-in-result", "interpreted-result", "text-beside-call", "unread-call"),
     *("trailing-assistant", "text-beside-result"),
+    "unread-answer",  # once it is known whether the last one is a prefill
     "role-alternation",  # after all that adds a user turn
     *("speaker-name", "tool-name-format"),
     "call-id-format",  # after the names, which Kimi's ids contain
@@ -55,6 +56,7 @@ ORDER = (
     "oversized-text",
     "history-without-tools",
     "cache-markers",  # after all that moves one
+    "unread-input",  # after which there is no list to repair
 )
 
 

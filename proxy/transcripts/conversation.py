@@ -88,7 +88,7 @@ class Conversation:
         self.repairs = tuple(r if r.index is None else replace(r, index=places[r.index]) for r in result.repairs)
         messages = [
             Sourced(message, tuple(places[index] for index in sources))
-            for message, sources in zip(result.request[self.key], result.sources, strict=True)
+            for message, sources in zip(self.api.history.entries(result.request), result.sources, strict=True)
         ]
         if any(ours is not theirs for ours, theirs in zip(read, stored, strict=True)):
             messages = [_with_listed_id(entry, read, stored) for entry in messages]

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import prompt_cache
 from tests.support.llama import JUDGING_PATHS, STOP_AT_ONCE, TEMPLATES, damaged_histories, damaged_items, llama_server
-from tests.support.marked import UNPARSED, unread
+from tests.support.marked import PATHS, UNPARSED, unread, written_in
 from tests.support.messages import (
     FILE,
     assistant,
@@ -28,6 +28,7 @@ from tests.support.running import CHAT, free_port
 
 QWEN = TEMPLATES / "qwen3_6.jinja"
 NEMO = TEMPLATES / "llama.cpp/mistralai-Mistral-Nemo-Instruct-2407.jinja"
+R7B, FUNCTIONARY = "CohereForAI-c4ai-command-r7b-12-2024-tool_use", "meetkai-functionary-medium-v3.1"
 OTHERS = [
     "mistralai-Ministral-3-14B-Reasoning-2512",
     "meta-llama-Llama-3.1-8B-Instruct",
@@ -153,7 +154,7 @@ def test_an_overflow_and_the_users_new_image_are_theirs_to_see(serve):
     "name",
     [
         *("openai-gpt-oss-120b", "Qwen3.5-4B", "Qwen3-ASR", "GigaChat3-10B-A1.8B", "meta-llama-Llama-3.1-8B-Instruct"),
-        *("llama-cpp-deepseek-r1", "upstage-Solar-Open-100B"),
+        *("llama-cpp-deepseek-r1", "upstage-Solar-Open-100B", R7B, FUNCTIONARY),
     ],
 )
 def test_what_a_template_would_leave_out_reaches_the_prompt(serve, name):
@@ -165,13 +166,27 @@ def test_what_a_template_would_leave_out_reaches_the_prompt(serve, name):
     assert proxy.logs("leaves messages out") == []
 
 
-def test_the_user_is_told_of_what_cannot_reach_the_prompt(serve):
-    with llama_server(TEMPLATES / "llama.cpp/meetkai-functionary-medium-v3.1.jinja", UNPARSED) as url:
+def test_the_user_is_told_of_what_cannot_reach_the_prompt(serve, tmp_path):
+    forgetful = tmp_path / "forgetful.jinja"
+    forgetful.write_text("<user>{{ messages[-1].content }}{% if add_generation_prompt %}<assistant>{% endif %}")
+    with llama_server(forgetful, UNPARSED) as url:
         proxy = serve(url)
-        assert [api for api in JUDGING_PATHS if unread(proxy.url, url, api)] == ["responses"]
+        assert proxy.chat(chat(user(), assistant(), user(), **STOP_AT_ONCE)).status_code == 200
     (told,) = proxy.logs("leaves messages out")
-    assert "In the responses API" in told["advice"]
+    assert "In the chat API" in told["advice"]
     assert proxy.client.get("/_chatmend/status.json").json()["upstreams"][0]["advice"] == told["advice"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["chat", "responses"])  # in Messages the toy cannot be stopped, so it never parses
+def test_a_prefill_that_the_servers_parser_cannot_take_fails_only_once(serve, api, stream):
+    request = {**written_in(api, [user(), assistant('It says "')]), **STOP_AT_ONCE, "stream": stream}
+    with llama_server(TEMPLATES / "llama.cpp/Cohere2MoE.jinja") as url:
+        proxy = serve(url)
+        direct = [post(url + PATHS[api], request) for _ in range(2)]
+        replies = [proxy.chat(request, PATHS[api]) for _ in range(3)]
+    assert ["Failed to parse input" in each.text for each in direct + replies] == [True, True, True, False, False]
+    assert proxy.metric("upstream_responses_total") == 3
 
 
 def test_even_the_first_request_under_a_bare_url_loses_nothing(serve):

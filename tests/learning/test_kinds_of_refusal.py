@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support import items
+from tests.support.fake import Fake
 from tests.support.marked import PATHS, written_in
 from tests.support.messages import FILE, assistant, call, calls, chat, result, text, user
 
@@ -205,3 +206,17 @@ def test_an_error_about_a_tool_a_forced_choice_or_a_limit_passes_at_once_with_ad
     reply = proxy.chat({**written_in("responses", ROUND), **keys, "metadata": {}}, PATHS["responses"])
     assert (reply.json(), len(mock.requests)) == ({"error": error}, 1)
     assert proxy.logs("not about the history")[0]["advice"]
+
+
+@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize(("quoted", "is_cured"), [('It says "' + "a" * 9000, True), ("<tool_call>{", False)], ids=bool)
+def test_the_retry_is_cured_only_if_the_parser_gave_up_at_the_prefill(api, quoted, is_cured):
+    error = 500, f"Failed to parse input at pos 34: {quoted}"
+    server = Fake(lambda request: None if "Continue." in str(request) else error, "llama-server", api=api)
+    request, sent = written_in(api, [user(), assistant('It says "')]), []
+    for _ in range(3):
+        server.ask(request)
+        sent.append(["Continue." in str(each) for each in server.sent])
+    assert sent == [[False], [is_cured], [is_cured]]
+    server.ask(other := written_in(api, [user("Another conversation"), assistant("It says")]))
+    assert server.sent == [other]

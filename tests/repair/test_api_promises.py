@@ -193,7 +193,8 @@ def test_a_rule_that_is_off_reports_nothing_and_no_text_is_lost(api, random, ove
     repaired = repair(request, rules=overrides, api=api)
     assert all(overrides[each.rule] for each in repaired.repairs)
     assert set(tokens(repaired.request, "[UAS]")) == set(tokens(request, "[UAS]"))
-    assert len(repaired.sources) == len(repaired.request[KEYS[api]]) or not repaired.repairs
+    entries = repaired.request[KEYS[api]]
+    assert len(repaired.sources) == (1 if isinstance(entries, str) else len(entries)) or not repaired.repairs
 
 
 FIELDS = "role content type id call_id tool_use_id name arguments input output text thinking signature source status"

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from proxy.apis.api import MORE_TOOLS, Api, Summary
-from proxy.codec import Json, label
+from proxy.codec import Json, label, to_text
+from proxy.history.builders import user
 from proxy.history.content import dig, listed, read_id, text_of, type_of
 from proxy.rules import roles
 from proxy.rules.rule import Overrides, rules_in
 
-from . import errors, item_ids, rules
+from . import as_text, errors, item_ids, rules
 from .items import is_reference, role_of
 from .reply import ResponsesWire
 from .request import COMPACTIONS, DECLARE_TOOLS, DEFAULT_NAMESPACE, ResponsesHistory
@@ -20,7 +21,7 @@ class Responses(Api):
     # Codex's subagents share its session, and each has a thread of its own.
     session_headers = (b"thread-id", b"session-id", b"session_id")
     history, wire = ResponsesHistory, ResponsesWire
-    own_rules, lacks = rules_in(rules, item_ids), (roles.consecutive_assistant,)
+    own_rules, lacks = rules_in(rules, item_ids, as_text), (roles.consecutive_assistant,)
     defaults: ClassVar[Overrides] = {"empty-tools": False}
     cures, implied, dead_ends = errors.CURES, errors.IMPLIED, errors.DEAD_ENDS
     for_refused_key, role_of = staticmethod(errors.for_refused_key), staticmethod(role_of)
@@ -30,6 +31,11 @@ class Responses(Api):
 
     def only_counts(self, path: bytes) -> bool:
         return path.rstrip(b"/").endswith(b"/responses/input_tokens")
+
+    def as_template_gets(self, chat_request: Json, cures: Overrides) -> Json:
+        if cures.get(as_text.unread_input.name):
+            return {**chat_request, "messages": [user(to_text(chat_request["messages"]))]}
+        return super().as_template_gets(chat_request, cures)
 
     def _reaches_template_in_parts(self, chat_message: Json) -> bool:
         return bool(chat_message["role"] != "tool")

@@ -56,6 +56,14 @@ class ResponsesHistory(History):
         item.set_content([text_part(content)] if isinstance(content, str) else content)
         return item
 
+    def set_text(self, text: str) -> None:
+        """In place of the whole list."""
+        self.set("input", text)
+        whole = cast(InputItem, self.in_place_of(self.items, "user", text))
+        (whole.raw,) = self.entries(self.request)
+        self.items = [whole]
+        self.list_calls()
+
     def add_reasoning(self, said: list[Item], text: str) -> bool:
         said.insert(0, InputItem({"type": "reasoning", "summary": []}))
         said[0].set_thought(text)

@@ -15,7 +15,6 @@ from proxy.history.content import (
     listed,
     read_id,
     text_of,
-    text_part,
     type_of,
     with_parts_edited,
     without_keys,
@@ -142,10 +141,8 @@ def unsupported_item(history: ResponsesHistory, options: media.UnsupportedItemOp
     chosen = {item for _, items in to_remove(history, options) for item in items}
 
     def in_its_place(item: Item) -> InputItem:
-        note = history.speech("user", [text_part(note_for(item.raw, options.note)["text"])])
-        note.index, note.sources = item.index, item.sources
         history.report(item)
-        return note
+        return cast(InputItem, history.in_place_of([item], "user", note_for(item.raw, options.note)["text"]))
 
     history.items = [in_its_place(item) if item in chosen and item.kind == "other" else item for item in history.items]
     history.drop(item for item in history.items if item in chosen)
