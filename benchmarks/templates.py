@@ -18,7 +18,7 @@ from tests.support.llama import (
     damaged_items,
     llama_server,
 )
-from tests.support.marked import SHAPES, UNPARSED, unread
+from tests.support.marked import UNPARSED, marked_requests, unread
 from tests.support.running import Proxy
 
 
@@ -46,7 +46,7 @@ def whole(template):
         direct, proxied = ({api: unread(each, url, api) for api in JUDGING_PATHS} for each in (url, proxy.url))
         told = [each["advice"] for each in proxy.logs("leaves messages out")]
     print("unread through the proxy:", proxied, told, file=sys.stderr)
-    return [sum(len(SHAPES) - len(lost) for lost in each.values()) for each in (direct, proxied)]
+    return [sum(len(marked_requests(api)) - len(lost) for api, lost in each.items()) for each in (direct, proxied)]
 
 
 def main(wanted):
@@ -64,7 +64,7 @@ def main(wanted):
                 rows.append((template.stem, counts + whole(template), rules))
     rows.append((f"**All {len(rows)}**", [sum(column) for column in zip(*(row[1] for row in rows), strict=True)], ""))
     heads = [f"{api.title()} accepted, of {len(some)}" for api, some in histories.items()]
-    heads.append(f"All content read, of {len(SHAPES) * len(histories)}")
+    heads.append(f"All content read, of {sum(len(marked_requests(api)) for api in histories)}")
     cells = [[name, *map("{} / {}".format, counts[::2], counts[1::2]), rules] for name, counts, rules in rows]
     print(table(["Directly / through chatmend", *heads, "Learned for chat"], cells))
     print("\nThese do not load, or refuse a healthy one-call loop:", ", ".join(left_out) or "none")

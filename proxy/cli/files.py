@@ -24,7 +24,10 @@ from proxy.transcripts.transcript import Transcript
 from .options import together
 
 Choice = tuple[str | None, list[Overrides]]  # a built-in profile, and the user's rules over it
-
+_TAKEN_FOR = {
+    True: "examples that end on a call; --no-examples supplies a result",
+    False: "a conversation that lacks its last result; with --examples, it may end on the call",
+}
 
 reading_options = together(
     click.option("--profile", metavar="NAME", help="Whose rules apply.  [default: generic, or a capture's own]"),
@@ -77,8 +80,11 @@ def read_and_repair(name: str, choice: Choice, wanted: Wanted, only_damage: bool
     for form, some in unknown_forms.items():
         if form:
             complain(f"{name}: not checked, and left as it is, because of {form}: {_places(some)}")
-    if wanted.examples is None and (some := [each for each in transcript.conversations if each.may_lack_a_result]):
-        complain(f"{name}: taken for examples that end on a call; --no-examples supplies a result: {_places(some)}")
+    for is_example, taken_for in _TAKEN_FOR.items() if wanted.examples is None else ():
+        if some := [
+            each for each in transcript.conversations if each.may_be_misjudged and each.is_example == is_example
+        ]:
+            complain(f"{name}: taken for {taken_for}: {_places(some)}")
     return data, transcript
 
 

@@ -31,6 +31,7 @@ class History(ABC):
     """Each API's subclass reads its entries as items, makes new ones, and writes them back."""
 
     key: ClassVar[str]  # of the request's list
+    prompt_key: ClassVar[str | None] = None  # of the system prompt, if that has one of its own
     turn_is_message: ClassVar[bool] = False  # so two of the model's messages in a row are two turns
     results_may_come_late: ClassVar[bool] = False  # since the provider pairs them by id
 
@@ -86,6 +87,10 @@ class History(ABC):
             unlink(self.items)
 
     # Views
+
+    @property
+    def prompt(self) -> Any:
+        return self.request.get(self.prompt_key) if self.prompt_key else None
 
     def list_calls(self) -> None:
         self.calls = [item.call for item in self.items if item.call]

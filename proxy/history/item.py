@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from proxy.codec import Json, to_text
 
-from .content import as_content, is_blank, join, joined_text, read_id, type_of, without_keys
+from .content import as_content, is_blank, join, joined_text, plain_text, read_id, type_of, without_keys
 from .text_calls import TextCall, call_ids_in, has_calls_in, without_calls
 
 # A record is of a tool that the provider ran itself. No rule knows what "other" is.
@@ -150,6 +150,12 @@ class Item:
 
     def add_note(self, note: str) -> None:
         self.set_content(join([note, None if is_blank(self.content) else self.sendable_content()]))
+
+    def add_note_once(self, note: str) -> bool:
+        """False if it is there already."""
+        if is_new := not plain_text(self.content).startswith(note):
+            self.add_note(note)
+        return is_new
 
     # Reasoning
 

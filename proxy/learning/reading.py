@@ -19,6 +19,10 @@ from .unrelated import Unrelated, is_named, unrelated_kind
 
 MENDS = "mend_replies"  # a feature
 _MAX_PASTED_ERRORS = 2
+_NEEDS_MENDING = (
+    "the server refuses a tool's name or its kind. For a name or a namespace, add `--mend-replies`, since that repair "
+    "has to be undone in the reply. Otherwise turn the tool off in the agent"
+)
 _UNPARSED = re.compile(r"Failed to parse input at pos \d+: (.{0,200})", re.DOTALL)
 
 
@@ -89,7 +93,10 @@ def _is_about_the_prefill(words: str, request: bytes, api: Api) -> bool:
 def _read(
     status: int, words: str, sent: Sent, parameters: Collection[str], api: Api, meaning: Unrelated | None, mends: bool
 ) -> ParsedError:
-    found = [each for each in cures_in(words, api) if mends or not any(RULES[r].needs_mending for r in each.overrides)]
+    known = cures_in(words, api)
+    found = [each for each in known if mends or not any(RULES[rule].needs_mending for rule in each.overrides)]
+    if not found and any(each.words not in sent for each in known):
+        return ParsedError(status, words, advice=_NEEDS_MENDING, is_hopeless=True)
     own, quoted = [each for each in found if each.words not in sent], [each for each in found if each.words in sent]
     kind = meaning or unrelated_kind(status, words, sent, parameters)
     if kind == "parameter":  # "property 'store' is unsupported" reads the same for one as for a message's key

@@ -34,7 +34,8 @@ _WORDS: dict[Unrelated, str] = {
     r"|(tool|function).calling\W{0,2}(is )?not support"
     r"|enable-auto-tool-choice|requires --jinja|tool type \S{1,80} is not supported|default chat template is no longer"
     r"|no endpoints found that support tool|tools\S{0,40}type must be one of|should be 'function', field: 'body\.tools"
-    r"|^tools\.\d+\.type$|'tools': array too long",
+    r"|^tools\.\d+\.type$|'tools': array too long|'tools' ?: maximum number of items|maximum tools limit"
+    r"|at most \d+ function declarations|more than \d+ tools",
     "moderation": r"content.?(filter|polic|exists risk|management)|moderation|safety|\bflagged|inappropriate"
     r"|(?<!case.)sensitive|data.?inspection|usage (polic|guidelines)|prohibited|high risk"
     r"|repetitive tool calls|off_topic|敏感",

@@ -39,6 +39,7 @@ _GATEWAY_TRANSLATES: Overrides = {"unsupported-field": False, "missing-signature
 # For servers that turn a Responses request into a chat request.
 _AS_CHAT: Overrides = {"displaced-result": {"strict": True}, "standalone-output": True}
 _OWN_CACHE: Overrides = {"stalled-turn": True}  # where reading a prompt again takes the user's own time
+_OLDER_FORMS: Overrides = {"legacy-call": True, "unread-refusal": True}
 _RECALL_ONLY: Overrides = {"missing-reasoning": {"fill": False}}
 
 
@@ -59,13 +60,17 @@ PROFILES: dict[str, Profile] = {
     ),
     "ollama": Profile(
         _OWN_CACHE,
-        chat={"reasoning-key": True},
+        chat={"reasoning-key": True, **_OLDER_FORMS},
         responses={**_AS_CHAT, "tool-namespace": True},
-        messages={"text-document": True, "unread-part": True},
+        messages={
+            "text-document": True,
+            "unread-part": True,
+            "unread-server-call": {"keep": ("web_search_tool_result",)},
+        },
     ),
     "llama-server": Profile(
         _OWN_CACHE,
-        chat={"reasoning-only": {"action": "drop-last"}},
+        chat={"reasoning-only": {"action": "drop-last"}, **_OLDER_FORMS},
         responses={
             "tool-namespace": True,
             **_AS_CHAT,
@@ -83,6 +88,7 @@ PROFILES: dict[str, Profile] = {
             "text-document": True,
             "image-in-result": True,
             "unread-part": True,
+            "unread-server-call": True,
             "late-system": True,
         },
     ),

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from . import arguments, calls, empties, keys, media, reasoning, results, roles, text, tools, unread
+from . import arguments, calls, empties, keys, media, reasoning, results, roles, system, text, tools, unread
 from .rule import Rule, Stage, rules_in
 
-SHARED = rules_in(arguments, calls, empties, keys, media, reasoning, results, roles, text, tools, unread)
+SHARED = rules_in(arguments, calls, empties, keys, media, reasoning, results, roles, system, text, tools, unread)
 
 # Within each stage. An API runs those that it has, and a rule that is not listed comes last in its stage.
 ORDER = (
@@ -14,11 +14,24 @@ ORDER = (
     # In place. The first five find their pieces as the client sent them.
     *("unsupported-media", "refused-signature", "refused-reasoning", "refused-item-id", "unsupported-item"),
     "additional-tools",  # before all that reads the tools
-    *("hollow-reasoning", "foreign-reasoning", "thinking-part", "part-type", "media-type", "text-document"),
+    *(
+        "hollow-reasoning",
+        "foreign-reasoning",
+        "thinking-part",
+        "unread-refusal",
+        "part-type",
+        "media-type",
+        "text-document",
+    ),
     "unread-part",  # once all that can be text is
     *("untyped-part", "file-name", "refused-hint", "duplicate-tool", "oversized-description"),
     *("channel-tags", "incomplete-schema", "unsupported-schema", "empty-tools", "developer-role"),
-    *("foreign-call", "standalone-output"),  # before the rules that complete the calls that these make
+    *(
+        "legacy-call",
+        "foreign-call",
+        "standalone-output",
+        "unread-server-call",
+    ),  # before the rules that complete the calls that these make
     *("empty-tool-calls", "orphan-result"),
     "malformed-call",  # once each result has its call, and before the arguments, which it may move into place
     *("empty-arguments", "misencoded-arguments", "missing-call-id"),

@@ -3,15 +3,15 @@
 import re
 from typing import Any
 
-from proxy.codec import SURROGATE, to_text
+from proxy.codec import SURROGATE, has_more_values, load, to_text
 from proxy.history.builders import call, calling, result, user
-from proxy.history.content import plain_text
 from proxy.history.history import History
 from proxy.history.item import Call
 
 from .recovery import mended_escapes, recover, with_cut_marked
 from .rule import Clue, Cure, Options, option, rule
 
+_EXCERPT_LENGTH = 200
 _STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)"?\s*+(:?)', re.DOTALL)  # and the colon that makes it a key
 
 
@@ -57,7 +57,7 @@ class InvalidArgumentsOptions(Options):
         "[The recorded arguments of this call were damaged and are shown as {}. They began: {excerpt}]",
         "Put in front of the call's result. `{excerpt}` stands for the damaged text.",
     )
-    excerpt_length: int = option(200, "The most characters that the note quotes.")
+    excerpt_length: int = option(_EXCERPT_LENGTH, "The most characters that the note quotes.")
     keep_start: bool = option(
         False,
         "Keep arguments that were cut inside a text value, ending that value in `…`. This helps when most calls "
@@ -93,8 +93,7 @@ def invalid_arguments(history: History, options: InvalidArgumentsOptions) -> Non
         history.report(each, preview=text)
         start = with_cut_marked(text) if options.keep_start else None
         each.set_arguments(start or "{}")
-        length = options.excerpt_length
-        excerpt = SURROGATE.sub("\ufffd", text[:length]) + ("…" if len(text) > length else "")
+        excerpt = _excerpt(text, options.excerpt_length)
         note = options.keep_start_note if start else options.note.replace("{excerpt}", excerpt)
         _tell(each, note)
 
@@ -103,27 +102,46 @@ class OversizedArgumentsOptions(Options):
     max_length: int = option(1024 * 1024, "The most characters in a call's arguments.", minimum=2)
     max_key_length: int = option(256, "The most characters in a key.", minimum=1)
     note: str = option(
-        "[The arguments of this call were too long to send again, and are shown as {}.]",
-        "Put in front of the call's result.",
+        "[Arguments of this call that were too long to send again are left out. They began: {excerpt}]",
+        "Put in front of the call's result. `{excerpt}` stands for what went.",
     )
 
 
 @rule(
     "A call's arguments, or a key in them, are longer than the provider allows.",
-    "call(s) with oversized arguments were given empty ones and a note",
-    [user(), calling(call(arguments='{"path":"a.txt"}')), result()],
-    example_settings={"max_length": 10},
+    "call(s) with oversized arguments were shortened, with a note",
+    [user(), calling(call(arguments='{"path":"a.txt","text":"A long text"}')), result()],
+    example_settings={"max_length": 20},
     stage="finish", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"arguments", loses=True)],
+    clues=[Clue(r"arguments", loses=True), Clue(r"arguments", {"max_length": 256_000}, loses=True)],
+    cures=[Cure("OpenAI", "Invalid 'input[3].«arguments': string too long. Expected a string with maximum length N»", {"max_length": "N"})],
 )  # fmt: skip
 def oversized_arguments(history: History, options: OversizedArgumentsOptions) -> None:
-    """The arguments become `"{}"`, and a note in front of the result says so."""
+    """The longest arguments are left out, until the others fit. A note in front of the result quotes their start. A
+    value is not cut where it stands, since the model would copy that."""
     for each in history.calls:
         text = each.arguments_text
         if len(text) > options.max_length or _longest_key(text) > options.max_key_length:
             history.report(each)
-            each.set_arguments("{}")
-            _tell(each, options.note)
+            kept, gone = _split(text, options) if each.sound and not has_more_values(text) else ("{}", text)
+            each.set_arguments(kept)
+            if gone:  # or leaving out its spaces was enough
+                _tell(each, options.note.replace("{excerpt}", _excerpt(gone, _EXCERPT_LENGTH)))
+
+
+def _split(text: str, options: OversizedArgumentsOptions) -> tuple[str, str]:
+    """The object of those that fit, and the others."""
+    members = [f"{to_text(key)}:{to_text(value)}" for key, value in load(text.encode()).items()]
+    room, kept = options.max_length - 1, set()
+    for each in sorted(members, key=len):
+        if len(each) < room and _longest_key(each) <= options.max_key_length:
+            room -= len(each) + 1
+            kept.add(each)
+    return f"{{{','.join(e for e in members if e in kept)}}}", ",".join(e for e in members if e not in kept)
+
+
+def _excerpt(text: str, length: int) -> str:
+    return SURROGATE.sub("\ufffd", text[:length]) + ("…" if len(text) > length else "")
 
 
 def _longest_key(text: str) -> int:
@@ -131,8 +149,8 @@ def _longest_key(text: str) -> int:
 
 
 def _tell(each: Call, note: str) -> None:
-    if each.results and not plain_text(each.results[0].content).startswith(note):
-        each.results[0].add_note(note)
+    if each.results:
+        each.results[0].add_note_once(note)
 
 
 def _are_empty(arguments: Any) -> bool:

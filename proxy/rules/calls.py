@@ -24,6 +24,7 @@ _OUTPUT = {"type": "function_call_output", "output": "hello"}
     [user(), assistant('<tool_call>{"name": "read", "arguments": {"path": "a.txt"}}</tool_call>'), result()],
     stage="in place", everywhere=False, scope="model", local=True,
     clues=[Clue(r"tool.call")],
+    probes=[Probe([user(), assistant("Action: read"), result(_A, "probe-one")], marks=("probe-one",))],
 )  # fmt: skip
 def foreign_call(history: History, _: Options) -> None:
     """A legacy `function_call`, a part in another API's form or a `<tool_call>` tag becomes a real call. A call in text
@@ -196,18 +197,24 @@ def call_id_format(history: History, options: CallIdFormatOptions) -> None:
     kimi = options.format == "kimi"
     fits = FORMATS[options.format].fullmatch
     ids, given = history.state("formatted ids", Ids), history.state("ids given", dict[str, str])
-    for each in history.calls:
-        if each.id is None:
-            continue
-        if each.id not in given:
-            if fits(each.id) and (kimi or len(each.id) <= options.max_length) and each.id not in ids.taken:
-                ids.taken.add(each.id)
-                given[each.id] = each.id
+
+    def formatted(old: str, name: str | None) -> str:
+        if old not in given:
+            if fits(old) and (kimi or len(old) <= options.max_length) and old not in ids.taken:
+                ids.taken.add(old)
+                given[old] = old
             else:
-                given[each.id] = ids.numbered(each.name) if kimi else ids.derive(each.id)
-        if given[each.id] != each.id:
+                given[old] = ids.numbered(name) if kimi else ids.derive(old)
+        return given[old]
+
+    for each in history.calls:
+        if each.id is not None and (new := formatted(each.id, each.name)) != each.id:
             history.report(each)
-            each.set_id(given[each.id])
+            each.set_id(new)
+    for answer in history.unpaired.asked_by:  # its call is only text, but templates check its id all the same
+        if not (answer.owner or kimi) and (old := read_id(answer.call_id)) and (new := formatted(old, None)) != old:
+            history.report(answer)
+            answer.set_call_id(new)
 
 
 @rule(

@@ -43,7 +43,7 @@ class UnsupportedMediaOptions(Chosen):
     cures=[
         Cure("llama-server", "«image input is not supported» - hint: if this is unexpected, you may need to provide the mmproj"),
         Cure("llama-server", "«audio input is not supported» - hint: if this is unexpected, you may need to provide the mmproj"),
-        Cure("llama-server", "«unsupported content[].type»", also={"thinking-part": True, "foreign-call": True}, vague=True),
+        Cure("llama-server", "«unsupported content[].type»", also={"thinking-part": True, "unread-refusal": True, "foreign-call": True}, vague=True),
         Cure("DeepSeek", "messages[N]: «unknown variant `image_url`», expected `text`"),
         Cure("Ollama", "this model is «missing data required for image input»"),
         Cure("OpenRouter", "«No endpoints found that support image input»"),

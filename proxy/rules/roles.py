@@ -15,7 +15,7 @@ from .rule import PROBE_IDS, Clue, Cure, Options, Probe, option, rule
 
 CONTINUE = "Continue."
 _ABOUT_ORDER = r"\brole|order|alternat|turn|consecutive|successive"
-_TOOL_TURN = [calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0])]
+TOOL_TURN = [calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0])]
 
 
 class ConsecutiveAssistantOptions(Options):
@@ -147,87 +147,6 @@ def add_nudges(history: History, nudge: Nudge) -> None:
     history.items = items
 
 
-@rule(
-    "A message has the role `developer`, which the provider does not know.",
-    "developer message(s) were given the role system",
-    [{"role": "developer", "content": "Be brief."}, user()],
-    stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"developer|\brole", breadth=1)],
-    probes=[Probe([{"role": "developer", "content": "Be brief."}, user()])],
-    cures=[
-        Cure("DeepSeek", "«unknown variant `developer`», expected one of `system`, `user`, `assistant`, `tool`"),
-        Cure("DashScope", "«developer is not one of» ['system', 'assistant', 'user', 'tool', 'function']"),
-        Cure("OpenAI", "'messages[N].«role' does not support 'developer'» with this model."),
-        Cure("vLLM", "«Unexpected message role»."),
-    ],
-)  # fmt: skip
-def developer_role(history: History, _: Options) -> None:
-    """The role becomes `system`."""
-    for item in history.items:
-        if item.role == "developer":
-            item.set_role("system")
-            history.report(item)
-
-
-class LateSystemOptions(Options):
-    label: str = option("[System message]", "Opens the user turn that a later system message becomes.")
-    leading_too: bool = option(False, "In Responses and Messages, make user text of leading system messages too.")
-    no_system: bool = option(False, "Do that in chat too, for a model that has no such role.")
-
-
-def may_lead(history: History, options: LateSystemOptions) -> bool:
-    return not (history.open_start or options.no_system) and history.may_open_with_system(
-        is_refused=options.leading_too
-    )
-
-
-@rule(
-    "A system message is not the first message.",
-    "later system message(s) were {merged|sent as user text}",
-    [system(), user(), assistant("Done."), system("Now answer in French.")],
-    stage="structure", everywhere=False, scope="model", local=may_lead,
-    clues=[
-        Clue(r"system|\brole", breadth=1),
-        Clue(r"system|\brole", {"leading_too": True}, breadth=1),
-    ],
-    probes=[
-        Probe([system("probe-one"), user()], {"no_system": True}, ("probe-one",)),
-        Probe([system("probe-one"), system("probe-two"), user()], marks=("probe-one", "probe-two")),
-        Probe([system("probe-one"), user(), assistant("Done."), system("probe-two"), user()], marks=("probe-one", "probe-two")),
-    ],
-    cures=[
-        Cure("Qwen templates", "«System message must be at the beginning»."),
-        Cure("llama-server", "Only user, assistant and tool «roles are supported, got system»."),
-        Cure("MiniMax", "invalid params, chat content has «invalid message role: system» (2013)"),
-        Cure("Mistral", "«Unexpected role 'system' after» role 'assistant'"),
-        Cure("OpenAI", "'messages[N].«role' does not support 'system'» with this model.", {"no_system": True}),
-    ],
-)  # fmt: skip
-def late_system(history: History, options: LateSystemOptions) -> None:
-    """Leading system messages are merged. A later one, or one with another `name`, becomes a labelled user turn in
-    place, which keeps the provider's cached prefix. Beside `instructions` or `system`, even a first system message is a
-    late one. None is ever moved into those keys, which would break the cached prefix and signed reasoning."""
-    if not (found := [item for item in history.items if item.role in SYSTEM_ROLES]):
-        return
-    block = _system_block(history) if may_lead(history, options) else []
-    if len(found) == len(block) == 1:  # as in most histories
-        return
-    leading = list(takewhile(lambda item: _have_one_name(item, block[0]), block))
-    items = leading.copy()
-    for message in in_messages(history.items[len(leading) :]):
-        if message[0].role in SYSTEM_ROLES:
-            history.report(message[0], way="sent as user text")
-            message = history.make_user_text(message, options.label)
-        items += message
-    history.items = items
-    renamed = [item for item in leading if item.role != leading[0].role]
-    for item in renamed:
-        item.set_role(leading[0].role or "system")
-    merge_neighbours(history, SYSTEM_ROLES)
-    for item in set(renamed).intersection(history.items):  # it could not be merged
-        history.report(item, way="given the first one's role")
-
-
 class MissingUserOptions(Options):
     text: str = option(CONTINUE, "The inserted user turn.")
 
@@ -239,7 +158,7 @@ class MissingUserOptions(Options):
     stage="structure", everywhere=False, scope="model", local=True,
     clues=[Clue(r"\buser\b|first", breadth=1)],
     probes=[
-        Probe([system(), *_TOOL_TURN]),
+        Probe([system(), *TOOL_TURN]),
         Probe([assistant("Hello."), user()]),
         Probe([system()]),
     ],
@@ -251,7 +170,7 @@ class MissingUserOptions(Options):
 )  # fmt: skip
 def missing_user(history: History, options: MissingUserOptions) -> None:
     """A short user turn is inserted after the system block."""
-    place = len(_system_block(history))
+    place = len(system_block(history))
     first = history.items[place] if place < len(history.items) else None
     # An item of a kind that we do not know may stand for earlier turns.
     if history.items and history.at_start and (first is None or first.role not in ("user", None)):
@@ -273,7 +192,7 @@ class RoleAlternationOptions(Options):
     clues=[Clue(_ABOUT_ORDER, {"filler": "OK."}, breadth=2, loses=("name",))],
     probes=[
         Probe([user(), user()], {"filler": "OK."}),
-        Probe([user(), *_TOOL_TURN, user()], {"filler": "OK."}),
+        Probe([user(), *TOOL_TURN, user()], {"filler": "OK."}),
     ],
     cures=[
         Cure("llama-server, vLLM", "After the optional system message, «conversation roles must alternate» user and assistant roles", {"filler": "OK."}, {"late-system": True, "missing-user": True}),
@@ -302,7 +221,7 @@ def drop_and_close_gaps(history: History, gone: list[Item]) -> None:
     behind_gap = {after for before, after in pairwise(history.items if gone else ()) if before in dropped}
     history.drop(gone)
     if behind_gap and history.turn_is_message:
-        merge_neighbours(history, ("user",), lambda a, b: b[0] in behind_gap and _have_one_name(a[0], b[0]), False)
+        merge_neighbours(history, ("user",), lambda a, b: b[0] in behind_gap and have_one_name(a[0], b[0]), False)
 
 
 def merge_neighbours(
@@ -330,9 +249,9 @@ def merge_neighbours(
     history.items = [item for run in runs for item in (history.merge([*chain(*run)]) if run[1:] else run[0])]
 
 
-def _have_one_name(one: Item, other: Item) -> bool:
+def have_one_name(one: Item, other: Item) -> bool:
     return bool(one.message_keys.get("name") == other.message_keys.get("name"))
 
 
-def _system_block(history: History) -> list[Item]:
+def system_block(history: History) -> list[Item]:
     return list(takewhile(lambda item: item.role in SYSTEM_ROLES, history.items))

@@ -1,10 +1,11 @@
 """Editing a tool's JSON Schema. Arguments that were valid stay valid, and an unchanged schema stays the same object."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.codec import Json, to_text
-from proxy.history.content import dig, listed, text_of, without_keys
+from proxy.history.content import listed, text_of, with_parts_edited, without_keys
 
 UNANCHORED, REF_SIBLINGS, UNKNOWN = "unanchored pattern", "$ref siblings", "unknown keywords"
 TOP_CHOICE = "choice at the top"
@@ -17,6 +18,7 @@ CONSTRAINTS = (
 )
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "contains")
+_NEEDS_OBJECTS = {*_NESTED} - {"additionalProperties"}
 _MEANING = {"type", "description", "enum", "required", "$ref", "nullable", *_BY_NAME, *_NESTED} - {*CONSTRAINTS}
 _MAX_INLINED = 4000
 
@@ -48,11 +50,12 @@ def without_null_description(holder: Json) -> Json:
 
 
 def _complete(node: Json) -> Json:
-    kinds, members = node.get("type"), node.get("properties")
-    if isinstance(members, dict) and any(isinstance(each, bool) for each in members.values()):
-        node = {**node, "properties": {name: _as_object(each) for name, each in members.items()}}
-    if isinstance(node.get("items"), bool):
-        node = {**node, "items": _as_object(node["items"])}
+    for key, value in list(node.items()):
+        if key in _BY_NAME and isinstance(value, dict) and any(isinstance(each, bool) for each in value.values()):
+            node = {**node, key: {name: _as_object(each) for name, each in value.items()}}
+        elif key in _NEEDS_OBJECTS and (new := with_parts_edited(_as_object(value), _as_object)) is not value:
+            node = {**node, key: new}
+    kinds = node.get("type")
     is_array = kinds == "array" or (isinstance(kinds, list) and "array" in kinds)
     return without_null_description({**node, "items": {}} if is_array and node.get("items") is None else node)
 
@@ -61,29 +64,50 @@ def _as_object(schema: Any) -> Any:
     return {} if schema is True else {"not": {}} if schema is False else schema
 
 
+@dataclass
+class _Members:
+    """What a schema and its branches say of an object. Nothing is listed twice, however often a `$ref` repeats it."""
+
+    offered: dict[str, Json] = field(default_factory=dict)  # by name, each of its schemas by its text
+    required: dict[str, None] = field(default_factory=dict)
+    told: dict[str, None] = field(default_factory=dict)
+
+
 def _without_choices(root: Json) -> Json:
     """One object with the properties of all its branches. The description says which go together."""
     if not any(key in root for key in _CHOICES):
         return root
+    found, own = _members_of(root, root, {}), root.get("properties")
+    members = {
+        name: {"anyOf": [*each.values()]} if len(each) > 1 else next(iter(each.values()))
+        for name, each in found.offered.items()
+    }
     flat = {**without_keys(root, _CHOICES), "type": "object"}
-    own, required, told = dig(root, "properties") or {}, listed(root.get("required")), []
-    offered: dict[str, list[Any]] = {}
-    for key in _CHOICES:
-        found = (_resolve(text_of(dig(each, "$ref")), root) or each for each in listed(root.get(key)))
-        branches = [each for each in found if isinstance(each, dict)]
-        for members in (each["properties"] for each in branches if isinstance(each.get("properties"), dict)):
-            for name, schema in members.items():
-                offered.setdefault(name, []).append(schema)
-        needs = [listed(each.get("required")) for each in branches]
-        if key == "allOf":
-            required = required + [name for names in needs for name in names if name not in required]
-        elif any(needs):
-            told.append(f"Give {' or '.join(map(to_text, needs))}.")
-    members = {name: each[0] if each[1:] == each[:-1] else {"anyOf": each} for name, each in offered.items()}
     flat["properties"] = {**members, **own} if isinstance(own, dict) else members
-    if told:
-        flat["description"] = " ".join(filter(None, (text_of(root.get("description")), *told)))
-    return {**flat, "required": required} if required else flat
+    if found.told:
+        flat["description"] = " ".join(filter(None, (text_of(root.get("description")), *found.told)))
+    return {**flat, "required": [*found.required]} if found.required else flat
+
+
+def _members_of(node: Json, root: Json, known: dict[int, _Members]) -> _Members:
+    if id(node) in known:
+        return known[id(node)]
+    found = known[id(node)] = _Members()
+    if isinstance(own := node.get("properties"), dict):
+        found.offered = {name: {to_text(schema): schema} for name, schema in own.items()}
+    found.required = dict.fromkeys(name for name in listed(node.get("required")) if isinstance(name, str))
+    for key in ("$ref", *_CHOICES):
+        given = [_resolve(text_of(node.get(key)), root)] if key == "$ref" else listed(node.get(key))
+        branches = [_members_of(each, root, known) for each in given if isinstance(each, dict)]
+        for branch in (each for each in branches if each is not found):
+            for name, schemas in branch.offered.items():
+                found.offered.setdefault(name, {}).update(schemas)
+            if key in ("$ref", "allOf"):
+                found.required |= branch.required
+                found.told |= branch.told
+        if key in ("anyOf", "oneOf") and any(each.required for each in branches):
+            found.told[f"Give {' or '.join(to_text([*each.required]) for each in branches)}."] = None
+    return found
 
 
 def _loosen(node: Json, remove: Collection[str], root: Json) -> Json:

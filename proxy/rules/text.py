@@ -162,21 +162,28 @@ def _token_name(opening: re.Match[str]) -> str:
 
 
 def _edit_text(holder: Item, edit: Callable[[str], str]) -> bool:
-    """Pass the unsigned text in its content through `edit`. True if that changed any."""
+    """True if that changed any."""
+    if changed := (new := _with_text_edited(old := holder.content, edit)) is not old:
+        holder.set_content(new)
+    return changed
+
+
+def _with_text_edited(content: Any, edit: Callable[[str], str]) -> Any:
+    """Pass its unsigned text through `edit`. The very same object if that changes none."""
 
     def edited(part: Any) -> Any:
         is_text = isinstance(part, dict) and isinstance(part.get("text"), str) and not part.get("signature")
         return {**part, "text": new} if is_text and (new := edit(part["text"])) != part["text"] else part
 
-    old = holder.content
-    new = edit(old) if isinstance(old, str) else with_parts_edited(old, edited)
-    if changed := new is not old and new != old:
-        holder.set_content(new)
-    return changed
+    if isinstance(content, str):
+        return content if (text := edit(content)) == content else text
+    return with_parts_edited(content, edited)
 
 
 class OversizedTextOptions(Options):
-    max_length: int = option(1024 * 1024, "The most characters in one text of a message or a result.", minimum=200)
+    max_length: int = option(
+        1024 * 1024, "The most characters in one text of a message, a result or the system prompt.", minimum=200
+    )
     note: str = option(
         "[... {count} characters were left out here, because the provider takes no more ...]", "Stands for the middle."
     )
@@ -188,9 +195,11 @@ class OversizedTextOptions(Options):
     [user(), calling(), result(content="Long. " * 40)],
     example_settings={"max_length": 200},
     stage="finish", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"too long|length", loses=True)],
+    clues=[Clue(r"too long|length", loses=True), Clue(r"too long|length", {"max_length": 256_000}, loses=True)],
     cures=[
         Cure("OpenAI", "Invalid 'messages[3].«content': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
+        Cure("OpenAI", "Invalid '«instructions': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
+        Cure("OpenAI", "Invalid '«input': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
         Cure("OpenAI", "Invalid 'input[3].«output': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
         Cure("OpenAI", "Invalid 'input[3].content[0].«text': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
     ],
@@ -198,9 +207,13 @@ class OversizedTextOptions(Options):
 def oversized_text(history: History, options: OversizedTextOptions) -> None:
     """Its start and its end stay, and a note stands for the middle. A conversation that is too long as a whole is
     never shortened."""
+    shorten = partial(shortened, limit=options.max_length, note=options.note)
     for item in history.of_kind("speech", "result"):
-        if _edit_text(item, partial(shortened, limit=options.max_length, note=options.note)):
+        if _edit_text(item, shorten):
             history.report(item)
+    if history.prompt_key and (prompt := _with_text_edited(history.prompt, shorten)) is not history.prompt:
+        history.set(history.prompt_key, prompt)
+        history.report(None)
 
 
 @rule(

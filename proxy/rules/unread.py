@@ -12,10 +12,11 @@ from .roles import merge_neighbours
 from .rule import PROBE_IDS, Options, Probe, option, rule
 
 _A = PROBE_IDS[0]
+_WITH_THIS_CALL = "[With this call you wrote: {text}]"
 
 
 class TextBesideCallOptions(Options):
-    note: str = option("[With this call you wrote: {text}]", "Put in front of the result of the turn's first call.")
+    note: str = option(_WITH_THIS_CALL, "Put in front of the result of the turn's first call.")
 
 
 _BESIDE = [user(), calling(call(_A, '{"path":"probe-one"}'), content="probe-two"), result(_A)]
@@ -71,12 +72,14 @@ def unread_call(history: History, options: UnreadCallOptions) -> None:
             tag = f'<tool_call>{{"name":{to_text(each.name)},"arguments":{each.arguments_text}}}</tool_call>'
             items.append(history.speech("assistant", tag))
             tags.add(items[-1])
-        elif options.results and item.owner and item.owner.item in written:
+        elif options.results and (item.owner.item in written if item.owner else item in history.unpaired.asked_by):
+            if not item.owner:
+                history.report(item)
             items.append(history.speech("user", join([options.label, item.sendable_content()])))
         else:
             items.append(item)
+    history.items = items
     if written:
-        history.items = items
         history.list_calls()
         joining = tags | {after for before, after in pairwise(items) if before in tags}
         merge_neighbours(history, ("assistant",), lambda _, message: message[0] in joining, report=False)
@@ -95,12 +98,16 @@ class UnreadAnswerOptions(Options):
 )  # fmt: skip
 def unread_answer(history: History, options: UnreadAnswerOptions) -> None:
     """A labelled user message takes the answer's place. The reasoning that led to it goes. A turn with calls stays, and
-    so does a prefill."""
+    so does a prefill. Text that a result answers stays too, and is quoted in front of that result."""
     turns = history.turns()
     for turn in turns:
         texts = [item.only_text for item in turn.said if item.kind != "reasoning"]
-        if None in texts or not join(texts) or turn.results or (turn is turns[-1] and not turn.rest):
+        if None in texts or not (text := join(texts)):
             continue
-        history.report(turn.said[0])
-        turn.said = [history.in_place_of(turn.said, "user", join([options.label, *texts]))]
+        if turn.results:
+            if turn.results[0].add_note_once(_WITH_THIS_CALL.replace("{text}", text)):
+                history.report(turn.said[0])
+        elif turn.rest or turn is not turns[-1]:
+            history.report(turn.said[0])
+            turn.said = [history.in_place_of(turn.said, "user", join([options.label, text]))]
     history.set_turns(turns)

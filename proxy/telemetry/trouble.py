@@ -62,8 +62,8 @@ _UNRELATED: dict[Unrelated, tuple[str, str]] = {
     ),
     "busy": ("The upstream is busy, or a download of its own took too long.", "Try again in a moment."),
     "feature": (
-        "The model or the server lacks tools, thinking or something else that the agent asks for.",
-        "The agent's error names it. Choose another model, or switch it on in the server.",
+        "The model or the server lacks something that the agent asks for, such as tools, so many of them, or thinking.",
+        "The agent's error names it. Turn it down in the agent, switch it on in the server, or choose another model.",
     ),
 }
 _IN_THE_HISTORY = "a message in the history"

@@ -47,10 +47,10 @@ class Conversation:
         return entries if isinstance(entries, list) else []
 
     @property
-    def may_lack_a_result(self) -> bool:
-        """It was taken for an example that ends on its target, but names a model, as a request does."""
-        last = self.api.turns_said(self.stored[-1:]) if self.is_example and "model" in self.request else ()
-        return any([each.calls for each in last])  # noqa: C419
+    def may_be_misjudged(self) -> bool:
+        """It ends on a call, and whether it names a model, as a request does, speaks against `is_example`."""
+        is_doubtful = self.is_example == ("model" in self.request) and not (self.captured or self.not_checked)
+        return is_doubtful and any([each.calls for each in self.api.turns_said(self.stored[-1:])])  # noqa: C419
 
     @property
     def place(self) -> str:
@@ -67,15 +67,15 @@ class Conversation:
         places = [place for place, entry in enumerate(stored) if self.captured or is_turn(entry, self.api)]
         base, learned = (self.captured if not profile else None) or (profile or "generic", {})
         layers = [*profile_layers(base, self.request.get("model"), api=self.api.name), learned]
+        read = stored if self.captured else list(map(_as_rules_read_it, stored))
         is_cautious = not (self.captured or profile)
         if is_cautious:
-            layers.append(only_what_is_sure(stored, self.api, only_damage))
+            layers.append(only_what_is_sure(read, self.api, only_damage))
         if any(entry is BROKEN for entry in stored):  # which may hold a call
             layers.append({orphan_result.name: False})
         plan = dict(make_plan(*layers, *rules))
         if not self.captured:  # only a request has to end on something to answer
             plan.pop("trailing-assistant", None)
-        read = stored if self.captured else list(map(_as_rules_read_it, stored))
         request = {**self.request, self.key: [read[place] for place in places]} if stored else self.request
         further = () if self.captured else (str(each) for entry in stored for each in _ids_of(entry)[1:])
         hints = Hints(may_end_on_call=self.is_example, answered=frozenset(further))

@@ -155,6 +155,7 @@ def test_an_overflow_and_the_users_new_image_are_theirs_to_see(serve):
     [
         *("openai-gpt-oss-120b", "Qwen3.5-4B", "Qwen3-ASR", "GigaChat3-10B-A1.8B", "meta-llama-Llama-3.1-8B-Instruct"),
         *("llama-cpp-deepseek-r1", "upstage-Solar-Open-100B", R7B, FUNCTIONARY),
+        *(NEMO.stem, "google-gemma-4-31B-it", "microsoft-Phi-3.5-mini-instruct"),
     ],
 )
 def test_what_a_template_would_leave_out_reaches_the_prompt(serve, name):

@@ -1,13 +1,14 @@
 """Against the real Ollama. The model is a toy; the parsers of all three APIs are real."""
 
 import json
+import re
 
 import httpx
 import pytest
 
 from tests.support import items
 from tests.support.llama import damaged_histories, damaged_items
-from tests.support.marked import PATHS, SHAPES, written_in
+from tests.support.marked import PATHS, SHAPES, marked_requests, written_in
 from tests.support.messages import assistant, chat, tool, user
 from tests.support.ollama import ollama
 
@@ -47,3 +48,22 @@ def test_the_model_is_told_of_a_pdf_that_it_would_not_get(serve, url):
         for to, request in ((url, without), (url, with_pdf), (through, with_pdf))
     )
     assert plain == direct < proxied
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "is_read"),
+    [
+        ("chat", "a legacy call", False),
+        ("messages", "a compaction", False),
+        ("messages", "a server tool", True),
+    ],
+)
+def test_only_what_it_would_leave_out_is_rewritten(serve, url, api, name, is_read):
+    def size(to, request):
+        usage = post(to, api, {**request, "model": "m"}).json()["usage"]
+        return usage.get("input_tokens") or usage["prompt_tokens"]
+
+    request, through = marked_requests(api)[name], serve(url).url
+    longer = json.loads(re.sub("MARK(arguments|summary|found)", r"\g<0>" * 9, json.dumps(request)))
+    assert (size(url, longer) > size(url, request), size(through, longer) > size(through, request)) == (is_read, True)
+    assert (size(url, request) == size(through, request)) == is_read

@@ -10,10 +10,15 @@ import pytest
 from tests.support import items
 from tests.support.fake import Fake
 from tests.support.marked import PATHS, written_in
-from tests.support.messages import FILE, assistant, call, calls, chat, result, text, user
+from tests.support.messages import FILE, assistant, call, calls, chat, result, system, text, user
+from tests.support.running import eventually
 
 ROUND = [user("KEEP the question"), calls(call("call00001")), result("call00001", "KEEP the result")]
 END = [assistant("KEEP the answer"), user("KEEP going")]
+LEGACY = [
+    assistant(None, function_call={"name": "read_file", "arguments": '{"path": "KEEP it"}'}),
+    {"role": "function", "name": "read_file", "content": "KEEP the result"},
+]
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 
 
@@ -76,10 +81,10 @@ class Kind(NamedTuple):
     apis: tuple = tuple(PATHS)
 
 
-def choice(word):
+def choice(word, wrapped=lambda branch: branch):
     branches = [{"properties": {name: {"description": f"KEEP {name}"}}, "required": [name]} for name in ("id", "url")]
     return Kind(
-        with_tool(schema={"type": "object", "properties": {}, word: branches}),
+        with_tool(schema={"type": "object", "properties": {}, word: list(map(wrapped, branches))}),
         lambda request: any(word in schema for _, schema in declared(request)),
         "tools.1.custom.input_schema: input_schema does not support oneOf, allOf, or anyOf at the top level",
         "unsupported-schema",
@@ -94,6 +99,13 @@ KINDS = {
         "duplicate-tool",
     ),
     **{f"{word} at the top": choice(word) for word in ("anyOf", "oneOf", "allOf")},
+    "a choice within a choice": choice("oneOf", lambda branch: {"allOf": [{"anyOf": [branch]}, {"$ref": "#"}]}),
+    "a boolean branch": Kind(
+        with_tool(schema={"type": "object", "properties": {"maybe": {"anyOf": [True, {"type": "null"}]}}}),
+        lambda request: any(True in node.get("anyOf", ()) for node in nodes(request)),
+        "json: cannot unmarshal bool into Go struct field ToolFunctionParameters.tools.function.parameters.properties",
+        "incomplete-schema",
+    ),
     "a boolean schema": Kind(
         with_tool(schema={"type": "object", "properties": {"anything": True}}),
         lambda request: any(True in schema["properties"].values() for _, schema in declared(request)),
@@ -157,6 +169,39 @@ KINDS = {
         "Invalid 'messages[2].content': string too long. Expected a string with maximum length 1048576.",
         "oversized-text",
     ),
+    "a long system prompt": Kind(
+        history(system("KEEP the start. " + "x" * 300_000 + "KEEP the end"), *ROUND),
+        lambda request: any(len(each) > 256_000 for each in strings(request)),
+        "Invalid 'messages[0].content': string too long. Expected a string with maximum length 256000.",
+        "oversized-text",
+    ),
+    "long instructions": Kind(
+        history(*ROUND, instructions="KEEP the start. " + "x" * 300_000 + "KEEP the end"),
+        lambda request: len(request["instructions"]) > 256_000,
+        "Invalid 'instructions': string too long. Expected a string with maximum length 256000.",
+        "oversized-text",
+        ("responses",),
+    ),
+    "a long argument": Kind(
+        history(ROUND[0], calls(call("a", json.dumps({"path": "KEEP it", "text": "x" * 300_000}))), result("a")),
+        lambda request: any(len(each) > 256_000 for each in strings(request)),
+        "Invalid 'input[1].arguments': string too long. Expected a string with maximum length 256000.",
+        "oversized-arguments",
+    ),
+    "a legacy call": Kind(
+        lambda _: chat(ROUND[0], *LEGACY, *END),
+        lambda request: any(each["role"] == "function" for each in request["messages"]),
+        "messages[2].role: unknown variant `function`, expected one of `system`, `user`, `assistant`, `tool`",
+        "legacy-call",
+        ("chat",),
+    ),
+    "a refusal part": Kind(
+        lambda _: chat(ROUND[0], assistant([{"type": "refusal", "refusal": "KEEP out"}]), user()),
+        lambda request: "refusal" in strings(request),
+        "unsupported content[].type",
+        "unread-refusal",
+        ("chat",),
+    ),
     **{
         f"the hint {key}": Kind(
             history(*ROUND, **{key: {"a": "b"}}),
@@ -195,10 +240,9 @@ def test_it_is_edited_and_nothing_else_goes(proxy, upstream, name, api, is_bare)
     [
         ({"tool_choice": "required"}, {"message": "tool_choice 'required' is not supported in thinking mode"}),
         ({"max_output_tokens": 9}, {"message": "Unsupported parameter: max_output_tokens"}),
-        (
-            {"tools": [items.FUNCTION, {"type": "namespace", "name": "notes", "tools": [items.FUNCTION]}]},
-            {"message": "Invalid", "param": "tools.1.type", "code": "invalid_string"},
-        ),
+        ({}, {"message": "'tools' : maximum number of items is 128"}),
+        ({}, {"message": "Maximum tools limit reached. 250 tools have been provided but the maximum is 200."}),
+        ({}, {"message": "tools[0].function_declarations: At most 512 function declarations can be specified."}),
     ],
 )
 def test_an_error_about_a_tool_a_forced_choice_or_a_limit_passes_at_once_with_advice(serve, mock, keys, error):
@@ -206,6 +250,25 @@ def test_an_error_about_a_tool_a_forced_choice_or_a_limit_passes_at_once_with_ad
     reply = proxy.chat({**written_in("responses", ROUND), **keys, "metadata": {}}, PATHS["responses"])
     assert (reply.json(), len(mock.requests)) == ({"error": error}, 1)
     assert proxy.logs("not about the history")[0]["advice"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "error"),
+    [
+        (
+            {"type": "namespace", "name": "notes", "tools": [items.FUNCTION]},
+            {"message": "Invalid", "param": "tools.1.type"},
+        ),
+        ({**items.FUNCTION, "name": "a.b"}, {"message": "Invalid 'tools[1].name': string does not match pattern."}),
+    ],
+)
+def test_a_cure_that_changes_the_reply_is_named_in_the_advice(serve, mock, tool, error):
+    request = {**written_in("responses", ROUND), "tools": [items.FUNCTION, tool]}
+    mock.handler = lambda sent: sent.reply({"error": error}, 400) if tool in sent.json["tools"] else sent.reply()
+    proxy = serve()
+    assert (proxy.chat(request, PATHS["responses"]).status_code, len(mock.requests)) == (400, 1)
+    eventually(lambda: "--mend-replies" in str(proxy.logs("")))
+    assert serve(mend_replies=True).chat(request, PATHS["responses"]).status_code == 200
 
 
 @pytest.mark.parametrize("api", PATHS)

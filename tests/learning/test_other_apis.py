@@ -126,7 +126,7 @@ CURED = {
     "a hosted call": (responses(ASK, {"type": "web_search_call"}, said("assistant"), ASK), "web_search_call", "Cannot determine type of 'item'", "u a u"),
     "an unknown item": (responses(ASK, {"type": "novel", "text": "a"}), '"type": "novel"', "Unsupported input item type", "u u"),
     "a refusal part": (responses(ASK, said("assistant", [{"type": "refusal", "refusal": "no"}]), ASK), "refusal", "unsupported content[].type", "u a u"),
-    "a huge key": (responses(ASK, function_call(arguments=json.dumps({"k" * 300: 1})), output()), "kkk", "Invalid property name in 'input[1].arguments'", "u c o"),
+    "a huge key": (responses(ASK, function_call(arguments=json.dumps({"k" * 300: 1})), output()), "k" * 300, "Invalid property name in 'input[1].arguments'", "u c o"),
     "a marker's scope": (messages(user(), system=[text("a", cache_control=SCOPED)]), "scope", "system.0.cache_control.ephemeral.scope: Extra inputs are not permitted", "u:t"),
     "a tool's key": (messages(user(), tools=[{**TOOL, "eager": True}]), "eager", "tools.0.custom.eager: Extra inputs are not permitted", "u:t"),
     "a message's key": (messages(user(at=1)), '"at"', "messages.0.at: Extra inputs are not permitted", "u:t"),

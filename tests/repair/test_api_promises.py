@@ -133,7 +133,7 @@ def test_damaged_conversations(api, profile, model, traits, random):
 def test_what_the_provider_takes_is_untouched(api, profile, model, traits, random):
     request = {**WRITERS[api](random).healthy(), "model": model}
     # llama-server takes these shapes, but does not show them to the model as they are.
-    rules = dict.fromkeys(("text-beside-result", "image-in-result", "unread-part"), False)
+    rules = dict.fromkeys(("text-beside-result", "image-in-result", "unread-part", "unread-server-call"), False)
     is_untouched = repair(request, profile, rules=rules, api=api).request is request
     assert is_untouched == (not JUDGES[api].complaints(request, traits))
 

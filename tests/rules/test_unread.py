@@ -110,3 +110,30 @@ def test_text_behind_the_last_of_several_calls_is_moved_at_once(api):
         request = items.messages(user(), turn, assistant("late"), user([items.tool_result("a")]))
     rules = {"parallel-calls": True, "text-beside-call": True}
     assert "With this call you wrote: late" in str(repair(request, "vllm", rules=rules, api=api).request)
+
+
+@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("has_tools", [True, False])
+def test_the_system_prompt_opens_the_first_question_only_beside_tools(serve, mock, api, has_tools):
+    proxy, turns = serve(rules={"late-system": {"not_with_tools": True}}), [user("The question")]
+    for number in range(10):  # enough for a checkpoint, and then the prompt changes
+        prompt = "The rules" if number < 8 else "New rules"
+        turns += [calls(call(f"c{number}")), result(f"c{number}", "x" * 9000)]
+        own = {"instructions": prompt} if api == "responses" else {}
+        request = {**written_in(api, turns if own else [system(prompt), *turns]), **own}
+        proxy.chat(request := {key: each for key, each in request.items() if has_tools or key != "tools"}, PATHS[api])
+        sent = mock.last.json
+        first = (sent.get("input") or sent["messages"])[0]
+        if has_tools:
+            assert (first["role"], str(sent).count(" rules")) == ("user", 1)
+            assert re.search(f"System message.*{prompt}.*The question", str(first))
+        else:
+            assert sent == request
+
+
+def test_a_server_tools_records_become_a_call_and_its_result():
+    found = items.server_result("srvtoolu_1", {"title": "Oslo", "encrypted_content": "sealed"})
+    request = items.messages(user(), items.turn("assistant", "Looking.", items.server_call(), found, "Rain."), user())
+    after = repair(request, "llama-server", api="messages").request
+    assert items.outline(after) == "u:t a:tc u:r a:t u:t"
+    assert after["messages"][2]["content"] == [items.tool_result("srvtoolu_1", '[{"title":"Oslo"}]')]

@@ -7,7 +7,7 @@ import httpx
 
 from tests.support import items
 from tests.support.llama import STOP_AT_ONCE
-from tests.support.messages import CUT, assistant, call, calls, chat, png, result, system, text, user
+from tests.support.messages import CUT, assistant, call, calls, chat, png, result, say, system, text, user
 from tests.support.running import CHAT
 
 PATHS = {"chat": CHAT, **items.PATHS}
@@ -32,6 +32,8 @@ SHAPES = {
     "text in parts": [user([text("MARKone"), text("MARKtwo")]), assistant([text("MARKanswer")]), user("MARKlast")],
     "an opening answer": _ANSWERED,
     "a call": [_ASKED, *_ROUND],
+    "a system message and a call": [system("MARKsystem"), _ASKED, *_ROUND],
+    "a call in text": [_ASKED, assistant("Action: MARKaction"), result("call_1", "MARKresult")],
     "an earlier call": [_ASKED, *_ROUND, *_ANSWERED],
     "text beside a call": [_ASKED, calls(_FIRST, content="MARKbeside"), result(_A, "MARKresult")],
     "two calls": [_ASKED, calls(_FIRST, _SECOND, content=""), result(_A, "MARKresult"), result(_B, "MARKother")],
@@ -87,12 +89,40 @@ def written_in(api, messages):
     return items.messages(*entries, **own)
 
 
+_LEGACY = assistant("", function_call=_FIRST["function"]), say("function", "MARKresult", name="read_file")
+_SEARCH = {**items.server_call(), "input": {"query": "MARKquery"}}
+_FOUND = items.server_result("srvtoolu_1", {"type": "web_search_result", "title": "MARKfound"})
+_OWN_SHAPES = {
+    "chat": {
+        "a legacy call": chat(_ASKED, *_LEGACY),
+        "a refusal": chat(_ASKED, assistant(None, refusal="MARKrefusal"), user("MARKlast")),
+    },
+    "responses": {
+        "instructions and a call": {**written_in("responses", [_ASKED, *_ROUND]), "instructions": "MARKsystem"},
+        "a refusal": items.responses(
+            _ASKED, items.said("assistant", [{"type": "refusal", "refusal": "MARKrefusal"}]), user("MARKlast")
+        ),
+    },
+    "messages": {
+        "a server tool": items.messages(_ASKED, assistant([_SEARCH, _FOUND, text("MARKanswer")]), user("MARKlast")),
+        "a compaction": items.messages(
+            _ASKED, assistant([{"type": "compaction", "content": "MARKsummary"}]), user("MARKlast")
+        ),
+    },
+}
+
+
+def marked_requests(api):
+    """The shapes that all APIs have, and this one's own."""
+    return {name: written_in(api, messages) for name, messages in SHAPES.items()} | _OWN_SHAPES[api]
+
+
 def unread(url, server, api):
     """By shape, what did not reach the prompt. The toy has no eyes, so an image counts if the model is told of it."""
     lost = {}
     with httpx.Client(trust_env=False, timeout=120) as client:
-        for number, (name, messages) in enumerate(SHAPES.items()):
-            request = {**written_in(api, messages), "max_output_tokens": 1, **STOP_AT_ONCE}
+        for number, (name, healthy) in enumerate(marked_requests(api).items()):
+            request = {**healthy, "max_output_tokens": 1, **STOP_AT_ONCE}
             body = json.dumps(request).replace("MARK", f"MARK{number}")  # so that no earlier prompt counts
             client.post(url + PATHS[api], content=body, headers={"x-session-id": name})
             prompt = client.get(server + "/slots").json()[0].get("prompt", "")

@@ -14,11 +14,24 @@ HEALTHY = {
     "calls as Python": [user(), assistant('[weather(city="Oslo")]'), result(None, [{"sky": "rain"}]), ANSWER],
     "weights": [user(), assistant("Wrong.", weight=0), assistant("Right.", weight=1)],
     "Hugging Face": [user(), calls(OBJECTS), result(None, {"sky": "rain"}, name="weather"), ANSWER],
+    "one result for two calls": [
+        user(),
+        calls(OBJECTS, {**OBJECTS, "function": {"name": "time", "arguments": {}}}),
+        result(None, "Rain, and rain"),
+        ANSWER,
+    ],
+    "no system prompt": [say("system", ""), user(), ANSWER],
+    "calls as JSON text": [user(), assistant("", tool_calls=json.dumps([call()])), result(), ANSWER],
 }
 UNKNOWN = {
     "a role for calls": [user(), say("tool_call", '{"name": "weather"}'), result(None, "Rain"), ANSWER],
     "a capital": [user(), {**calls(), "role": "Assistant"}, result(), ANSWER],
     "name and args": [user(), calls({"name": "weather", "args": {"city": "Oslo"}, "id": "c1"}), result(), ANSWER],
+    "calls as a list of texts": [user(), calls(json.dumps(OBJECTS["function"])), result(None, "Rain"), ANSWER],
+    "calls as Python's text": [user(), assistant("", tool_calls=repr([OBJECTS])), result(None, "Rain"), ANSWER],
+    "other keys": [user(), calls({"id": "c1", "tool": "weather", "input": {"city": "Oslo"}}), result(), ANSWER],
+    "Gemma's results": [user(), calls(call(), tool_responses=[{"response": "Rain"}]), user(), ANSWER],
+    "results from the user": [user(), calls(), user("<tool_response>Rain</tool_response>"), ANSWER],
     "values": [say(role, [{"type": "text", "value": "a"}]) for role in ("user", "assistant", "tool", "assistant")],
 }
 
@@ -65,3 +78,10 @@ def test_other_lines_never_decide_that_a_result_is_missing():
     repaired = run("repair", "-", data=data)
     assert (repaired.stdout, "--no-examples supplies a result: line 4" in repaired.stderr) == (data, True)
     assert roles(json_lines(run("repair", "--no-examples", "-", data=data).stdout)[-1]) == "uat"
+
+
+def test_the_flag_is_named_where_one_conversation_may_be_an_example():
+    data = json.dumps({"messages": [user(), calls()]}, indent=2)
+    assert "with --examples, it may end on the call" in run("repair", "-", data=data).stderr
+    repaired = run("repair", "--examples", "-", data=data)
+    assert (repaired.stdout, repaired.stderr) == (data, "")

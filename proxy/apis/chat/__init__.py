@@ -11,7 +11,7 @@ from proxy.replies.recall import Said
 from proxy.rules import calls, reasoning
 from proxy.rules.rule import Overrides, rules_in
 
-from . import rules
+from . import older_forms, rules
 from .items import calls_in, reasoning_in
 from .reply import ChatWire
 from .request import ChatHistory
@@ -22,7 +22,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 class Chat(Api):
     name, title, path = "chat", "chat", "/v1/chat/completions"
     history, wire = ChatHistory, ChatWire
-    own_rules, lacks = rules_in(rules), (reasoning.foreign_reasoning, calls.text_behind_call)
+    own_rules, lacks = rules_in(rules, older_forms), (reasoning.foreign_reasoning, calls.text_behind_call)
     chains_signatures = True
 
     def serves(self, path: bytes) -> bool:

@@ -58,7 +58,7 @@ class ChatMessage(ChatItem):
     def read(self) -> list[ChatItem]:
         """The items of an assistant message."""
         given = self.raw.get("tool_calls")
-        entries = given if isinstance(given, list) else _as_entries(given) if given else []
+        entries = given if isinstance(given, list) else calls_as_listed(given)
         listed: list[Json] = []
         calls: list[ChatItem] = []
         for each in entries:
@@ -291,8 +291,10 @@ def google_signature(holder: Json) -> Any:
     return dig(holder, "extra_content", "google", "thought_signature")
 
 
-def _as_entries(value: Any) -> list[Any]:
-    """Calls stored as one object, or as JSON text straight from a database column."""
+def calls_as_listed(value: Any) -> list[Any]:
+    """They may be stored as one object, or as JSON text straight from a database column."""
+    if not value:
+        return []
     if isinstance(value, str) and not has_more_values(value):
         try:
             data = value.encode()

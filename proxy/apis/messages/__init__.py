@@ -10,10 +10,10 @@ from proxy.apis.api import LETTERS, Api, Sdk, Summary
 from proxy.codec import Json, label
 from proxy.errors import ProxyError
 from proxy.history.content import dig, listed, read_id, text_of, type_of
-from proxy.rules import roles
+from proxy.rules import system
 from proxy.rules.rule import Overrides, rules_in
 
-from . import errors, keys, rules, server_tools
+from . import as_text, errors, keys, rules, server_tools
 from .reply import MessagesWire
 from .request import MessagesHistory
 
@@ -44,7 +44,7 @@ class Messages(Api):
     session_headers = (b"x-claude-code-session-id",)
     telling_keys = frozenset(("system", "max_tokens"))
     history, wire = MessagesHistory, MessagesWire
-    own_rules, lacks = rules_in(rules, keys, server_tools), (roles.developer_role,)
+    own_rules, lacks = rules_in(rules, as_text, keys, server_tools), (system.developer_role,)
     defaults: ClassVar[Overrides] = {"empty-tools": False, "consecutive-assistant": False, "media-type": True}
     cures, dead_ends = errors.CURES, errors.DEAD_ENDS
     for_refused_key = staticmethod(errors.for_refused_key)

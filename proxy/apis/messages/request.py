@@ -38,7 +38,7 @@ _OUTCOME = ("is_error", "status")
 
 
 class MessagesHistory(History):
-    key = "messages"
+    key, prompt_key = "messages", "system"
     items: list[Block]  # type: ignore[assignment]
     as_read: list[Block]  # type: ignore[assignment]
 
@@ -147,7 +147,7 @@ class MessagesHistory(History):
         return items
 
     def may_open_with_system(self, is_refused: bool) -> bool:
-        return not is_refused and self.request.get("system") is None
+        return not is_refused and self.prompt is None
 
     def join_results(self, results: list[Item]) -> None:
         """The last one says how the call ended."""

@@ -1,27 +1,20 @@
 """The rules that concern the wire form of Messages: its blocks, and where they stand."""
 
 from itertools import groupby, pairwise, takewhile
-from typing import Any
 
-from proxy.history.builders import assistant, system, tool_result, tool_use, user
+from proxy.history.builders import assistant, tool_result, tool_use, user
 from proxy.history.content import (
     dig,
     is_blank,
-    is_text,
-    join,
     joined_text,
-    marked,
-    marker_of,
     text_part,
     type_of,
-    with_parts_edited,
     without_blank_parts,
     without_keys,
 )
 from proxy.history.item import Item, in_messages
-from proxy.history.media import kind_of, note_for
 from proxy.history.records import Repair
-from proxy.rules import empties, roles, text
+from proxy.rules import empties, roles, system, text
 from proxy.rules.results import move_out_of_results
 from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as
 
@@ -30,12 +23,6 @@ from .request import MessagesHistory
 
 _IMAGE = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
 _FAILED = {**tool_result(content=[text_part("The page did not load."), _IMAGE]), "is_error": True}
-_DOCUMENT = {
-    "type": "document",
-    "title": "Notes",
-    "source": {"type": "text", "media_type": "text/plain", "data": "Milk"},
-}
-_PDF = {"type": "document", "title": "Notes", "source": {"type": "url", "url": "https://example.com/a.pdf"}}
 _TOOL_TURN = [user(), assistant([tool_use()]), user([tool_result()])]
 _ATTACHED = "[Attachment]"
 
@@ -60,34 +47,6 @@ def media_in_error(history: MessagesHistory, options: MediaInErrorOptions) -> No
         move_out_of_results(
             history, lambda answer, block: answer.needs_text and type_of(block) in movable, options.label, options.text
         )
-
-
-@rule(
-    "A document or a search result holds only text, in a block that the server refuses or leaves out.",
-    "document(s) were sent as plain text",
-    {"messages": [user([_DOCUMENT, text_part("Summarise")])]},
-    stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"document|block")],
-)  # fmt: skip
-def text_document(history: MessagesHistory, _: Options) -> None:
-    """It becomes a text block, with its title, source and context."""
-    for item in history.of_kind("speech", "result"):
-        if (content := with_parts_edited(item.content, _as_text)) is not item.content:
-            item.set_content(content)
-            history.report(item)
-
-
-def _as_text(block: Any) -> Any:
-    if type_of(block) not in ("document", "search_result"):
-        return block
-    source = block.get("source")
-    body = source.get("data") if type_of(source) == "text" else dig(source, "content") or block.get("content")
-    parts = body if isinstance(body, list) else [body]
-    if not all(map(is_text, parts)):
-        return block
-    about = [block[key] for key in ("title", "source", "context") if isinstance(block.get(key), str)]
-    text = join([*about, *(part if isinstance(part, str) else part["text"] for part in parts)])
-    return marked(text_part(text or ""), marker_of(block))
 
 
 @rule(
@@ -143,7 +102,7 @@ class MisplacedSystemOptions(Options):
 @rule(
     "A system message does not stand between a user message and an assistant's.",
     "system message(s) were moved",
-    {"messages": [user(), assistant("Done."), system("Now answer in French."), user("Thanks")]},
+    {"messages": [user(), assistant("Done."), {"role": "system", "content": "Now answer in French."}, user("Thanks")]},
     stage="structure", again_after="text-beside-result", everywhere=False, damage=True, scope="model", local=True,
     clues=[Clue(r"system|\brole", {"leading_too": True})],
     cures=[Cure("Claude", "«role 'system' must» follow a 'user' message", {"leading_too": True})],
@@ -175,15 +134,15 @@ def _report_each(history: MessagesHistory, items: list[Item]) -> None:
         history.report(message[0])
 
 
-@same_as(roles.late_system, local=roles.may_lead)
-def late_system(history: MessagesHistory, options: roles.LateSystemOptions) -> None:
+@same_as(system.late_system, local=system.relied_on)
+def late_system(history: MessagesHistory, options: system.LateSystemOptions) -> None:
     # llama-server drops a message without content itself. The others that need this rule refuse the role.
     if options.leading_too:
         history.repairs += [
             Repair(history.rule, each.index, corruption=False, way="dropped") for each in history.settings
         ]
         history.settings = []
-    roles.late_system.apply(history, options)
+    system.late_system.apply(history, options)
 
 
 @same_as(roles.role_alternation, local=True)
@@ -233,29 +192,3 @@ def text_parts(history: MessagesHistory, options: Options) -> None:
         items += message
     history.items = items
     text.text_parts.apply(history, options)
-
-
-class UnreadPartOptions(Options):
-    note: str = option(
-        "[Removed, because the server would leave it out: {what}]",
-        "Stands in the part's place. `{what}` is its kind, and its name or type.",
-    )
-
-
-@rule(
-    "A user message or a result holds a PDF or another block that the server leaves out without an error.",
-    "attachment(s) that the server cannot read were replaced by a note",
-    {"messages": [user([_PDF, text_part("Summarise")])]},
-    stage="in place", everywhere=False, damage=True, lossy=True, local=True,
-)  # fmt: skip
-def unread_part(history: MessagesHistory, options: UnreadPartOptions) -> None:
-    """It becomes a note, so that the model does not answer as though it had read it. Images stay."""
-
-    def noted(block: Any) -> Any:
-        is_read = kind_of(block) in (None, "image") or type_of(block) == "compaction"
-        return block if is_read else note_for(block, options.note)
-
-    for item in history.items:
-        if item.role != "assistant" and (content := with_parts_edited(item.content, noted)) is not item.content:
-            item.set_content(content)
-            history.report(item)

@@ -1,21 +1,25 @@
 """The rules for tools that the provider runs or looks up itself."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, cast
 
+from proxy.codec import recursing, to_text
 from proxy.history.builders import assistant, tool_result, tool_use, user
-from proxy.history.content import dig, marked, marker_of, text_part, type_of, with_parts_edited
+from proxy.history.content import dig, joined_text, marked, marker_of, text_of, text_part, type_of, with_parts_edited
 from proxy.history.history import History
 from proxy.history.item import Item
+from proxy.history.text_calls import TextCall
 from proxy.rules import media
 from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as, to_remove
 
-from .items import SERVER_CALLS
+from .items import SERVER_CALLS, Block
 from .request import MessagesHistory, server_id
 
 _CLAUDES_ID = re.compile(r"srvtoolu_[a-zA-Z0-9_]+")
 _SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}}
+_FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
 _REFERENCE = {"type": "tool_reference", "tool_name": "gone"}
 
 
@@ -47,6 +51,43 @@ def broken_server_call(history: MessagesHistory, options: BrokenServerCallOption
         if not is_whole or (is_foreign and options.foreign):
             gone += pair
     _drop_with_citations(history, gone)
+
+
+class UnreadServerCallOptions(Options):
+    keep: Sequence[str] = option((), "The types of result that the server does read.")
+
+
+@rule(
+    "The history has a call of a tool that the provider ran itself, which the server leaves out without an error.",
+    "call(s) of the provider's own tools were sent as plain calls",
+    {"messages": [user(), assistant([_SEARCH, _FOUND, text_part("Nothing.")]), user("Go on")]},
+    stage="in place", everywhere=False, lossy=True, scope="model", local=True,
+)  # fmt: skip
+def unread_server_call(history: MessagesHistory, options: UnreadServerCallOptions) -> None:
+    """The call and its result become those of a plain tool. What is encrypted goes."""
+    pairs = [each for each in history.server_pairs() if each[1:] and type_of(each[1].raw) not in options.keep]
+    plain: dict[Item, Item] = {}
+    for asked, *answers in pairs:
+        history.report(asked)
+        plain[asked] = made = history.new_call(TextCall.of(asked.raw), asked)
+        for each in answers:
+            content = each.raw.get("content")
+            text = text_of(content) or joined_text(content) or to_text(recursing(_readable, content))
+            if made.call and (answer := history.answer(made.call, text)):
+                made.call.link(answer)
+                plain[each] = answer
+    if plain:
+        history.items = [cast(Block, plain.get(item, item)) for item in history.items]
+        history.list_calls()
+        for before, item in pairwise(history.items):
+            if before.kind == item.kind == "result" and item.index is None:
+                item.home = before.home
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _readable(each) for key, each in value.items() if not key.startswith("encrypted_")}
+    return list(map(_readable, value)) if isinstance(value, list) else value
 
 
 @same_as(media.unsupported_item, local=True)

@@ -41,7 +41,6 @@ CURES = {
     "call-id-format": [Cure("OpenAI", "Invalid 'input[N].«call_id': string too long». Expected a string with maximum length 64", {"format": "max-length", "max_length": 64})],
     "invalid-arguments": [Cure("Ollama", "«failed to parse function call arguments»")],
     "oversized-arguments": [
-        Cure("OpenAI", "Invalid 'input[N].«arguments': string too long». Expected a string with maximum length 1048576"),
         Cure("OpenAI", "«Invalid property name in 'input[N].arguments'»"),
     ],
     "malformed-call": [

@@ -21,7 +21,7 @@ _NEVER_REMOVED = (*COMPACTIONS, "compaction_trigger", "item_reference")
 
 
 class ResponsesHistory(History):
-    key = "input"
+    key, prompt_key = "input", "instructions"
     results_may_come_late = True
     items: list[InputItem]  # type: ignore[assignment]
     as_read: list[InputItem]  # type: ignore[assignment]
@@ -97,7 +97,7 @@ class ResponsesHistory(History):
         return [first]
 
     def may_open_with_system(self, is_refused: bool) -> bool:
-        return not is_refused and is_blank(self.request.get("instructions"))
+        return not is_refused and is_blank(self.prompt)
 
     def units(self) -> Iterator[list[InputItem]]:
         """Reasoning with what the model made after it, which OpenAI ties together by their ids. Or any other item."""

@@ -22,7 +22,7 @@ from proxy.history.content import (
 from proxy.history.ids import Ids
 from proxy.history.item import Item
 from proxy.history.media import note_for
-from proxy.rules import calls, keys, media, roles
+from proxy.rules import calls, keys, media, system
 from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as, to_remove
 from proxy.rules.tools import name_for_the_wire
 
@@ -307,8 +307,8 @@ def unsupported_field(history: ResponsesHistory, options: keys.UnsupportedFieldO
             history.report(item)
 
 
-@same_as(roles.late_system, local=roles.may_lead)
-def late_system(history: ResponsesHistory, options: roles.LateSystemOptions) -> None:
+@same_as(system.late_system, local=system.relied_on)
+def late_system(history: ResponsesHistory, options: system.LateSystemOptions) -> None:
     # llama-server makes a system message even of blank instructions.
     is_blank_key = "instructions" in history.request and is_blank(history.request["instructions"])
     first_roles = history.state("first roles", set[str])
@@ -316,4 +316,4 @@ def late_system(history: ResponsesHistory, options: roles.LateSystemOptions) -> 
     if is_blank_key and not first_roles.isdisjoint(SYSTEM_ROLES):
         history.request = without_keys(history.request, ("instructions",))
         history.report(None, way="put in the place of blank instructions")
-    roles.late_system.apply(history, options)
+    system.late_system.apply(history, options)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -189,14 +190,15 @@ def test_schemas_are_completed_in_namespaces_too():
     assert after["tools"][0]["tools"][0]["parameters"] == {"type": "object", "properties": {}}
 
 
-@pytest.mark.parametrize("arguments", [json.dumps({"a": "x" * 1024 * 1024}), json.dumps({"k" * 257: 1})], ids=len)
-def test_oversized_arguments(arguments):
+@pytest.mark.parametrize("arguments", [{"a": "x" * 1024 * 1024}, {"k" * 257: 1}], ids=["a value", "a key"])
+def test_only_the_oversized_arguments_go(arguments):
+    arguments = json.dumps({"id": 10**30, **arguments, "path": "a"})
     fine = function_call("c2", json.dumps({"a": '"' + "k" * 300 + '":'}))
     after = mend(
         ASK, function_call(arguments=arguments), fine, output(), output("c2"), rules={"oversized-arguments": True}
     )
-    assert after["input"][1:3] == [function_call(arguments="{}"), fine]
-    assert after["input"][3]["output"].endswith("shown as {}.]\n\na.txt")
+    assert after["input"][1:3] == [function_call(arguments=f'{{"id":{10**30},"path":"a"}}'), fine]
+    assert re.search(r'They began: ("a":"x{195}|"k{199})…]\n\na.txt$', after["input"][3]["output"])
 
 
 def test_an_unknown_api_is_named():

@@ -1,0 +1,66 @@
+"""Forms of OpenAI's own that other servers refuse, or leave out of the prompt without an error."""
+
+from typing import Any
+
+from proxy.history.builders import assistant, user
+from proxy.history.content import is_blank, join, text_of, text_part, type_of, with_parts_edited
+from proxy.history.text_calls import TextCall
+from proxy.rules.rule import Clue, Cure, Options, rule
+
+from .request import ChatHistory
+
+_LEGACY = assistant(None, function_call={"name": "read", "arguments": "{}"})
+
+
+@rule(
+    "A call is a legacy `function_call`, and its result has the role `function`.",
+    "legacy call(s) were rewritten",
+    [user(), _LEGACY, {"role": "function", "name": "read", "content": "hello"}],
+    stage="in place", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"function|\brole")],
+    cures=[Cure("DeepSeek", "messages[N].role: «unknown variant `function`», expected one of `system`, `user`, `assistant`, `tool`")],
+)  # fmt: skip
+def legacy_call(history: ChatHistory, _: Options) -> None:
+    """They become an entry of `tool_calls` and a message with the role `tool`."""
+    if not [item for item in history.items if item.role == "function"]:
+        return
+    turns = history.turns()
+    for turn in turns:
+        answer = turn.rest[0] if turn.said and turn.rest and turn.rest[0].role == "function" else None
+        if answer and isinstance(legacy := turn.said[0].message_keys.get("function_call"), dict):
+            history.report(turn.said[0])
+            made = history.new_call(TextCall.of(legacy), turn.said[0])
+            made.message.remove_keys(("function_call",))
+            history.add_calls(turn.said, [made])
+            answer.set_role("tool")
+            answer.kind = "result"
+            assert made.call
+            made.call.link(answer)
+            turn.results.append(turn.rest.pop(0))
+    history.set_turns(turns)
+    history.list_calls()
+
+
+@rule(
+    "An answer is stored as a `refusal`, in a key or a part that the server does not read.",
+    "refusal(s) by the model were sent as plain text",
+    [user(), assistant(None, refusal="I cannot help with that."), user("Why not?")],
+    stage="in place", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"refusal|content")],
+)  # fmt: skip
+def unread_refusal(history: ChatHistory, _: Options) -> None:
+    """Its words become the answer's text."""
+
+    def as_text(part: Any) -> Any:
+        return text_part(text_of(part.get("refusal"))) if type_of(part) == "refusal" else part
+
+    for item in history.items:
+        if item.role == "assistant" and item.kind == "speech":
+            before = item.raw
+            if (parts := with_parts_edited(item.content, as_text)) is not item.content:
+                item.set_content(parts)
+            if not is_blank(words := text_of(before.get("refusal"))):
+                item.set_content(join([item.content, words]))
+                item.remove_keys(("refusal",))
+            if item.raw is not before:
+                history.report(item)

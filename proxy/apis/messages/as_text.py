@@ -1,0 +1,81 @@
+"""Blocks that other servers than Claude refuse, or leave out of the prompt without an error."""
+
+from typing import Any
+
+from proxy.history.builders import user
+from proxy.history.content import dig, is_text, join, marked, marker_of, text_of, text_part, type_of, with_parts_edited
+from proxy.history.media import kind_of, note_for, url_of
+from proxy.rules.rule import Clue, Options, option, rule
+
+from .request import MessagesHistory
+
+_DOCUMENT = {
+    "type": "document",
+    "title": "Notes",
+    "source": {"type": "text", "media_type": "text/plain", "data": "Milk"},
+}
+_PDF = {"type": "document", "title": "Notes", "source": {"type": "url", "url": "https://example.com/a.pdf"}}
+
+
+@rule(
+    "A document or a search result holds only text, in a block that the server refuses or leaves out.",
+    "document(s) were sent as plain text",
+    {"messages": [user([_DOCUMENT, text_part("Summarise")])]},
+    stage="in place", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"document|block")],
+)  # fmt: skip
+def text_document(history: MessagesHistory, _: Options) -> None:
+    """It becomes a text block, with its title, source and context."""
+    for item in history.of_kind("speech", "result"):
+        if (content := with_parts_edited(item.content, _as_text)) is not item.content:
+            item.set_content(content)
+            history.report(item)
+
+
+def _as_text(block: Any) -> Any:
+    if type_of(block) not in ("document", "search_result"):
+        return block
+    source = block.get("source")
+    body = source.get("data") if type_of(source) == "text" else dig(source, "content") or block.get("content")
+    parts = body if isinstance(body, list) else [body]
+    if not all(map(is_text, parts)):
+        return block
+    about = [block[key] for key in ("title", "source", "context") if isinstance(block.get(key), str)]
+    text = join([*about, *(part if isinstance(part, str) else part["text"] for part in parts)])
+    return marked(text_part(text or ""), marker_of(block))
+
+
+class UnreadPartOptions(Options):
+    note: str = option(
+        "[Removed, because the server would leave it out: {what}]",
+        "Stands in the part's place. `{what}` is its kind, and its name or type.",
+    )
+
+
+@rule(
+    "A message holds a PDF or another block that the server leaves out without an error.",
+    "block(s) that the server cannot read were {replaced by a note|sent as text}",
+    {"messages": [user([_PDF, text_part("Summarise")])]},
+    stage="in place", everywhere=False, damage=True, lossy=True, local=True,
+)  # fmt: skip
+def unread_part(history: MessagesHistory, options: UnreadPartOptions) -> None:
+    """It becomes a note, so that the model does not answer as though it had read it. An image stays if it has data or a
+    URL. A `compaction` block becomes the text of its summary."""
+
+    def noted(block: Any) -> Any:
+        is_read = kind_of(block) is None or (kind_of(block) == "image" and url_of(block))
+        return block if is_read else note_for(block, options.note)
+
+    for item in history.of_kind("speech", "result"):
+        if (content := with_parts_edited(item.content, _as_summary)) is not item.content:
+            item.set_content(content)
+            history.report(item, harmless=True, way="sent as text")
+        if item.role != "assistant" and (content := with_parts_edited(item.content, noted)) is not item.content:
+            item.set_content(content)
+            history.report(item)
+
+
+def _as_summary(block: Any) -> Any:
+    if type_of(block) != "compaction" or not (summary := text_of(block.get("content"))):
+        return block
+    return marked(text_part(f"[Summary of the earlier conversation]\n{summary}\n"), marker_of(block))
