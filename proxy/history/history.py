@@ -38,6 +38,7 @@ class History(ABC):
     def __init__(self, request: Json, hints: Hints) -> None:
         self.request, self.hints = request, hints
         self.length = len(self.entries(request))
+        self.given_prompt = self.prompt  # as the client sent it
         self.open_start = False  # the provider holds earlier turns, which are not in view
         self.has_strays = False  # results with the id of no earlier call
         self.unpaired = Unpaired()
@@ -177,6 +178,11 @@ class History(ABC):
     def may_open_with_system(self, is_refused: bool) -> bool:
         """Beside a key for the system prompt, even a first system message is a late one."""
         return True
+
+    @staticmethod
+    def split_prompt(prompt: Any) -> tuple[Any, Any]:
+        """What is for the model, and what is for the server."""
+        return prompt, None
 
     def lacks_reasoning(self, said: list[Item]) -> bool:
         """Whether this turn has none where providers look for it."""

@@ -133,7 +133,8 @@ class CureMemory:
         self._probed.put(scope.model, monotonic())
 
     def note_late_error(self, scope: Scope, late: LateError, known: Knowledge, lesson: Lesson, sent: Version) -> None:
-        earlier = known.notes.late
+        if earlier := known.notes.late:
+            late = late._replace(is_repeat=(earlier.messages, earlier.length) == (late.messages, late.length))
         if earlier and lesson.own and gist(words_of(earlier.body)) == gist(words_of(late.body)):
             before = _only(known.cures, set(lesson.own))  # what this request took for a cure was none
             self.save(scope, Lesson(dropped=set(lesson.own), own=before, settled=set(before)), sent)

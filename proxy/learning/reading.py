@@ -4,13 +4,10 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from proxy import codec
 from proxy.apis import RULES
 from proxy.apis.api import Api
-from proxy.history.content import dig, plain_text
 from proxy.rules.keys import HINTS, refused_hint
 from proxy.rules.media import unsupported_media
-from proxy.rules.roles import trailing_assistant
 from proxy.rules.rule import Overrides
 
 from .recognise import cures_in, overrides_of
@@ -23,7 +20,6 @@ _NEEDS_MENDING = (
     "the server refuses a tool's name or its kind. For a name or a namespace, add `--mend-replies`, since that repair "
     "has to be undone in the reply. Otherwise turn the tool off in the agent"
 )
-_UNPARSED = re.compile(r"Failed to parse input at pos \d+: (.{0,200})", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,28 +62,15 @@ def read(
 ) -> ParsedError:
     """`parameters` are the request's top-level keys, and `features` those that a DeadEnd asks about.
 
-    An error that is read for the agent's retry, since the model had run, has the `status` 200.
     `meaning` is what this provider means by such a reply, unless its words are those of a known cure.
     """
     words = words_of(body)
-    if status == 200 and _is_about_the_prefill(words, request, api):
-        return ParsedError(status, words, doubtful={trailing_assistant.name: {"refuses_prefill": True}})
     fitting = (each for each in api.dead_ends if not each.feature or each.feature in features)
     end = next((each for each in fitting if re.search(each.error, words[:1000], re.IGNORECASE)), None)
     if end and end.is_certain:
         return ParsedError(status, words, advice=end.advice, is_hopeless=True)
     reading = _read(status, words, Sent(request), parameters, api, meaning, MENDS in features)
     return replace(reading, advice=end.advice) if end else reading
-
-
-def _is_about_the_prefill(words: str, request: bytes, api: Api) -> bool:
-    """llama-server parses the prefill with the answer, and quotes from where it gave up. Some templates allow none."""
-    if not (unparsed := _UNPARSED.search(words[:500])):
-        return False
-    last = api.history.entries(codec.load(request))[-1:]
-    prefill = plain_text(dig(*last, "content")) if api.letters(last) == "a" else ""
-    start, quoted = (re.sub(r"[\s'\"`]", "", each) for each in (prefill[:40], unparsed[1]))
-    return bool(start) and quoted.startswith(start)
 
 
 def _read(

@@ -146,6 +146,7 @@ class LateError(NamedTuple):
     messages: int
     length: int  # of the request, which tells a retry from an edit even where each retry has a new id
     tries: int  # how many remedies have drawn it again
+    is_repeat: bool = False  # the same request had failed just before
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from proxy.apis import CHAT
 from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
 from proxy.learning.memory import CureMemory
+from proxy.learning.prefill import with_prefill_doubted
 from proxy.learning.probes import is_only_probed, loses_text, probe
 from proxy.learning.reading import ParsedError, read
 from proxy.learning.search import Request, search
@@ -157,6 +158,10 @@ class Handler:
             messages > late.messages or (messages, len(self.body.plain)) == (late.messages, late.length)
         )
         late_error = await self._read(200, late.body, first) if late and goes_on else None
+        if late and late_error and late.is_repeat:  # once may be the model's bad luck
+            late_error = await self.worker.share(
+                len(first.body), with_prefill_doubted, late_error, first.body, self.api
+            )
         request = Request(first, self.body.plain, messages, first.tools, self.policy.guesses, late_error)
         return await self._drive(search(request, known))
 

@@ -211,8 +211,12 @@ def call_id_format(history: History, options: CallIdFormatOptions) -> None:
         if each.id is not None and (new := formatted(each.id, each.name)) != each.id:
             history.report(each)
             each.set_id(new)
-    for answer in history.unpaired.asked_by:  # its call is only text, but templates check its id all the same
-        if not (answer.owner or kimi) and (old := read_id(answer.call_id)) and (new := formatted(old, None)) != old:
+    # Templates check the id of a result whose call is only text too. One that a call spells out has to stay.
+    asked = history.unpaired.asked_by
+    spelt = {read_id(each) for asker in {*asked.values()} for each in asker.other_call_ids}
+    for answer in asked:
+        old = None if answer.owner or kimi else read_id(answer.call_id)
+        if old and old not in spelt and (new := formatted(old, None)) != old:
             history.report(answer)
             answer.set_call_id(new)
 

@@ -105,7 +105,7 @@ def _members_of(node: Json, root: Json, known: dict[int, _Members]) -> _Members:
             if key in ("$ref", "allOf"):
                 found.required |= branch.required
                 found.told |= branch.told
-        if key in ("anyOf", "oneOf") and any(each.required for each in branches):
+        if key in ("anyOf", "oneOf") and branches and all(each.required for each in branches):
             found.told[f"Give {' or '.join(to_text([*each.required]) for each in branches)}."] = None
     return found
 

@@ -36,23 +36,26 @@ def developer_role(history: History, _: Options) -> None:
 class LateSystemOptions(Options):
     label: str = option("[System message]", "Opens the user turn that a later system message becomes.")
     leading_too: bool = option(False, "In Responses and Messages, make user text of leading system messages too.")
-    no_system: bool = option(
-        False, "Do that in chat too, and with `instructions` and `system`: the model has no such role."
+    no_system: bool = option(False, "Do that in chat too, for a model that has no such role.")
+    not_with_tools: bool = option(
+        False,
+        "If tools are declared, put the system prompt into the first user message, `instructions` and `system` too.",
     )
-    not_with_tools: bool = option(False, "Do the same, but only in a request that declares tools.")
 
 
-def _lacks_the_role(history: History, options: LateSystemOptions) -> bool:
-    return options.no_system or (options.not_with_tools and bool(history.request.get("tools")))
+def _moves_the_prompt(history: History, options: LateSystemOptions) -> bool:
+    return options.not_with_tools and bool(history.request.get("tools")) and not history.open_start
 
 
 def _may_lead(history: History, options: LateSystemOptions) -> bool:
-    is_out = history.open_start or _lacks_the_role(history, options)
+    is_out = history.open_start or options.no_system or _moves_the_prompt(history, options)
     return not is_out and history.may_open_with_system(is_refused=options.leading_too)
 
 
 def relied_on(history: History, options: LateSystemOptions) -> object:
-    return [history.prompt] if _lacks_the_role(history, options) else _may_lead(history, options)
+    if _moves_the_prompt(history, options):
+        return history.split_prompt(history.given_prompt)[:1]
+    return _may_lead(history, options)
 
 
 @rule(
@@ -82,20 +85,24 @@ def relied_on(history: History, options: LateSystemOptions) -> object:
 def late_system(history: History, options: LateSystemOptions) -> None:
     """Leading system messages are merged. A later one, or one with another `name`, becomes a labelled user turn in
     place, which keeps the provider's cached prefix. Beside `instructions` or `system`, even a first system message is a
-    late one. None is ever moved into those keys, which would break the cached prefix and signed reasoning.
-    For a model without the role, the system prompt opens the first user message."""
-    if not _lacks_the_role(history, options) or history.open_start:
+    late one. None is ever moved into those keys, which would break the cached prefix and signed reasoning."""
+    if not _moves_the_prompt(history, options):
         _relabel(history, options)
         return
-    prompt = history.prompt
-    if history.prompt_key and not is_blank(prompt):
-        history.request = without_keys(history.request, (history.prompt_key,))
-        history.report(None, way="sent as user text")
+    opening = system_block(history) if history.at_start else []
+    question = history.items[len(opening) : len(opening) + 1]
+    words, rest = history.split_prompt(history.prompt)
+    if (key := history.prompt_key) and not is_blank(words):
+        history.request = {**history.request, key: rest} if rest else without_keys(history.request, (key,))
+        history.report(None, way="taken out of its own key")
         if history.at_start:
-            history.items = [*history.make_user_text([history.speech("system", prompt)], options.label), *history.items]
-    opening = history.items[:1] if history.at_start and (prompt or system_block(history)) else []
+            moved = history.make_user_text([history.speech("system", words)], options.label)
+            history.items, opening = [*moved, *history.items], [*moved, *opening]
+            history.report(moved[0], way="sent as user text")
     _relabel(history, options)
-    merge_neighbours(history, ("user",), lambda first, _: first[0] in opening, report=False)
+    if opening:  # such templates also want the roles to take turns
+        joined = {*opening, *question}
+        merge_neighbours(history, ("user",), lambda _, message: message[0] in joined, report=False)
 
 
 def _relabel(history: History, options: LateSystemOptions) -> None:

@@ -70,6 +70,8 @@ class Conversation:
         read = stored if self.captured else list(map(_as_rules_read_it, stored))
         is_cautious = not (self.captured or profile)
         if is_cautious:
+            if places and dig(first := stored[places[0]], "role") == "system" and first.get("content") == "":
+                del places[0]  # it keeps a template from adding a prompt of its own
             layers.append(only_what_is_sure(read, self.api, only_damage))
         if any(entry is BROKEN for entry in stored):  # which may hold a call
             layers.append({orphan_result.name: False})

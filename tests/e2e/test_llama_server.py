@@ -180,14 +180,14 @@ def test_the_user_is_told_of_what_cannot_reach_the_prompt(serve, tmp_path):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", ["chat", "responses"])  # in Messages the toy cannot be stopped, so it never parses
-def test_a_prefill_that_the_servers_parser_cannot_take_fails_only_once(serve, api, stream):
+def test_a_prefill_that_the_servers_parser_cannot_take_fails_only_twice(serve, api, stream):
     request = {**written_in(api, [user(), assistant('It says "')]), **STOP_AT_ONCE, "stream": stream}
     with llama_server(TEMPLATES / "llama.cpp/Cohere2MoE.jinja") as url:
         proxy = serve(url)
         direct = [post(url + PATHS[api], request) for _ in range(2)]
-        replies = [proxy.chat(request, PATHS[api]) for _ in range(3)]
-    assert ["Failed to parse input" in each.text for each in direct + replies] == [True, True, True, False, False]
-    assert proxy.metric("upstream_responses_total") == 3
+        replies = [proxy.chat(request, PATHS[api]) for _ in range(4)]
+    assert ["Failed to parse input" in each.text for each in direct + replies] == [True] * 4 + [False] * 2
+    assert proxy.metric("upstream_responses_total") == 4
 
 
 def test_even_the_first_request_under_a_bare_url_loses_nothing(serve):

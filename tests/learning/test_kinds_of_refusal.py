@@ -272,14 +272,18 @@ def test_a_cure_that_changes_the_reply_is_named_in_the_advice(serve, mock, tool,
 
 
 @pytest.mark.parametrize("api", PATHS)
-@pytest.mark.parametrize(("quoted", "is_cured"), [('It says "' + "a" * 9000, True), ("<tool_call>{", False)], ids=bool)
-def test_the_retry_is_cured_only_if_the_parser_gave_up_at_the_prefill(api, quoted, is_cured):
+@pytest.mark.parametrize(
+    ("quoted", "is_cured"),
+    [('It says "' + "a" * 9000, True), ("<tool_call>{", False), ('It says "\ufffd', False)],
+    ids=["the prefill", "the answer", "broken bytes"],
+)
+def test_a_retry_is_cured_only_if_the_parser_twice_gave_up_at_the_prefill(api, quoted, is_cured):
     error = 500, f"Failed to parse input at pos 34: {quoted}"
     server = Fake(lambda request: None if "Continue." in str(request) else error, "llama-server", api=api)
     request, sent = written_in(api, [user(), assistant('It says "')]), []
-    for _ in range(3):
+    for _ in range(4):
         server.ask(request)
         sent.append(["Continue." in str(each) for each in server.sent])
-    assert sent == [[False], [is_cured], [is_cured]]
+    assert sent == [[False], [False], [is_cured], [is_cured]]
     server.ask(other := written_in(api, [user("Another conversation"), assistant("It says")]))
     assert server.sent == [other]

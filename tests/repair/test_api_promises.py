@@ -221,6 +221,7 @@ def test_arbitrary_json_never_raises_and_entries_that_are_no_objects_stay(api, e
     request = {"model": target[2], KEYS[api]: entries, "tools": other, "system": other, "instructions": other}
     rules = dict.fromkeys(APIS[api].rules, True) if all_on else {}
     after = repair(request, target[1], rules=rules, api=api).request[KEYS[api]]
+    after = [] if isinstance(after, str) else after  # as unread-input writes it
     assert sum(not isinstance(each, dict) for each in after) == sum(not isinstance(each, dict) for each in entries)
 
 

@@ -169,7 +169,8 @@ AFTER_A_REFUSAL = [name for name, rule in RULES.items() if not rule.everywhere a
 
 @given(st.randoms(use_true_random=True).map(Writer), st.sets(st.sampled_from(AFTER_A_REFUSAL)))
 def test_any_set_of_optional_rules_settles(writer, names):
-    rules = dict.fromkeys(names - {"unsupported-media", "unread-call"}, True)  # the latter undoes foreign-call
+    # unread-call undoes foreign-call, and unread-answer would quote role-alternation's filler.
+    rules = dict.fromkeys(names - {"unsupported-media", "unread-call", "unread-answer"}, True)
     assert repair(repair(writer.damaged(), rules=rules).request, rules=rules).repairs == ()
 
 

@@ -12,7 +12,7 @@ from tests.support.fake import Fake
 from tests.support.item_writers import WRITERS
 from tests.support.items import function_call, output, plain_reasoning, responses, said
 from tests.support.marked import PATHS, written_in
-from tests.support.messages import assistant, call, calls, chat, result, system, user
+from tests.support.messages import assistant, call, calls, chat, result, say, system, text, user
 
 AS_TEXT = {"unread-input": True}
 
@@ -63,12 +63,12 @@ def test_the_text_has_all_that_the_list_would_and_only_grows(seed):
     request = WRITERS["responses"](random.Random(seed)).damaged()
     request["input"] = [each for each in request["input"] if not re.search("iVBOR|novel", json.dumps(each))]
     request["input"] += [said("assistant"), user()]
-    listed, text = (repair(request, "llama-server", rules=each, api="responses").request for each in ({}, AS_TEXT))
-    assert re.findall(r"<[A-Z]\d+>", json.dumps(text)) == re.findall(r"<[A-Z]\d+>", json.dumps(listed))
-    if isinstance(text["input"], str):
-        assert repair(text, "llama-server", rules=AS_TEXT, api="responses").repairs == ()
+    listed, flat = (repair(request, "llama-server", rules=each, api="responses").request for each in ({}, AS_TEXT))
+    assert re.findall(r"<[A-Z]\d+>", json.dumps(flat)) == re.findall(r"<[A-Z]\d+>", json.dumps(listed))
+    if isinstance(flat["input"], str):
+        assert repair(flat, "llama-server", rules=AS_TEXT, api="responses").repairs == ()
         longer = {**request, "input": [*request["input"], said("assistant"), user()]}
-        assert repair(longer, "llama-server", rules=AS_TEXT, api="responses").request["input"].startswith(text["input"])
+        assert repair(longer, "llama-server", rules=AS_TEXT, api="responses").request["input"].startswith(flat["input"])
 
 
 def test_a_long_conversation_goes_up_as_text_turn_after_turn(serve, mock):
@@ -116,9 +116,9 @@ def test_text_behind_the_last_of_several_calls_is_moved_at_once(api):
 @pytest.mark.parametrize("has_tools", [True, False])
 def test_the_system_prompt_opens_the_first_question_only_beside_tools(serve, mock, api, has_tools):
     proxy, turns = serve(rules={"late-system": {"not_with_tools": True}}), [user("The question")]
-    for number in range(10):  # enough for a checkpoint, and then the prompt changes
-        prompt = "The rules" if number < 8 else "New rules"
-        turns += [calls(call(f"c{number}")), result(f"c{number}", "x" * 9000)]
+    for number in range(24):  # enough for a checkpoint, and then the prompt changes
+        prompt = "The rules" if number < 20 else "New rules"
+        turns += [calls(call(f"c{number}")), result(f"c{number}", f"{number} " * 4000)]
         own = {"instructions": prompt} if api == "responses" else {}
         request = {**written_in(api, turns if own else [system(prompt), *turns]), **own}
         proxy.chat(request := {key: each for key, each in request.items() if has_tools or key != "tools"}, PATHS[api])
@@ -129,6 +129,55 @@ def test_the_system_prompt_opens_the_first_question_only_beside_tools(serve, moc
             assert re.search(f"System message.*{prompt}.*The question", str(first))
         else:
             assert sent == request
+    assert proxy.metric("checkpoint_lookups_total", result="hit") > 0
+
+
+def test_only_the_first_speaker_gets_the_system_prompt():
+    request = chat(system("Rules"), user("I agree", name="bob"), user("I object", name="al"))
+    after = repair(request, rules={"late-system": {"not_with_tools": True}}).request["messages"]
+    assert after == [user("[System message]\n\nRules\n\nI agree", name="bob"), request["messages"][2]]
+
+
+def test_claude_codes_changing_block_stays_where_the_server_looks_for_it():
+    billing, rules = text("x-anthropic-billing-header: cch=12345;"), {"late-system": {"not_with_tools": True}}
+    after = repair(items.messages(user(), system=[billing, text("Rules")]), rules=rules, api="messages").request
+    assert (after["system"], "cch" in str(after["messages"]), "Rules" in str(after["messages"])) == ([billing], 0, 1)
+
+
+def test_instructions_stay_for_a_template_that_only_misses_system_messages():
+    request = responses(user(), instructions="Rules")
+    assert repair(request, rules={"late-system": {"no_system": True}}, api="responses").request is request
+
+
+def test_a_summary_is_not_left_for_the_model_to_continue():
+    request = items.messages(user(), assistant([{"type": "compaction", "content": "So far."}]))
+    last = repair(request, "llama-server", api="messages").request["messages"][-1]
+    assert last == user("[Summary of the earlier conversation]\nSo far.")
+
+
+def test_what_a_client_writes_in_two_forms_is_sent_once():
+    both = calls(function_call=call()["function"])
+    request = chat(user(), both, say("function", "a.txt"), assistant("No.", refusal="No."), user())
+    assert repair(request, "llama-server").request["messages"] == [user(), calls(), result(), *request["messages"][3:]]
+
+
+def test_an_id_is_rewritten_only_if_no_call_in_the_text_has_it():
+    def after(asking):
+        request = chat(user(), assistant(asking), result("toolu_0123456789"))
+        return repair(request, rules={"call-id-format": {"format": "nine"}}).request["messages"][2]["tool_call_id"]
+
+    assert (len(after("Action: read")), after([items.tool_use("toolu_0123456789")])) == (9, "toolu_0123456789")
+
+
+def test_a_fetched_file_becomes_a_note_and_a_clients_call_keeps_its_result():
+    pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}}
+    fetched = {**items.server_result(), "type": "web_fetch_tool_result", "content": {"content": pdf}, "is_error": True}
+    turn = items.turn("assistant", items.tool_use(), items.server_call(), fetched, "Wait.")
+    after = repair(items.messages(user(), turn, user([items.tool_result()])), "llama-server", api="messages").request
+    assert items.outline(after) == "u:t a:cct u:rr"
+    answer = after["messages"][2]["content"][0]
+    assert ("AAAA" in answer["content"], "application/pdf" in answer["content"], answer["is_error"]) == (0, 1, True)
+    assert repair(after, "llama-server", api="messages").repairs == ()
 
 
 def test_a_server_tools_records_become_a_call_and_its_result():

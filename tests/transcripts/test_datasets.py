@@ -85,3 +85,20 @@ def test_the_flag_is_named_where_one_conversation_may_be_an_example():
     assert "with --examples, it may end on the call" in run("repair", "-", data=data).stderr
     repaired = run("repair", "--examples", "-", data=data)
     assert (repaired.stdout, repaired.stderr) == (data, "")
+
+
+@pytest.mark.parametrize(
+    ("opening", "rule"),
+    [
+        ([user(), calls(call("")), user()], "missing-result"),
+        ([user(), calls(call("a")), result(None), calls(call("b")), user()], "missing-result"),
+        ([say("system", ""), user(), ANSWER, user(""), user()], "empty-content"),
+        ([user(), assistant("", tool_calls=json.dumps([call(name="")])), result()], "malformed-call"),
+        ([user(), calls(), result(), assistant("a", tool_calls='[{"id": "c'), user()], "malformed-call"),
+        ([user(), assistant("a", tool_calls="None"), user()], "malformed-call"),
+        ([user("<tool_result>"), calls(call(arguments=CUT)), result()], "invalid-arguments"),
+    ],
+)
+def test_damage_in_a_session_is_not_taken_for_a_dialect(opening, rule):
+    report = json.loads(run("check", "--format", "json", "-", data=lines(*opening, ANSWER)).stdout)
+    assert (rule in [each["rule"] for each in report["defects"]], report["not_checked"]) == (True, [])

@@ -1,12 +1,13 @@
 """Forms of OpenAI's own that other servers refuse, or leave out of the prompt without an error."""
 
-from typing import Any
+from typing import Any, cast
 
 from proxy.history.builders import assistant, user
-from proxy.history.content import is_blank, join, text_of, text_part, type_of, with_parts_edited
+from proxy.history.content import is_blank, join, plain_text, text_of, text_part, type_of, with_parts_edited
 from proxy.history.text_calls import TextCall
 from proxy.rules.rule import Clue, Cure, Options, rule
 
+from .items import ChatItem
 from .request import ChatHistory
 
 _LEGACY = assistant(None, function_call={"name": "read", "arguments": "{}"})
@@ -29,9 +30,12 @@ def legacy_call(history: ChatHistory, _: Options) -> None:
         answer = turn.rest[0] if turn.said and turn.rest and turn.rest[0].role == "function" else None
         if answer and isinstance(legacy := turn.said[0].message_keys.get("function_call"), dict):
             history.report(turn.said[0])
-            made = history.new_call(TextCall.of(legacy), turn.said[0])
-            made.message.remove_keys(("function_call",))
-            history.add_calls(turn.said, [made])
+            message = cast(ChatItem, turn.said[0]).message
+            message.remove_keys(("function_call",))
+            # Some clients write a call in both forms.
+            made = next((item for item in turn.said if item.call and not item.call.results), None)
+            if made is None:
+                history.add_calls(turn.said, [made := history.new_call(TextCall.of(legacy), message)])
             answer.set_role("tool")
             answer.kind = "result"
             assert made.call
@@ -59,7 +63,7 @@ def unread_refusal(history: ChatHistory, _: Options) -> None:
             before = item.raw
             if (parts := with_parts_edited(item.content, as_text)) is not item.content:
                 item.set_content(parts)
-            if not is_blank(words := text_of(before.get("refusal"))):
+            if not is_blank(words := text_of(before.get("refusal"))) and words not in plain_text(item.content):
                 item.set_content(join([item.content, words]))
                 item.remove_keys(("refusal",))
             if item.raw is not before:

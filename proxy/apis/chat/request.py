@@ -134,7 +134,7 @@ class ChatHistory(History):
     def speech(self, role: str, content: Any) -> ChatMessage:
         return ChatMessage({"role": role, "content": content})
 
-    def new_call(self, call: TextCall, beside: Item) -> ChatPart:
+    def new_call(self, call: TextCall, beside: Item) -> Item:
         raw = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
         return ChatPart(raw, "call", cast(ChatItem, beside).message)
 

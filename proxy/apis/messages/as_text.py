@@ -1,12 +1,25 @@
 """Blocks that other servers than Claude refuse, or leave out of the prompt without an error."""
 
-from typing import Any
+from typing import Any, cast
 
 from proxy.history.builders import user
-from proxy.history.content import dig, is_text, join, marked, marker_of, text_of, text_part, type_of, with_parts_edited
+from proxy.history.content import (
+    dig,
+    is_text,
+    join,
+    listed,
+    marked,
+    marker_of,
+    text_of,
+    text_part,
+    type_of,
+    with_parts_edited,
+)
+from proxy.history.item import Item
 from proxy.history.media import kind_of, note_for, url_of
 from proxy.rules.rule import Clue, Options, option, rule
 
+from .items import Block
 from .request import MessagesHistory
 
 _DOCUMENT = {
@@ -60,22 +73,21 @@ class UnreadPartOptions(Options):
 )  # fmt: skip
 def unread_part(history: MessagesHistory, options: UnreadPartOptions) -> None:
     """It becomes a note, so that the model does not answer as though it had read it. An image stays if it has data or a
-    URL. A `compaction` block becomes the text of its summary."""
+    URL. A `compaction` block becomes a user message with its summary."""
 
     def noted(block: Any) -> Any:
         is_read = kind_of(block) is None or (kind_of(block) == "image" and url_of(block))
         return block if is_read else note_for(block, options.note)
 
-    for item in history.of_kind("speech", "result"):
-        if (content := with_parts_edited(item.content, _as_summary)) is not item.content:
-            item.set_content(content)
-            history.report(item, harmless=True, way="sent as text")
+    def or_its_summary(item: Block) -> Item:
+        blocks = listed(item.content) if item.kind == "speech" else []
+        if not (blocks and type_of(blocks[0]) == "compaction" and (summary := text_of(blocks[0].get("content")))):
+            return item
+        history.report(item, harmless=True, way="sent as text")
+        return history.in_place_of([item], "user", f"[Summary of the earlier conversation]\n{summary}")
+
+    history.items = [cast(Block, or_its_summary(item)) for item in history.items]
+    for item in history.items:
         if item.role != "assistant" and (content := with_parts_edited(item.content, noted)) is not item.content:
             item.set_content(content)
             history.report(item)
-
-
-def _as_summary(block: Any) -> Any:
-    if type_of(block) != "compaction" or not (summary := text_of(block.get("content"))):
-        return block
-    return marked(text_part(f"[Summary of the earlier conversation]\n{summary}\n"), marker_of(block))

@@ -12,6 +12,7 @@ from proxy.history.content import (
     listed,
     marked,
     marker_of,
+    plain_text,
     read_id,
     text_part,
     type_of,
@@ -148,6 +149,13 @@ class MessagesHistory(History):
 
     def may_open_with_system(self, is_refused: bool) -> bool:
         return not is_refused and self.prompt is None
+
+    @staticmethod
+    def split_prompt(prompt: Any) -> tuple[Any, Any]:
+        """Claude Code's opening block changes with each request. Only in `system` does llama-server allow for that."""
+        if isinstance(prompt, list) and plain_text(prompt[:1]).startswith("x-anthropic-billing-header:"):
+            return prompt[1:], prompt[:1]
+        return prompt, None
 
     def join_results(self, results: list[Item]) -> None:
         """The last one says how the call ended."""

@@ -7,13 +7,25 @@ from typing import Any, cast
 
 from proxy.codec import recursing, to_text
 from proxy.history.builders import assistant, tool_result, tool_use, user
-from proxy.history.content import dig, joined_text, marked, marker_of, text_of, text_part, type_of, with_parts_edited
+from proxy.history.content import (
+    MARKER,
+    dig,
+    joined_text,
+    marked,
+    marker_of,
+    text_of,
+    text_part,
+    type_of,
+    with_parts_edited,
+)
 from proxy.history.history import History
-from proxy.history.item import Item
+from proxy.history.item import Item, in_messages
+from proxy.history.media import note_for
 from proxy.history.text_calls import TextCall
 from proxy.rules import media
 from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as, to_remove
 
+from .as_text import UnreadPartOptions
 from .items import SERVER_CALLS, Block
 from .request import MessagesHistory, server_id
 
@@ -64,8 +76,10 @@ class UnreadServerCallOptions(Options):
     stage="in place", everywhere=False, lossy=True, scope="model", local=True,
 )  # fmt: skip
 def unread_server_call(history: MessagesHistory, options: UnreadServerCallOptions) -> None:
-    """The call and its result become those of a plain tool. What is encrypted goes."""
+    """The call and its result become those of a plain tool. What is encrypted goes, and a file becomes a note."""
     pairs = [each for each in history.server_pairs() if each[1:] and type_of(each[1].raw) not in options.keep]
+    if not pairs:
+        return
     plain: dict[Item, Item] = {}
     for asked, *answers in pairs:
         history.report(asked)
@@ -74,17 +88,24 @@ def unread_server_call(history: MessagesHistory, options: UnreadServerCallOption
             content = each.raw.get("content")
             text = text_of(content) or joined_text(content) or to_text(recursing(_readable, content))
             if made.call and (answer := history.answer(made.call, text)):
+                answer.raw |= {key: each.raw[key] for key in ("is_error", MARKER) if key in each.raw}
                 made.call.link(answer)
                 plain[each] = answer
-    if plain:
-        history.items = [cast(Block, plain.get(item, item)) for item in history.items]
-        history.list_calls()
-        for before, item in pairwise(history.items):
-            if before.kind == item.kind == "result" and item.index is None:
-                item.home = before.home
+    items: list[Block] = []
+    for message in in_messages(history.items):
+        new = [cast(Block, plain.get(item, item)) for item in message]
+        # The client's results follow the whole message, so it cannot be cut.
+        items += sorted(new, key=lambda item: item.kind == "result") if any(item.call for item in message) else new
+    for item, following in reversed(list(pairwise(items))):
+        if item.kind == following.kind == "result" and item.index is None:
+            item.home = following.home
+    history.items = items
+    history.list_calls()
 
 
 def _readable(value: Any) -> Any:
+    if type_of(dig(value, "source")) == "base64" and type_of(value):
+        return note_for(value, UnreadPartOptions().note)["text"]
     if isinstance(value, dict):
         return {key: _readable(each) for key, each in value.items() if not key.startswith("encrypted_")}
     return list(map(_readable, value)) if isinstance(value, list) else value
