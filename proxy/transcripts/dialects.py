@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from proxy.apis.api import Api
-from proxy.apis.chat.items import calls_as_listed
+from proxy.apis.chat.items import are_text, calls_as_listed
 from proxy.codec import label, to_text
 from proxy.history.content import dig, is_blank, listed, plain_text, read_id, type_of
 from proxy.history.item import Turn
@@ -58,7 +58,7 @@ def only_what_is_sure(entries: list[Any], api: Api, only_damage: bool) -> Overri
     """Switches off each rule that would take one of this conversation's own forms for a defect."""
     with closing(api.history({api.key: entries}, Hints())) as history:
         calls, results = history.calls, history.of_kind("result")
-        is_text = all(isinstance(each.item.message_keys.get("tool_calls"), str) for each in calls)
+        is_text = all(are_text(each.item.message_keys.get("tool_calls")) for each in calls)
         is_untyped = all("type" not in each.raw for each in calls)
         is_own_form = {
             missing_call_id.name: not any(each.id for each in calls),

@@ -1,5 +1,7 @@
 """Shapes that real providers were recorded to accept, or that their own SDKs send, go up as they came."""
 
+import json
+
 import pytest
 
 from proxy.repair import repair
@@ -112,3 +114,14 @@ def test_a_turn_is_put_back_only_where_an_earlier_request_got_it(ending, keys, r
 def test_no_turn_is_put_between_parallel_calls():
     made = [function_call("a"), assistant("And"), assistant(""), function_call("b"), output("a"), output("b")]
     assert "Continue." not in str(repair(responses(user(), *made), "llama-server", api="responses").request)
+
+
+@pytest.mark.parametrize("stored", [json.dumps([call()]), [json.dumps(call())], [json.dumps(call()["function"])]])
+def test_a_call_that_is_stored_as_json_text_keeps_its_result(stored):
+    after = repair(chat(user(), assistant(None, tool_calls=stored), result())).request["messages"]
+    assert after == [user(), calls(), result()]
+
+
+@pytest.mark.parametrize("stored", ["null", "[]", "false", "0", '""', ["null"]])
+def test_json_text_that_holds_no_call_goes(stored):
+    assert repair(chat(user(), assistant(tool_calls=stored), user())).request["messages"][1] == assistant()

@@ -12,6 +12,7 @@ from proxy.history.content import (
     MEDIA_KINDS,
     THINKING_PARTS,
     as_content,
+    as_list,
     dig,
     is_blank,
     join,
@@ -58,7 +59,7 @@ class ChatMessage(ChatItem):
     def read(self) -> list[ChatItem]:
         """The items of an assistant message."""
         given = self.raw.get("tool_calls")
-        entries = given if isinstance(given, list) else calls_as_listed(given)
+        entries = given if isinstance(given, list) and not are_text(given) else calls_as_listed(given)
         listed: list[Json] = []
         calls: list[ChatItem] = []
         for each in entries:
@@ -291,15 +292,20 @@ def google_signature(holder: Json) -> Any:
     return dig(holder, "extra_content", "google", "thought_signature")
 
 
+def are_text(calls: Any) -> bool:
+    """As they are when they come straight from a database, all in one text or each in its own."""
+    return type(calls[0] if type(calls) is list and calls else calls) is str
+
+
 def calls_as_listed(value: Any) -> list[Any]:
-    """They may be stored as one object, or as JSON text straight from a database column."""
-    if not value:
-        return []
-    if isinstance(value, str) and not has_more_values(value):
-        try:
-            data = value.encode()
-            orjson.loads(data)
-            value = codec.load(data)
-        except ValueError:
-            return [value]
-    return value if isinstance(value, list) else [value]
+    return [_decoded(each) for each in as_list(_decoded(value))]
+
+
+def _decoded(value: Any) -> Any:
+    if not isinstance(value, str) or has_more_values(value):
+        return value
+    try:
+        orjson.loads(data := value.encode())
+        return codec.load(data)
+    except ValueError:
+        return value

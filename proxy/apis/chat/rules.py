@@ -26,6 +26,7 @@ from .items import (
     SKIP_SIGNATURE,
     ChatCall,
     ChatMessage,
+    are_text,
     google_signature,
     is_signed_block,
     is_thinking_part,
@@ -65,7 +66,7 @@ def malformed_call(history: ChatHistory, options: calls.MalformedCallOptions) ->
     refuses. `custom` calls stay as they are."""
     for message, made in history.messages():
         raw = message.raw
-        if message.junk or (made and isinstance(raw.get("tool_calls"), str)):
+        if message.junk or (made and are_text(raw.get("tool_calls"))):
             message.junk, message.listed = (), None
             history.report(message)
         for key in options.null_keys:
