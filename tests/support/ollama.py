@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 
 from tests.support.llama import TOOLS_FOLDER
-from tests.support.running import answers, eventually, free_port, stop
+from tests.support.running import answers, eventually, free_port
 
 PROGRAM = TOOLS_FOLDER / "ollama/bin/ollama"
 # It shows tools, calls and reasoning, which is how Ollama decides that a model can take them.
@@ -29,4 +29,5 @@ def ollama(home):
         subprocess.run([PROGRAM, "create", "m"], env=env, cwd=home, check=True, capture_output=True)
         yield url
     finally:
-        stop(process)
+        process.terminate()  # a kill would leave the process that runs its model behind
+        process.wait(60)
