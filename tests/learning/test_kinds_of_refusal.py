@@ -253,7 +253,7 @@ def test_an_error_about_a_tool_a_forced_choice_or_a_limit_passes_at_once_with_ad
 
 
 @pytest.mark.parametrize(
-    ("tool", "error"),
+    ("refused", "error"),
     [
         (
             {"type": "namespace", "name": "notes", "tools": [items.FUNCTION]},
@@ -262,9 +262,9 @@ def test_an_error_about_a_tool_a_forced_choice_or_a_limit_passes_at_once_with_ad
         ({**items.FUNCTION, "name": "a.b"}, {"message": "Invalid 'tools[1].name': string does not match pattern."}),
     ],
 )
-def test_a_cure_that_changes_the_reply_is_named_in_the_advice(serve, mock, tool, error):
-    request = {**written_in("responses", ROUND), "tools": [items.FUNCTION, tool]}
-    mock.handler = lambda sent: sent.reply({"error": error}, 400) if tool in sent.json["tools"] else sent.reply()
+def test_a_cure_that_changes_the_reply_is_named_in_the_advice(serve, mock, refused, error):
+    request = {**written_in("responses", ROUND), "tools": [items.FUNCTION, refused]}
+    mock.handler = lambda sent: sent.reply({"error": error}, 400) if refused in sent.json["tools"] else sent.reply()
     proxy = serve()
     assert (proxy.chat(request, PATHS["responses"]).status_code, len(mock.requests)) == (400, 1)
     eventually(lambda: "--mend-replies" in str(proxy.logs("")))

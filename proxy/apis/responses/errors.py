@@ -47,7 +47,7 @@ CURES = {
         Cure("OpenAI", "Invalid 'input[N«].name': empty string»."),
         Cure("OpenAI, Copilot", "«Missing namespace for function_call» 'X'."),
     ],
-    "tool-name-format": [Cure("OpenAI", "Invalid 'input[N«].name': string does not match pattern».")],
+    "tool-name-format": [Cure("OpenAI", "Invalid '«input[N].name': string does not match pattern».")],
     "result-content": [Cure("Ollama", "«output must be a string or array»")],
     "hollow-reasoning": [Cure("OpenAI, Azure", "Item with id 'rs_X' not found. «Items are not persisted when» `store` is set to false.", also={"refused-item-id": True})],
     "refused-signature": [
