@@ -11,7 +11,17 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from proxy.codec import Json, to_text
 
-from .content import as_content, is_blank, join, joined_text, plain_text, read_id, type_of, without_keys
+from .content import (
+    as_content,
+    is_blank,
+    join,
+    joined_text,
+    plain_text,
+    read_id,
+    type_of,
+    with_parts_edited,
+    without_keys,
+)
 from .text_calls import TextCall, call_ids_in, has_calls_in, without_calls
 
 # A record is of a tool that the provider ran itself. No rule knows what "other" is.
@@ -91,6 +101,12 @@ class Item:
 
     def set_content(self, content: Any) -> None:
         raise NotImplementedError
+
+    def edit_parts(self, edit: Callable[[Any], Any]) -> bool:
+        """True if that changed any."""
+        if is_changed := (new := with_parts_edited(old := self.content, edit)) is not old:
+            self.set_content(new)
+        return is_changed
 
     @property
     def is_blank_speech(self) -> bool:

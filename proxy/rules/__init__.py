@@ -14,24 +14,13 @@ ORDER = (
     # In place. The first five find their pieces as the client sent them.
     *("unsupported-media", "refused-signature", "refused-reasoning", "refused-item-id", "unsupported-item"),
     "additional-tools",  # before all that reads the tools
-    *(
-        "hollow-reasoning",
-        "foreign-reasoning",
-        "thinking-part",
-        "unread-refusal",
-        "part-type",
-        "media-type",
-        "text-document",
-    ),
+    *("hollow-reasoning", "foreign-reasoning", "thinking-part", "unread-refusal"),
+    *("part-type", "media-type", "text-document"),
     "unread-part",  # once all that can be text is
     *("untyped-part", "file-name", "refused-hint", "duplicate-tool", "oversized-description"),
     *("channel-tags", "incomplete-schema", "unsupported-schema", "empty-tools", "developer-role"),
-    *(
-        "legacy-call",
-        "foreign-call",
-        "standalone-output",
-        "unread-server-call",
-    ),  # before the rules that complete the calls that these make
+    # These make calls, which the next rules complete.
+    *("legacy-call", "foreign-call", "standalone-output", "unread-server-call"),
     *("empty-tool-calls", "orphan-result"),
     "malformed-call",  # once each result has its call, and before the arguments, which it may move into place
     *("empty-arguments", "misencoded-arguments", "missing-call-id"),

@@ -113,8 +113,7 @@ def _replace_parts(item: Item, gone: set[int], note: str) -> None:
 def media_type(history: History, _: Options) -> None:
     """The type in a data URL is set from the first bytes, for PNG, JPEG, GIF and WebP."""
     for item in history.of_kind("speech", "result"):
-        if (content := with_parts_edited(item.content, with_real_type)) is not item.content:
-            item.set_content(content)
+        if item.edit_parts(with_real_type):
             history.report(item)
 
 
@@ -176,6 +175,5 @@ def file_name(history: History, options: FileNameOptions) -> None:
         return renamed(part, "filename") if is_inline else renamed(part, "title") if kind == "document" else part
 
     for item in history.items:
-        if (content := with_parts_edited(item.content, edited)) is not item.content:
-            item.set_content(content)
+        if item.edit_parts(edited):
             history.report(item)

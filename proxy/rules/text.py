@@ -232,6 +232,5 @@ def untyped_part(history: History, _: Options) -> None:
         return text_part(part["text"] if part.keys() == {"text"} and is_text(part["text"]) else to_text(part))
 
     for item in history.of_kind("speech"):
-        if (content := with_parts_edited(item.content, typed)) is not item.content:
-            item.set_content(content)
+        if item.edit_parts(typed):
             history.report(item)

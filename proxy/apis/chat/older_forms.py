@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from proxy.history.builders import assistant, user
-from proxy.history.content import is_blank, join, plain_text, text_of, text_part, type_of, with_parts_edited
+from proxy.history.content import is_blank, join, plain_text, text_of, text_part, type_of
 from proxy.history.text_calls import TextCall
 from proxy.rules.rule import Clue, Cure, Options, rule
 
@@ -61,8 +61,7 @@ def unread_refusal(history: ChatHistory, _: Options) -> None:
     for item in history.items:
         if item.role == "assistant" and item.kind == "speech":
             before = item.raw
-            if (parts := with_parts_edited(item.content, as_text)) is not item.content:
-                item.set_content(parts)
+            item.edit_parts(as_text)
             if not is_blank(words := text_of(before.get("refusal"))) and words not in plain_text(item.content):
                 item.set_content(join([item.content, words]))
                 item.remove_keys(("refusal",))

@@ -13,7 +13,6 @@ from proxy.history.content import (
     text_of,
     text_part,
     type_of,
-    with_parts_edited,
 )
 from proxy.history.item import Item
 from proxy.history.media import kind_of, note_for, url_of
@@ -40,8 +39,7 @@ _PDF = {"type": "document", "title": "Notes", "source": {"type": "url", "url": "
 def text_document(history: MessagesHistory, _: Options) -> None:
     """It becomes a text block, with its title, source and context."""
     for item in history.of_kind("speech", "result"):
-        if (content := with_parts_edited(item.content, _as_text)) is not item.content:
-            item.set_content(content)
+        if item.edit_parts(_as_text):
             history.report(item)
 
 
@@ -88,6 +86,5 @@ def unread_part(history: MessagesHistory, options: UnreadPartOptions) -> None:
 
     history.items = [cast(Block, or_its_summary(item)) for item in history.items]
     for item in history.items:
-        if item.role != "assistant" and (content := with_parts_edited(item.content, noted)) is not item.content:
-            item.set_content(content)
+        if item.role != "assistant" and item.edit_parts(noted):
             history.report(item)

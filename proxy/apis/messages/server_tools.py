@@ -16,7 +16,6 @@ from proxy.history.content import (
     text_of,
     text_part,
     type_of,
-    with_parts_edited,
 )
 from proxy.history.history import History
 from proxy.history.item import Item, in_messages
@@ -135,8 +134,7 @@ def _drop_with_citations(history: MessagesHistory, gone: list[Item]) -> None:
     for item in history.items:
         if item in is_gone:
             dropped.update([server_id(item), *_values(item.raw.get("content"), "url")])
-        elif item.kind == "speech" and (content := with_parts_edited(item.content, uncited)) is not item.content:
-            item.set_content(content)
+        elif item.kind == "speech" and item.edit_parts(uncited):
             history.report(item, harmless=True)
         elif item.call and not dropped.isdisjoint(_values(item.raw.get("caller"), "tool_id")):
             item.remove_keys(("caller",))
@@ -183,8 +181,7 @@ def missing_tool(history: MessagesHistory, options: MissingToolOptions) -> None:
         return marked(text_part(options.note.replace("{name}", block["tool_name"])), marker_of(block))
 
     for item in history.items:
-        if item.kind == "result" and (content := with_parts_edited(item.content, noted)) is not item.content:
-            item.set_content(content)
+        if item.kind == "result" and item.edit_parts(noted):
             history.report(item)
         elif item.kind == "record" and isinstance(found := dig(item.raw, "content", "tool_references"), list):
             if any(map(is_gone, found)):

@@ -300,9 +300,7 @@ def unsupported_field(history: ResponsesHistory, options: keys.UnsupportedFieldO
     for item in filter(has_optional_keys, history.items):
         before = item.raw
         item.remove_keys(on_items - essential_keys(item))
-        parts = with_parts_edited(item.content, lambda part: without_keys(part, on_parts) if type_of(part) else part)
-        if parts is not item.content:
-            item.set_content(parts)
+        item.edit_parts(lambda part: without_keys(part, on_parts) if type_of(part) else part)
         if item.raw is not before:
             history.report(item)
 
