@@ -17,6 +17,7 @@ _WITH_THIS_CALL = "[With this call you wrote: {text}]"
 
 class TextBesideCallOptions(Options):
     note: str = option(_WITH_THIS_CALL, "Put in front of the result of the turn's first call.")
+    once_answered: bool = option(False, "Do it only once a turn without calls has followed, as gpt-oss needs.")
 
 
 _BESIDE = [user(), calling(call(_A, '{"path":"probe-one"}'), content="probe-two"), result(_A)]
@@ -27,13 +28,21 @@ _BESIDE = [user(), calling(call(_A, '{"path":"probe-one"}'), content="probe-two"
     "text(s) beside a call were moved into the result",
     [user(), calling(content="Reading."), result()],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
-    probes=[Probe(_BESIDE, marks=("probe-one", "probe-two"))],
+    probes=[
+        Probe(_BESIDE, marks=("probe-one", "probe-two")),
+        Probe([*_BESIDE, assistant("Done."), user()], {"once_answered": True}, ("probe-two",)),
+    ],
 )  # fmt: skip
 def text_beside_call(history: History, options: TextBesideCallOptions) -> None:
     """The text is quoted in a note in front of the result. As a turn of its own, it would teach the model to stop
     without calling."""
     moved: list[Item] = []
-    for turn in history.turns():
+    turns = history.turns()
+    if options.once_answered:
+        history.need_whole()
+        while turns and (not turns[-1].said or any(item.call for item in turns[-1].said)):
+            turns.pop()
+    for turn in turns:
         texts = [item for item in turn.said if item.only_text and not item.is_blank_speech]
         made = (item.call for item in turn.said if item.call and item.call.is_paired_by_guess)
         answers = (answer for each in made for answer in each.results)

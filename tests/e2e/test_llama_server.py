@@ -190,6 +190,17 @@ def test_a_prefill_that_the_servers_parser_cannot_take_fails_only_twice(serve, a
     assert proxy.metric("upstream_responses_total") == 4
 
 
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_text_beside_a_call_is_still_read_once_an_answer_has_followed(serve, api):
+    history = written_in(api, [user(), calls(content="MARKbeside"), result(), assistant(), user()])
+    with llama_server(TEMPLATES / "llama.cpp/openai-gpt-oss-120b.jinja", UNPARSED) as url:
+        prompts = []
+        for each in (url, serve(url).url):
+            post(each + PATHS[api], {**history, **STOP_AT_ONCE})
+            prompts.append(httpx.get(f"{url}/slots", trust_env=False).json()[0]["prompt"])
+    assert ["MARKbeside" in each for each in prompts] == [False, True]
+
+
 def test_even_the_first_request_under_a_bare_url_loses_nothing(serve):
     with llama_server(TEMPLATES / "llama.cpp/openai-gpt-oss-120b.jinja") as url:
         serve(url).chat(chat(system("MARKone"), system("MARKtwo"), user(), **STOP_AT_ONCE))

@@ -12,7 +12,7 @@ from tests.support.fake import Fake
 from tests.support.item_writers import WRITERS
 from tests.support.items import function_call, output, plain_reasoning, responses, said
 from tests.support.marked import PATHS, written_in
-from tests.support.messages import assistant, call, calls, chat, result, say, system, text, user
+from tests.support.messages import assistant, call, calls, chat, result, roles, say, system, text, user
 
 AS_TEXT = {"unread-input": True}
 
@@ -186,3 +186,29 @@ def test_a_server_tools_records_become_a_call_and_its_result():
     after = repair(request, "llama-server", api="messages").request
     assert items.outline(after) == "u:t a:tc u:r a:t u:t"
     assert after["messages"][2]["content"] == [items.tool_result("srvtoolu_1", '[{"title":"Oslo"}]')]
+
+
+@pytest.mark.parametrize(
+    ("behind", "expected"),
+    [
+        ([user()], "uatu"),
+        ([user(), say("function", "a.txt")], "uatu"),
+        ([say("tool", "a.txt")], "uat"),
+    ],
+    ids=["no result", "a late result", "a result in today's form"],
+)
+def test_a_legacy_call_is_sent_whatever_answers_it(behind, expected):
+    request = chat(user(), assistant(None, function_call=call()["function"]), *behind)
+    after = repair(request, "llama-server").request
+    (made,), answer = after["messages"][1]["tool_calls"], after["messages"][2]
+    assert (roles(after), made["function"], made["id"]) == (expected, call()["function"], answer["tool_call_id"])
+    assert (answer["content"] == "a.txt") == (behind != [user()])
+    assert repair(after, "llama-server").repairs == ()
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_text_beside_a_call_can_wait_for_an_answer(api):
+    first, second = ([calls(call(each), content=f"Text {each}"), result(each)] for each in "ab")
+    request = written_in(api, [user(), *first, assistant(), user(), *second])
+    after = str(repair(request, rules={"text-beside-call": {"once_answered": True}}, api=api).request)
+    assert ("you wrote: Text a" in after, "you wrote: Text b" in after, "Text b" in after) == (True, False, True)

@@ -125,3 +125,11 @@ def test_a_call_that_is_stored_as_json_text_keeps_its_result(stored):
 @pytest.mark.parametrize("stored", ["null", "[]", "false", "0", '""', ["null"]])
 def test_json_text_that_holds_no_call_goes(stored):
     assert repair(chat(user(), assistant(tool_calls=stored), user())).request["messages"][1] == assistant()
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("name", "args"), ("tool_name", "input"), ("tool", "parameters")])
+def test_a_call_in_a_frameworks_keys_keeps_its_name_its_arguments_and_its_result(name, arguments):
+    made = {name: "read_file", arguments: {"path": "a"}}
+    _, turn, answer = repair(chat(user(), calls(made), result())).request["messages"]
+    function = turn["tool_calls"][0]["function"]
+    assert (function["name"], json.loads(function["arguments"]), answer) == ("read_file", {"path": "a"}, result())

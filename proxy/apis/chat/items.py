@@ -27,10 +27,12 @@ REASONING_TEXT = ("reasoning_content", "reasoning", "reasoning_text", "thinking"
 REASONING_BLOCKS = (("reasoning_details", "text"), ("thinking_blocks", "thinking"))  # and the key of their text
 REASONING = (*REASONING_TEXT, "reasoning_details", "reasoning_opaque", "thinking_blocks")
 PREFILL_MARKS = ("prefix", "partial")
+# Where frameworks put what belongs in a call's `function`.
+STRAY_KEYS = {"name": ("name", "tool_name", "tool"), "arguments": ("arguments", "args", "input", "parameters")}
 SKIP_SIGNATURE = "skip_thought_signature_validator"
 
 _SPOKEN = ("refusal", "audio", "function_call")
-_SHOW_A_CALL = ("function", "custom", "name")
+_SHOW_A_CALL = ("function", "custom", *STRAY_KEYS["name"])
 _RARE = frozenset((*REASONING, *_SPOKEN))
 _MAY_BE_SIGNED = frozenset(("reasoning_details", "reasoning_opaque", "thinking_blocks"))
 

@@ -14,7 +14,7 @@ _LEGACY = assistant(None, function_call={"name": "read", "arguments": "{}"})
 
 
 @rule(
-    "A call is a legacy `function_call`, and its result has the role `function`.",
+    "A call is a legacy `function_call`, whose result has the role `function`.",
     "legacy call(s) were rewritten",
     [user(), _LEGACY, {"role": "function", "name": "read", "content": "hello"}],
     stage="in place", everywhere=False, scope="model", local=True,
@@ -23,24 +23,28 @@ _LEGACY = assistant(None, function_call={"name": "read", "arguments": "{}"})
 )  # fmt: skip
 def legacy_call(history: ChatHistory, _: Options) -> None:
     """They become an entry of `tool_calls` and a message with the role `tool`."""
-    if not [item for item in history.items if item.role == "function"]:
+    if not [item for item in history.items if item.role == "assistant" and item.message_keys.get("function_call")]:
         return
     turns = history.turns()
     for turn in turns:
-        answer = turn.rest[0] if turn.said and turn.rest and turn.rest[0].role == "function" else None
-        if answer and isinstance(legacy := turn.said[0].message_keys.get("function_call"), dict):
-            history.report(turn.said[0])
-            message = cast(ChatItem, turn.said[0]).message
-            message.remove_keys(("function_call",))
-            # Some clients write a call in both forms.
-            made = next((item for item in turn.said if item.call and not item.call.results), None)
-            if made is None:
-                history.add_calls(turn.said, [made := history.new_call(TextCall.of(legacy), message)])
+        if not (turn.said and isinstance(legacy := turn.said[0].message_keys.get("function_call"), dict)):
+            continue
+        message, old = cast(ChatItem, turn.said[0]).message, TextCall.of(legacy)
+        unowned = (each for each in (*turn.results, *turn.rest) if each.role in ("tool", "function") and not each.owner)
+        answer = next(unowned, None)
+        # Some clients write a call in both forms.
+        made = next((item for item in turn.said if item.call and item.call.name == old.name), None)
+        if made and not (answer and answer.role == "function"):
+            continue
+        history.report(turn.said[0])
+        message.remove_keys(("function_call",))
+        if made is None:
+            history.add_calls(turn.said, [made := history.new_call(old, message)])
+        if answer and made.call:
             answer.set_role("tool")
             answer.kind = "result"
-            assert made.call
             made.call.link(answer)
-            turn.results.append(turn.rest.pop(0))
+            history.unpaired.asked_by.pop(answer, None)
     history.set_turns(turns)
     history.list_calls()
 

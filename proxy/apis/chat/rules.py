@@ -24,6 +24,7 @@ from proxy.rules.tools import plain_name
 from .items import (
     PREFILL_MARKS,
     SKIP_SIGNATURE,
+    STRAY_KEYS,
     ChatCall,
     ChatMessage,
     are_text,
@@ -97,9 +98,10 @@ def _complete(each: ChatCall, options: calls.MalformedCallOptions) -> None:
         each.update_function(**_function_from(each.raw.get("function")))
     # The name and arguments may stand on the call itself.
     function = each.function or {}
-    if strays := {key: each.raw[key] for key in ("name", "arguments") if key in each.raw and not function.get(key)}:
-        each.item.remove_keys(strays)
-        each.update_function(**strays)
+    for key, spellings in STRAY_KEYS.items():
+        if not function.get(key) and (stray := next((name for name in spellings if name in each.raw), None)):
+            each.update_function(**{key: each.raw[stray]})
+            each.item.remove_keys((stray,))
     if not (each.function and each.name):
         each.set_name(calls.name_for(each, options))
 
