@@ -2,10 +2,8 @@
 
 import json
 
-import httpx
-
 from benchmarks.report import table
-from tests.support.llama import STOP_AT_ONCE, TEMPLATES, llama_server
+from tests.support.llama import STOP_AT_ONCE, TEMPLATES, llama_client, llama_server
 from tests.support.marked import PATHS, UNPARSED, written_in
 from tests.support.messages import CUT, assistant, call, calls, result, system, user
 from tests.support.running import Proxy
@@ -50,7 +48,7 @@ def _cached_and_all(usage):
 
 def tokens(url, api, task, damaged=False):
     """For each request, how many came from the cache, and how many its prompt had."""
-    with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+    with llama_client(url) as client:
         replies = [client.post(PATHS[api], json=each).raise_for_status() for each in requests(api, task, damaged)]
     return [_cached_and_all(each.json()["usage"]) for each in replies]
 

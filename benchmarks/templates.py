@@ -6,8 +6,6 @@ Needs `make judges`. Give parts of names to run only some templates.
 import json
 import sys
 
-import httpx
-
 from benchmarks.report import table
 from tests.support.llama import (
     HEALTHY_LOOP,
@@ -16,6 +14,7 @@ from tests.support.llama import (
     TEMPLATES,
     damaged_histories,
     damaged_items,
+    llama_client,
     llama_server,
 )
 from tests.support.marked import UNPARSED, marked_requests, unread
@@ -23,7 +22,7 @@ from tests.support.running import Proxy
 
 
 def refusals(url, api, histories):
-    with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+    with llama_client(url) as client:
         replies = {name: client.post(JUDGING_PATHS[api], content=json.dumps(each)) for name, each in histories.items()}
     return {name: reply.text[-250:] for name, reply in replies.items() if reply.status_code != 200}
 

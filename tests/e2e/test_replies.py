@@ -3,13 +3,12 @@
 import json
 import sys
 
-import httpx
 import pytest
 
 from tests.support import wire
 from tests.support.agents import all_done, one_turn, place, set_up_codex, set_up_hermes
 from tests.support.isolated import run_isolated
-from tests.support.llama import TEMPLATES, llama_server
+from tests.support.llama import TEMPLATES, llama_client, llama_server
 from tests.support.replies import Said, saying, spelt
 
 RUN = [sys.executable, "-m", "proxy", "run", "--context", "100000", "--model", "m"]
@@ -151,7 +150,7 @@ def test_codex_calls_an_mcp_tool_that_it_finds_in_llama_servers_prompt(tool, moc
         def handler(request):
             if b"Find it" not in (request.body or b""):
                 return all_done(request)
-            with httpx.Client(base_url=url, trust_env=False, timeout=300) as real:
+            with llama_client(url) as real:
                 verdict = real.post(request.target, json={**request.json, "max_output_tokens": 1})
                 if verdict.is_error:
                     return request.reply(verdict.content, verdict.status_code)

@@ -6,6 +6,8 @@ import random
 import re
 import subprocess
 
+import httpx
+
 from tests.support import items
 from tests.support.generator import Writer
 from tests.support.item_writers import WRITERS
@@ -35,6 +37,11 @@ def llama_server(template, *flags, port=None):
         yield url if process.poll() is None else None
     finally:
         stop(process)
+
+
+def llama_client(url=""):
+    """It reuses no connection, because the server closes one after a stream without saying so."""
+    return httpx.Client(base_url=url, trust_env=False, timeout=300, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def damaged_histories(generated=30):

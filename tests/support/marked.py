@@ -3,10 +3,8 @@
 import json
 import re
 
-import httpx
-
 from tests.support import items
-from tests.support.llama import STOP_AT_ONCE
+from tests.support.llama import STOP_AT_ONCE, llama_client
 from tests.support.messages import CUT, assistant, call, calls, chat, png, result, say, system, text, user
 from tests.support.running import CHAT
 
@@ -120,7 +118,7 @@ def marked_requests(api):
 def unread(url, server, api):
     """By shape, what did not reach the prompt. The toy has no eyes, so an image counts if the model is told of it."""
     lost = {}
-    with httpx.Client(trust_env=False, timeout=120) as client:
+    with llama_client() as client:
         for number, (name, healthy) in enumerate(marked_requests(api).items()):
             request = {**healthy, "max_output_tokens": 1, **STOP_AT_ONCE}
             body = json.dumps(request).replace("MARK", f"MARK{number}")  # so that no earlier prompt counts
