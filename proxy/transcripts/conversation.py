@@ -12,12 +12,12 @@ from proxy.history.records import Hints, Repair
 from proxy.repair.engine import run
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
-from proxy.rules.results import orphan_result
+from proxy.rules.results import missing_result, orphan_result
 from proxy.rules.rule import Overrides
 from proxy.splice import Sourced
 
 from .dialects import only_what_is_sure, unknown_form
-from .forms import BROKEN, is_turn
+from .forms import BrokenLine, is_turn
 
 Path = tuple[str | int, ...]
 
@@ -73,8 +73,10 @@ class Conversation:
             if places and dig(first := stored[places[0]], "role") == "system" and first.get("content") == "":
                 del places[0]  # it keeps a template from adding a prompt of its own
             layers.append(only_what_is_sure(read, self.api, only_damage))
-        if any(entry is BROKEN for entry in stored):  # which may hold a call
+        if any(isinstance(entry, BrokenLine) for entry in stored):  # which may hold a call
             layers.append({orphan_result.name: False})
+        if BrokenLine.MISSPELT in stored:  # which may hold a whole result
+            layers.append({missing_result.name: False})
         plan = dict(make_plan(*layers, *rules))
         if not self.captured:  # only a request has to end on something to answer
             plan.pop("trailing-assistant", None)

@@ -1,17 +1,24 @@
 """Telling from a file's content what it is."""
 
 import json
+from enum import Enum, auto
 from typing import Any
 
 from proxy.apis import APIS, CHAT
 from proxy.apis.api import Api
 
-BROKEN = object()  # stands for a line that is not JSON
 _USE_CAPTURE = (
     "chatmend reads the histories of chat, Responses and Messages requests; "
     "to get those, run the agent through `chatmend run --capture DIR -- AGENT`"
 )
 _FOREIGN_PARTS = ("tool-call", "tool-result", "toolCall")
+
+
+class BrokenLine(Enum):
+    """Stands for a line that is not JSON."""
+
+    CUT = auto()
+    MISSPELT = auto()  # it has its end, so its message can still be put right
 
 
 class Unreadable(Exception):
@@ -46,7 +53,7 @@ def is_message(entry: Any, api: Api = CHAT) -> bool:
 
 def is_turn(entry: Any, api: Api) -> bool:
     """Anything that may have been said, so that no rule merges across it. The rest is metadata."""
-    return entry is BROKEN or api.is_entry(entry)
+    return isinstance(entry, BrokenLine) or api.is_entry(entry)
 
 
 def api_of(request: dict[str, Any], entries: list[Any]) -> Api:

@@ -10,7 +10,7 @@ from proxy.splice import Splicer
 
 from .conversation import Conversation
 from .finding import Wanted, in_usual_place, key_of, keys_in, of_entries, searched
-from .forms import BROKEN, Unreadable, no_messages, recoded, refuse_other_formats, to_utf8
+from .forms import BrokenLine, Unreadable, no_messages, recoded, refuse_other_formats, to_utf8
 
 _USUAL_PATHS = {(), *((api.key,) for api in APIS.values())}
 
@@ -111,7 +111,7 @@ def _parses(piece: _Text) -> bool:
     try:
         piece.value = codec.load(piece.text)
     except ValueError:
-        piece.value = BROKEN
+        piece.value = BrokenLine.MISSPELT if piece.text.rstrip(b", \t\r\n").endswith(b"}") else BrokenLine.CUT
         return False
     return True
 

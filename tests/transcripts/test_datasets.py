@@ -73,6 +73,15 @@ def test_a_result_stays_whose_call_may_be_on_an_unreadable_line():
     assert (repaired.stdout, repaired.exit_code) == (data, 1)
 
 
+@pytest.mark.parametrize("content", ['"It says "hello""}', '"two\nlines"}', '"hello",}', '"hello"},'])
+def test_no_result_is_supplied_beside_one_on_a_misspelt_line(content):
+    data = (
+        lines(user(), calls()) + '{"role": "tool", "tool_call_id": "c1", "content": ' + content + "\n" + lines(ANSWER)
+    )
+    repaired = run("repair", "-", data=data)
+    assert (repaired.stdout, repaired.exit_code) == (data, 1)
+
+
 def test_other_lines_never_decide_that_a_result_is_missing():
     data = lines(*[chat(user())] * 3, chat(user(), calls()))
     repaired = run("repair", "-", data=data)
