@@ -5,9 +5,9 @@ from contextlib import closing
 from typing import Any
 
 from proxy.apis.api import Api
-from proxy.apis.chat.items import are_text, calls_as_listed
+from proxy.apis.chat.call_lists import are_text, calls_as_listed, is_filler
 from proxy.codec import label, to_text
-from proxy.history.content import dig, is_blank, listed, plain_text, read_id, type_of
+from proxy.history.content import dig, listed, plain_text, read_id, type_of
 from proxy.history.item import Turn
 from proxy.history.records import Hints
 from proxy.rules.arguments import misencoded_arguments
@@ -32,7 +32,7 @@ def unknown_form(entries: list[Any], api: Api) -> str | None:
         if key := next((key for key in _RESULT_KEYS if entry.get(key)), None):
             return f"results under `{key}`"
     # Beside calls or results in the usual form, an odd one is damage, unless it has a name.
-    calls = [each for entry in messages for each in calls_as_listed(entry.get("tool_calls")) if not _is_bare(each)]
+    calls = [each for entry in messages for each in calls_as_listed(entry.get("tool_calls")) if not is_filler(each)]
     odd = [each for each in calls if not isinstance(each, dict) or each.keys().isdisjoint(("function", "custom"))]
     if odd and (len(odd) == len(calls) or any(dig(each, "name") for each in odd)):
         return "calls without a `function`"
@@ -40,13 +40,6 @@ def unknown_form(entries: list[Any], api: Api) -> str | None:
     if calls and "t" not in api.letters(messages) and any(map(_RESULT_TAG.match, questions)):
         return "results in a user's text"
     return None
-
-
-def _is_bare(call: Any) -> bool:
-    """What a broken stream leaves of one, or a null that became text."""
-    if not isinstance(call, dict):
-        return is_blank(call) or call in ("None", "null")
-    return all(is_blank(value) for key, value in call.items() if key not in ("id", "type", "index"))
 
 
 def _may_answer_several(turn: Turn) -> bool:

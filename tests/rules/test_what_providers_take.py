@@ -122,9 +122,40 @@ def test_a_call_that_is_stored_as_json_text_keeps_its_result(stored):
     assert after == [user(), calls(), result()]
 
 
-@pytest.mark.parametrize("stored", ["null", "[]", "false", "0", '""', ["null"]])
+@pytest.mark.parametrize("stored", ["null", "[]", "false", "0", '""', ["null"], "None", "N/A", ["nan", {}], [[]]])
 def test_json_text_that_holds_no_call_goes(stored):
     assert repair(chat(user(), assistant(tool_calls=stored), user())).request["messages"][1] == assistant()
+
+
+NO_READABLE_CALL = [
+    "f(x=MARK)",
+    ["f(x=MARK)"],
+    ["MARK"],
+    [None, "look up MARK"],
+    '[{"id": "c1", "function": {"name": "read", "arguments": "MARK',
+    [{"arguments": '{"path": "MARK"}'}],
+    [{"function_name": "read", "function_args": {"path": "MARK"}}],
+    {"read": {"path": "MARK"}},
+    [[call(arguments='{"path": "MARK"}')]],
+]
+
+
+@pytest.mark.parametrize("stored", NO_READABLE_CALL)
+@pytest.mark.parametrize("answers", [[], [result(content="FOUND")], [result(None, "FOUND")]])
+def test_an_entry_that_is_no_readable_call_keeps_its_text_and_its_result(stored, answers):
+    after = repair(chat(user(), assistant(None, tool_calls=stored), *answers, user())).request
+    _, turn, answer, _ = after["messages"]
+    (made,) = turn["tool_calls"]
+    assert (made["type"], made["id"]) == ("function", answer["tool_call_id"])
+    assert isinstance(json.loads(made["function"]["arguments"]), dict)
+    assert ("MARK" in json.dumps(after), "FOUND" in answer["content"]) == (True, bool(answers))
+    assert not repair(after).repairs
+
+
+def test_a_call_as_json_text_is_read_behind_a_usual_one():
+    answers = [result(), result("c2")]
+    after = repair(chat(user(), calls(call(), json.dumps(call("c2"))), *answers)).request["messages"]
+    assert after == [user(), calls(call(), call("c2")), *answers]
 
 
 @pytest.mark.parametrize(("name", "arguments"), [("name", "args"), ("tool_name", "input"), ("tool", "parameters")])

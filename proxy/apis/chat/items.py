@@ -4,10 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import orjson
-
-from proxy import codec
-from proxy.codec import Json, has_more_values, is_json_object
+from proxy.codec import Json, is_json_object
 from proxy.history.content import (
     MEDIA_KINDS,
     THINKING_PARTS,
@@ -23,16 +20,15 @@ from proxy.history.content import (
 from proxy.history.item import Call, Item, Kind, unlink
 from proxy.history.text_calls import TextCall, has_calls_in
 
+from .call_lists import are_calls, calls_and_filler
+
 REASONING_TEXT = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 REASONING_BLOCKS = (("reasoning_details", "text"), ("thinking_blocks", "thinking"))  # and the key of their text
 REASONING = (*REASONING_TEXT, "reasoning_details", "reasoning_opaque", "thinking_blocks")
 PREFILL_MARKS = ("prefix", "partial")
-# Where frameworks put what belongs in a call's `function`.
-STRAY_KEYS = {"name": ("name", "tool_name", "tool"), "arguments": ("arguments", "args", "input", "parameters")}
 SKIP_SIGNATURE = "skip_thought_signature_validator"
 
 _SPOKEN = ("refusal", "audio", "function_call")
-_SHOW_A_CALL = ("function", "custom", *STRAY_KEYS["name"])
 _RARE = frozenset((*REASONING, *_SPOKEN))
 _MAY_BE_SIGNED = frozenset(("reasoning_details", "reasoning_opaque", "thinking_blocks"))
 
@@ -48,7 +44,7 @@ class ChatItem(Item):
 class ChatMessage(ChatItem):
     """One entry of `messages`, which is also the item for its content. Beside reasoning or calls it may have none."""
 
-    __slots__ = ("junk", "listed")
+    __slots__ = ("is_misshapen", "junk", "listed")
 
     def __init__(self, raw: Any, index: int | None = None) -> None:
         if isinstance(raw, dict) and isinstance(role := raw.get("role"), str):
@@ -56,23 +52,18 @@ class ChatMessage(ChatItem):
         else:
             Item.__init__(self, raw, "other", None, index)
         self.listed: Sequence[Json] | None = ()  # its calls as they are written; None if they must be written anew
-        self.junk: Sequence[Any] = ()  # entries of tool_calls that are no call
+        self.junk: Sequence[Any] = ()  # entries of tool_calls that hold nothing
+        self.is_misshapen = False  # its tool_calls could not be read as they are
 
     def read(self) -> list[ChatItem]:
         """The items of an assistant message."""
-        given = self.raw.get("tool_calls")
-        entries = given if isinstance(given, list) and not are_text(given) else calls_as_listed(given)
-        listed: list[Json] = []
-        calls: list[ChatItem] = []
-        for each in entries:
-            if isinstance(each, dict) and (each.get("id") or any(map(each.get, _SHOW_A_CALL))):
-                listed.append(each)
-                calls.append(ChatPart(each, "call", self))
-        self.listed = listed
-        if len(listed) < len(entries):
-            kept = set(map(id, listed))
-            self.junk = [each for each in entries if id(each) not in kept]
-        return self.items_with(calls)
+        given = as_list(self.raw.get("tool_calls"))
+        if are_calls(given):
+            self.listed = given
+        else:
+            self.listed, self.junk = calls_and_filler(self.raw["tool_calls"])
+            self.is_misshapen = bool(self.listed or self.junk)
+        return self.items_with([ChatPart(each, "call", self) for each in self.listed])
 
     def items_with(self, calls: list[ChatItem]) -> list[ChatItem]:
         raw, content = self.raw, self.raw.get("content")
@@ -292,22 +283,3 @@ def is_thinking_part(part: Any) -> bool:
 
 def google_signature(holder: Json) -> Any:
     return dig(holder, "extra_content", "google", "thought_signature")
-
-
-def are_text(calls: Any) -> bool:
-    """As they are when they come straight from a database, all in one text or each in its own."""
-    return type(calls[0] if type(calls) is list and calls else calls) is str
-
-
-def calls_as_listed(value: Any) -> list[Any]:
-    return [_decoded(each) for each in as_list(_decoded(value))]
-
-
-def _decoded(value: Any) -> Any:
-    if not isinstance(value, str) or has_more_values(value):
-        return value
-    try:
-        orjson.loads(data := value.encode())
-        return codec.load(data)
-    except ValueError:
-        return value

@@ -21,13 +21,12 @@ from proxy.rules import calls, keys, reasoning
 from proxy.rules.rule import PROBE_IDS, Clue, Cure, Options, Probe, option, rule, same_as
 from proxy.rules.tools import plain_name
 
+from .call_lists import STRAY_KEYS
 from .items import (
     PREFILL_MARKS,
     SKIP_SIGNATURE,
-    STRAY_KEYS,
     ChatCall,
     ChatMessage,
-    are_text,
     google_signature,
     is_signed_block,
     is_thinking_part,
@@ -63,12 +62,13 @@ def empty_tool_calls(history: ChatHistory, _: Options) -> None:
 
 @same_as(calls.malformed_call, local=True)
 def malformed_call(history: ChatHistory, options: calls.MalformedCallOptions) -> None:
-    """A call's `type` is supplied too, and entries that are no call are removed, as are null keys that llama-server
-    refuses. `custom` calls stay as they are."""
-    for message, made in history.messages():
+    """A call's `type` is supplied too, and null keys that llama-server refuses are removed. An entry that holds
+    nothing goes. Any other that cannot be read as a call, such as the text `f(x=1)`, becomes the arguments of one, so it
+    keeps its result. `custom` calls stay as they are."""
+    for message, _ in history.messages():
         raw = message.raw
-        if message.junk or (made and are_text(raw.get("tool_calls"))):
-            message.junk, message.listed = (), None
+        if message.is_misshapen:
+            message.is_misshapen, message.junk, message.listed = False, (), None
             history.report(message)
         for key in options.null_keys:
             # A result's null id is for missing-call-id or orphan-result to count.
