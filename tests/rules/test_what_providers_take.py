@@ -122,7 +122,9 @@ def test_a_call_that_is_stored_as_json_text_keeps_its_result(stored):
     assert after == [user(), calls(), result()]
 
 
-@pytest.mark.parametrize("stored", ["null", "[]", "false", "0", '""', ["null"], "None", "N/A", ["nan", {}], [[]]])
+@pytest.mark.parametrize(
+    "stored", ["null", "[]", "false", "0", '""', ["null"], "None", "[null, null]", "N/A", ["nan", {}], [[]]]
+)
 def test_json_text_that_holds_no_call_goes(stored):
     assert repair(chat(user(), assistant(tool_calls=stored), user())).request["messages"][1] == assistant()
 
@@ -131,10 +133,12 @@ NO_READABLE_CALL = [
     "f(x=MARK)",
     ["f(x=MARK)"],
     ["MARK"],
+    json.dumps(["MARK"] * 9),
     [None, "look up MARK"],
     '[{"id": "c1", "function": {"name": "read", "arguments": "MARK',
     [{"arguments": '{"path": "MARK"}'}],
     [{"function_name": "read", "function_args": {"path": "MARK"}}],
+    [{"type": "custom", "input": "MARK"}],
     {"read": {"path": "MARK"}},
     [[call(arguments='{"path": "MARK"}')]],
 ]
@@ -143,7 +147,7 @@ NO_READABLE_CALL = [
 @pytest.mark.parametrize("stored", NO_READABLE_CALL)
 @pytest.mark.parametrize("answers", [[], [result(content="FOUND")], [result(None, "FOUND")]])
 def test_an_entry_that_is_no_readable_call_keeps_its_text_and_its_result(stored, answers):
-    after = repair(chat(user(), assistant(None, tool_calls=stored), *answers, user())).request
+    after = repair(chat(user(), assistant(None, tool_calls=stored), *answers, user()), "deepseek").request
     _, turn, answer, _ = after["messages"]
     (made,) = turn["tool_calls"]
     assert (made["type"], made["id"]) == ("function", answer["tool_call_id"])

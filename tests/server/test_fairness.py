@@ -71,8 +71,10 @@ def test_a_steady_upload_on_another_path_may_take_longer(serve, mock):
         lambda count: chat(*[user()] * count),
         lambda count: chat(calls(*[call()] * count)),
         lambda count: chat({**calls(), "tool_calls": json.dumps([{"id": "c"}] * count)}),
+        lambda count: chat(calls(json.dumps([{"id": "c"}] * count))),
+        lambda count: chat(calls([call()] * count)),
     ],
-    ids=["messages", "calls", "calls as text"],
+    ids=["messages", "calls", "calls as text", "that text in a list", "a list in a list"],
 )
 def test_max_messages_is_exact(serve, request_of):
     proxy = serve(max_messages=5)

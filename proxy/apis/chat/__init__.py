@@ -12,6 +12,7 @@ from proxy.rules import calls, reasoning
 from proxy.rules.rule import Overrides, rules_in
 
 from . import older_forms, rules
+from .call_lists import count_calls
 from .items import calls_in, reasoning_in
 from .reply import ChatWire
 from .request import ChatHistory
@@ -59,7 +60,7 @@ class Chat(Api):
         lists = [
             each["tool_calls"] for each in request["messages"] if isinstance(each, dict) and each.get("tool_calls")
         ]
-        return max(len(request["messages"]), sum(map(_count_calls, lists)))
+        return max(len(request["messages"]), sum(map(count_calls, lists)))
 
     def summarise(self, request: Json) -> Summary:
         summary, messages = super().summarise(request), request["messages"]
@@ -80,9 +81,3 @@ class Chat(Api):
             if isinstance(each, dict):
                 own = (calls_in(each), reasoning_in(each)) if each.get("role") == "assistant" else (None, None)
                 yield Said(index, each.get("content"), *own)
-
-
-def _count_calls(listed: Any) -> int:
-    if isinstance(listed, str):  # not parsed yet, and so not among the values that were counted
-        return listed.count("{") + (listed.count(",") + listed.count("[")) // 10
-    return len(listed) if isinstance(listed, list) else 1
