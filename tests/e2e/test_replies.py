@@ -150,7 +150,7 @@ def test_codex_calls_an_mcp_tool_that_it_finds_in_llama_servers_prompt(tool, moc
         def handler(request):
             if b"Find it" not in (request.body or b""):
                 return all_done(request)
-            with llama_client(url) as real:
+            with llama_client(url, timeout=300) as real:
                 verdict = real.post(request.target, json={**request.json, "max_output_tokens": 1})
                 if verdict.is_error:
                     return request.reply(verdict.content, verdict.status_code)

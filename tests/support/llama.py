@@ -39,9 +39,10 @@ def llama_server(template, *flags, port=None):
         stop(process)
 
 
-def llama_client(url=""):
+def llama_client(url="", timeout=120):
     """It reuses no connection, because the server closes one after a stream without saying so."""
-    return httpx.Client(base_url=url, trust_env=False, timeout=300, limits=httpx.Limits(max_keepalive_connections=0))
+    limits = httpx.Limits(max_keepalive_connections=0)
+    return httpx.Client(base_url=url, trust_env=False, timeout=timeout, limits=limits)
 
 
 def damaged_histories(generated=30):
