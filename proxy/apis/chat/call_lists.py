@@ -47,7 +47,7 @@ def calls_and_filler(given: Any) -> tuple[list[Json], list[Any]]:
 
 
 def count_calls(given: Any) -> int:
-    """Without parsing, and so with the values in a text, which were not among those that were counted."""
+    """Without parsing. Ten values in a text count as a call too, because the limit on JSON values does not see them."""
     if not isinstance(given, list):
         return _count_in(given)
     return len(given) + sum([max(_count_in(each) - 1, 0) for each in given if type(each) is not dict])

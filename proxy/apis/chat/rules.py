@@ -63,8 +63,8 @@ def empty_tool_calls(history: ChatHistory, _: Options) -> None:
 @same_as(calls.malformed_call, local=True)
 def malformed_call(history: ChatHistory, options: calls.MalformedCallOptions) -> None:
     """A call's `type` is supplied too, and null keys that llama-server refuses are removed. An entry that holds
-    nothing goes. Any other that cannot be read as a call, such as the text `f(x=1)`, becomes the arguments of one, so it
-    keeps its result. `custom` calls stay as they are."""
+    nothing goes. Any other that cannot be read as a call, such as the text `f(x=1)`, becomes the arguments of one, or its
+    name if it is one word. So it keeps its result. `custom` calls stay as they are."""
     for message, _ in history.messages():
         raw = message.raw
         if message.is_misshapen:
