@@ -75,7 +75,7 @@ class Conversation:
             layers.append(only_what_is_sure(read, self.api, only_damage))
         if any(isinstance(entry, BrokenLine) for entry in stored):  # which may hold a call
             layers.append({orphan_result.name: False})
-        if BrokenLine.MISSPELT in stored:  # which may hold a whole result
+        if BrokenLine.RESULT in stored:
             layers.append({missing_result.name: False})
         plan = dict(make_plan(*layers, *rules))
         if not self.captured:  # only a request has to end on something to answer

@@ -1,6 +1,7 @@
 """Telling from a file's content what it is."""
 
 import json
+import re
 from enum import Enum, auto
 from typing import Any
 
@@ -11,14 +12,23 @@ _USE_CAPTURE = (
     "chatmend reads the histories of chat, Responses and Messages requests; "
     "to get those, run the agent through `chatmend run --capture DIR -- AGENT`"
 )
+_SHOWS_A_ROLE = re.compile(rb"role[\"']?\s*:")
+_SHOWS_A_RESULT = re.compile(rb"role\W+tool\b|tool_result")  # in chat and Messages
 _FOREIGN_PARTS = ("tool-call", "tool-result", "toolCall")
 
 
 class BrokenLine(Enum):
     """Stands for a line that is not JSON."""
 
-    CUT = auto()
-    MISSPELT = auto()  # it has its end, so its message can still be put right
+    RESULT = auto()  # it may be one, and it is not cut off, so it can still be put right
+    OTHER = auto()
+
+    @classmethod
+    def of(cls, line: bytes) -> "BrokenLine":
+        is_whole = line.rstrip(b", \t\r\n").endswith(b"}")
+        # One in Responses has no role, and nor has the end of one that runs over several lines.
+        may_be_result = not _SHOWS_A_ROLE.search(line) or _SHOWS_A_RESULT.search(line)
+        return cls.RESULT if is_whole and may_be_result else cls.OTHER
 
 
 class Unreadable(Exception):

@@ -111,7 +111,7 @@ def _parses(piece: _Text) -> bool:
     try:
         piece.value = codec.load(piece.text)
     except ValueError:
-        piece.value = BrokenLine.MISSPELT if piece.text.rstrip(b", \t\r\n").endswith(b"}") else BrokenLine.CUT
+        piece.value = BrokenLine.of(piece.text)
         return False
     return True
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.files import json_lines, lines, run
+from tests.support.marked import written_in
 from tests.support.messages import CUT, assistant, call, calls, chat, result, roles, say, user
 
 ANSWER = assistant("It rains.")
@@ -80,6 +81,15 @@ def test_no_result_is_supplied_beside_one_on_a_misspelt_line(content):
     )
     repaired = run("repair", "-", data=data)
     assert (repaired.stdout, repaired.exit_code) == (data, 1)
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+@pytest.mark.parametrize(("last", "is_missing"), [(result(), False), (user(), True)])
+def test_only_a_misspelt_result_keeps_a_missing_one_from_being_found(api, last, is_missing):
+    request = written_in(api, [user(), calls(), last])
+    *sound, misspelt = request.get("input") or request["messages"]
+    data = lines(*sound) + json.dumps(misspelt)[:-1] + ",}\n"
+    assert ("missing-result" in run("check", "--api", api, "-", data=data).stdout) == is_missing
 
 
 def test_other_lines_never_decide_that_a_result_is_missing():
