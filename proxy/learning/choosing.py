@@ -127,7 +127,7 @@ def _that_apply(
     for name, clue in sorted(clues, key=lambda each: (each[1].loses is True, each[1].breadth)):
         guess = Guess({**clue.also, name: clue.settings or True}, risky=clue.risky)
         is_lossless = not clue.loses if isinstance(clue.loses, bool) else keys.isdisjoint(clue.loses)
-        if monotonic() > deadline:  # if it changes nothing, it does no harm in a combination
+        if monotonic() > deadline and not clue.is_limit:  # if it changes nothing, it does no harm in a combination
             (lossless if is_lossless else slight).append(replace(guess, rank=2))
             continue
         version = yield Prepare(guess.applied_to(base.learned))
@@ -135,6 +135,8 @@ def _that_apply(
             continue
         changed = Counter((each.rule, each.index) for each in version.repairs) - before
         are_new = {index >= accepted if accepted and index is not None else None for _, index in changed}
+        if clue.is_limit and accepted and are_new != {True}:
+            continue
         is_suggested = error.mentions(clue.pattern) or (is_lossless and guess.rules <= known.liked)
         rank = 0 if is_suggested or are_new == {True} else 2 if are_new == {False} else 1
         (lossless if is_lossless else slight).append(replace(guess, rank=rank))

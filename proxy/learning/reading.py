@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from proxy.apis import RULES
-from proxy.apis.api import Api
+from proxy.apis.api import Api, DeadEnd
 from proxy.rules.keys import HINTS, refused_hint
 from proxy.rules.media import unsupported_media
 from proxy.rules.rule import Overrides
@@ -19,6 +19,12 @@ _MAX_PASTED_ERRORS = 2
 _NEEDS_MENDING = (
     "the server refuses a tool's name or its kind. For a name or a namespace, add `--mend-replies`, since that repair "
     "has to be undone in the reply. Otherwise turn the tool off in the agent"
+)
+_SAME_NAME = DeadEnd(
+    "",
+    "tool names must be unique",
+    "two tools have one name. Rename one, or turn it off in the agent",
+    is_certain=False,
 )
 
 
@@ -40,6 +46,11 @@ class ParsedError:
 
     def mentions(self, pattern: str) -> bool:
         return bool(pattern and re.search(pattern, self.words[:500], re.IGNORECASE))
+
+    @property
+    def is_about_size(self) -> bool:
+        """Of the whole request. Some gateways keep the words of a 413, and change its status."""
+        return self.status == 413 or self.mentions(r"\b(request|entity|payload|body).(is )?too.large")
 
     @property
     def is_about_media(self) -> bool:
@@ -65,7 +76,7 @@ def read(
     `meaning` is what this provider means by such a reply, unless its words are those of a known cure.
     """
     words = words_of(body)
-    fitting = (each for each in api.dead_ends if not each.feature or each.feature in features)
+    fitting = (each for each in (*api.dead_ends, _SAME_NAME) if not each.feature or each.feature in features)
     end = next((each for each in fitting if re.search(each.error, words[:1000], re.IGNORECASE)), None)
     if end and end.is_certain:
         return ParsedError(status, words, advice=end.advice, is_hopeless=True)
@@ -78,8 +89,9 @@ def _read(
 ) -> ParsedError:
     known = cures_in(words, api)
     found = [each for each in known if mends or not any(RULES[rule].needs_mending for rule in each.overrides)]
-    if not found and any(each.words not in sent for each in known):
-        return ParsedError(status, words, advice=_NEEDS_MENDING, is_hopeless=True)
+    advice = _NEEDS_MENDING if any(each not in found and each.words not in sent for each in known) else None
+    if advice and not found:
+        return ParsedError(status, words, advice=advice, is_hopeless=True)
     own, quoted = [each for each in found if each.words not in sent], [each for each in found if each.words in sent]
     kind = meaning or unrelated_kind(status, words, sent, parameters)
     if kind == "parameter":  # "property 'store' is unsupported" reads the same for one as for a message's key
@@ -94,7 +106,8 @@ def _read(
         return ParsedError(status, words, {refused_hint.name: {"remove": hints}}, is_specific=True)
     if kind and not own:
         return ParsedError(status, words, unrelated=kind)
-    if status == 413 and not own:
+    if ParsedError(status, words).is_about_size and not own:
         return ParsedError(status, words, {unsupported_media.name: True}, is_specific=True)
     doubtful = overrides_of(quoted) if len({each.words for each in quoted}) <= _MAX_PASTED_ERRORS else {}
-    return ParsedError(status, words, overrides_of(own), doubtful, any(not each.is_vague for each in own))
+    is_specific = any(not each.is_vague for each in own)
+    return ParsedError(status, words, overrides_of(own), doubtful, is_specific, advice=advice)

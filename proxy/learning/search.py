@@ -269,7 +269,7 @@ class _Search:
         error = self.error
         if error.is_hopeless or (error.advice and error.is_specific):
             return False
-        return not (error.is_about_media and (error.status == 413 or (yield from self._survey()).attached))
+        return not (error.is_about_media and (error.is_about_size or (yield from self._survey()).attached))
 
     def _is_the_template(self) -> bool:
         return self.renders is False or (

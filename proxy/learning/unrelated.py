@@ -36,7 +36,8 @@ _WORDS: dict[Unrelated, str] = {
     r"|no endpoints found that support tool|tools\S{0,40}type must be one of|should be 'function', field: 'body\.tools"
     r"|^tools\.\d+\.type$|'tools': array too long|'tools' ?: maximum number of items|maximum tools limit"
     r"|at most \d+ function declarations|more than \d+ tools",
-    "moderation": r"content.?(filter|polic|exists risk|management)|moderation|safety|\bflagged|inappropriate"
+    "moderation": r"content.?(filter|polic|exists risk|management)|moderation|\bflagged|inappropriate"
+    r"|safety(?!_?(identifier|settings))|(identifier|\buser)\b.{0,40}\b(blocked|banned|suspended)|policy.violation"
     r"|(?<!case.)sensitive|data.?inspection|usage (polic|guidelines)|prohibited|high risk"
     r"|repetitive tool calls|off_topic|敏感",
     "key": r"api.?key|unauthori[sz]ed|authenticat|authorization|(access|bearer|auth) token|token (has )?expired"

@@ -10,7 +10,7 @@ SHARED = rules_in(arguments, calls, empties, keys, media, reasoning, results, ro
 
 # Within each stage. An API runs those that it has, and a rule that is not listed comes last in its stage.
 ORDER = (
-    "invalid-unicode",
+    *("invalid-unicode", "legacy-result"),
     # In place. The first five find their pieces as the client sent them.
     *("unsupported-media", "refused-signature", "refused-reasoning", "refused-item-id", "unsupported-item"),
     "additional-tools",  # before all that reads the tools
@@ -48,7 +48,7 @@ ORDER = (
     *("trailing-assistant", "text-beside-result"),
     "unread-answer",  # once it is known whether the last one is a prefill
     "role-alternation",  # after all that adds a user turn
-    *("speaker-name", "tool-name-format"),
+    *("speaker-name", "tool-name-format", "result-name"),
     "call-id-format",  # after the names, which Kimi's ids contain
     "missing-reasoning",  # after all that adds an assistant turn
     *("text-and-reasoning", "thinking-mid-turn"),

@@ -113,7 +113,7 @@ class OversizedArgumentsOptions(Options):
     [user(), calling(call(arguments='{"path":"a.txt","text":"A long text"}')), result()],
     example_settings={"max_length": 20},
     stage="finish", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"arguments", loses=True), Clue(r"arguments", {"max_length": 256_000}, loses=True)],
+    clues=[Clue(r"arguments", each, loses=True, is_limit=True) for each in ({}, {"max_length": 256_000})],
     cures=[Cure("OpenAI", "Invalid 'input[3].«arguments': string too long. Expected a string with maximum length N»", {"max_length": "N"})],
 )  # fmt: skip
 def oversized_arguments(history: History, options: OversizedArgumentsOptions) -> None:

@@ -13,6 +13,7 @@ from proxy.history.item import Call, Item, Turn
 from .rule import Clue, Cure, Options, option, rule
 
 _IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
+_CONTENT_KEYS = ("content", "output", "result", "response", "text")
 
 
 class OrphanResultOptions(Options):
@@ -103,17 +104,27 @@ class ResultContentOptions(Options):
 )  # fmt: skip
 def result_content(history: History, options: ResultContentOptions) -> None:
     """A null or missing result becomes a short "no output". An object, a number or a list of anything but content parts
-    becomes its JSON text. In Messages a result needs no content, unless it is marked as an error."""
+    becomes its JSON text. One that stands under another key, such as `result`, moves to the right one. In Messages a result
+    needs no content, unless it is marked as an error."""
     for answer in history.of_kind("result"):
         content = answer.content
         if isinstance(content, str) and content and not content.isspace():
             continue
-        mended = None if content is None else answer.sendable_content()
+        if stray := stray_key(answer):
+            answer.set_content(answer.raw[stray])
+            answer.remove_keys((stray,))
+        mended = None if answer.content is None else answer.sendable_content()
         if mended is None or ((options.fill_blank or answer.needs_text) and is_blank(mended)):
             mended = options.no_output
         if mended is not content:
             answer.set_content(mended)
             history.report(answer)
+
+
+def stray_key(answer: Item) -> str | None:
+    """The key that holds this result, if its own holds nothing."""
+    keys = _CONTENT_KEYS if answer.content is None else ()
+    return next((key for key in keys if not is_blank(answer.raw.get(key))), None)
 
 
 class MissingResultOptions(Options):

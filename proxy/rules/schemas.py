@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.codec import Json, to_text
-from proxy.history.content import listed, text_of, with_parts_edited, without_keys
+from proxy.history.content import dig, listed, text_of, with_parts_edited, without_keys
 
 UNANCHORED, REF_SIBLINGS, UNKNOWN = "unanchored pattern", "$ref siblings", "unknown keywords"
 TOP_CHOICE = "choice at the top"
@@ -70,7 +70,9 @@ class _Members:
 
     offered: dict[str, Json] = field(default_factory=dict)  # by name, each of its schemas by its text
     required: dict[str, None] = field(default_factory=dict)
-    told: dict[str, None] = field(default_factory=dict)
+    about: dict[str, None] = field(default_factory=dict)  # descriptions that always hold
+    told: dict[str, None] = field(default_factory=dict)  # which properties it needs
+    cases: dict[str, None] = field(default_factory=dict)  # what each choice in it is for
 
 
 def _without_choices(root: Json) -> Json:
@@ -84,8 +86,8 @@ def _without_choices(root: Json) -> Json:
     }
     flat = {**without_keys(root, _CHOICES), "type": "object"}
     flat["properties"] = {**members, **own} if isinstance(own, dict) else members
-    if found.told:
-        flat["description"] = " ".join(filter(None, (text_of(root.get("description")), *found.told)))
+    if sentences := [*found.about, *found.told, *found.cases]:
+        flat["description"] = " ".join(sentences)
     return {**flat, "required": [*found.required]} if found.required else flat
 
 
@@ -96,18 +98,35 @@ def _members_of(node: Json, root: Json, known: dict[int, _Members]) -> _Members:
     if isinstance(own := node.get("properties"), dict):
         found.offered = {name: {to_text(schema): schema} for name, schema in own.items()}
     found.required = dict.fromkeys(name for name in listed(node.get("required")) if isinstance(name, str))
+    found.about = dict.fromkeys(filter(None, [text_of(node.get("description"))]))
     for key in ("$ref", *_CHOICES):
         given = [_resolve(text_of(node.get(key)), root)] if key == "$ref" else listed(node.get(key))
         branches = [_members_of(each, root, known) for each in given if isinstance(each, dict)]
         for branch in (each for each in branches if each is not found):
             for name, schemas in branch.offered.items():
                 found.offered.setdefault(name, {}).update(schemas)
+            found.cases |= branch.cases
             if key in ("$ref", "allOf"):
                 found.required |= branch.required
+                found.about |= branch.about
                 found.told |= branch.told
-        if key in ("anyOf", "oneOf") and branches and all(each.required for each in branches):
-            found.told[f"Give {' or '.join(to_text([*each.required]) for each in branches)}."] = None
+            elif branch.about:
+                found.cases[f"With {_telling_apart(branch)}: {' '.join(branch.about).rstrip('.')}."] = None
+        if key in ("anyOf", "oneOf") and len(branches) == len(given) > 0 and all(each.required for each in branches):
+            found.told[f"Give {' or '.join(_telling_apart(each) for each in branches)}."] = None
+            found.required |= {name: None for name in branches[0].required if all(name in e.required for e in branches)}
     return found
+
+
+def _telling_apart(branch: _Members) -> str:
+    """Its properties, each with its value if only one is allowed, as in (action="delete", id)."""
+
+    def shown(name: str) -> str:
+        only, *others = branch.offered.get(name, {"": None}).values()
+        values = [only["const"]] if isinstance(only, dict) and "const" in only else listed(dig(only, "enum"))
+        return f"{name}={to_text(values[0])}" if len(values) == 1 and not others else name
+
+    return f"({', '.join(map(shown, branch.required or branch.offered))})"
 
 
 def _loosen(node: Json, remove: Collection[str], root: Json) -> Json:

@@ -16,6 +16,7 @@ from .rule import PROBE_IDS, Clue, Cure, Options, Probe, Removal, option, rule
 
 _GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
+_VERSION = re.compile(r"_\d{8}$")  # of a server tool's type
 
 
 def _declared(schema: Json) -> Json:
@@ -76,6 +77,8 @@ def history_without_tools(history: History, options: HistoryWithoutToolsOptions)
     probes=[Probe([user(), calling(call(PROBE_IDS[0], name="a.b"), content=""), result(PROBE_IDS[0])])],
     cures=[
         Cure("Bedrock", "«Member must satisfy regular expression pattern: [a-zA-Z0-9_-]+»", also={"call-id-format": True}),
+        Cure("OpenAI", "Invalid 'messages[1].«tool_calls[N].function.name': string does not match pattern»."),
+        Cure("OpenAI", "Invalid 'messages[1].«tool_calls[N].function.name': string too long»."),
         Cure("Mistral", "Function name was X but «must be a-z, A-Z, 0-9, or contain underscores and dashes», with a maximum length of 64."),
     ],
 )  # fmt: skip
@@ -159,9 +162,8 @@ class UnsupportedSchemaOptions(Options):
 def unsupported_schema(history: History, options: UnsupportedSchemaOptions) -> None:
     """The keyword is removed, and a simple constraint is told in the description instead. A `$ref` with siblings is
     written out if it is short, and otherwise loses them. A `choice at the top`, which is `anyOf`, `oneOf` or `allOf`
-    there, becomes one object with the properties of all its branches.
-    Names, types and `required` stay, and so arguments that were
-    valid stay valid."""
+    there, becomes one object with the properties of all its branches. It requires what every branch does, and its
+    description tells the rest. Names and types stay, and arguments that were valid stay valid."""
 
     def simplified(tool: Json, key: str) -> Json:
         if options.only and tool.get("name") not in options.only:
@@ -191,11 +193,11 @@ def plain_name(name: str) -> str:
 )  # fmt: skip
 def duplicate_tool(history: History, _: Options) -> None:
     """The later declaration takes the place of the earlier. A call names only the tool, so it could not tell them
-    apart."""
+    apart. Tools of different types are different tools, so both stay, and the error comes with advice."""
     given, by_name = listed(history.request.get("tools")), dict[object, Any]()
     for place, each in enumerate(given):
         name = text_of(dig(each, "function", "name") or dig(each, "name"))
-        key = (type_of(each) == "namespace", name) if name else place
+        key = (_VERSION.sub("", type_of(each) or "custom"), name) if name else place
         if key in by_name:
             history.report(None)
         by_name[key] = marked(each, marker_of(by_name.get(key)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
+from proxy.rules.keys import HINTS
 from tests.support import items
 from tests.support.fake import Fake
 from tests.support.marked import PATHS, written_in
@@ -139,6 +140,23 @@ KINDS = {
         "speaker-name",
         ("chat",),
     ),
+    **{
+        f"a call's name, {fault}": Kind(
+            history(ROUND[0], calls(call("a", name=name)), result("a")),
+            lambda request, name=name: name in strings(request),
+            f"Invalid 'messages[1].tool_calls[0].function.name': {fault}.",
+            "tool-name-format",
+            ("chat",),
+        )
+        for name, fault in [("multi_tool_use.parallel", "string does not match pattern"), ("x" * 80, "string too long")]
+    },
+    "a result without a name": Kind(
+        history(*ROUND),
+        lambda request: request["messages"][2].get("name") != "read_file",
+        "* GenerateContentRequest.contents[2].parts[0].function_response.name: Name cannot be empty.",
+        "result-name",
+        ("chat",),
+    ),
     "a repeated file name": Kind(
         history(user([text("KEEP it"), FILE, FILE])),
         lambda request: len(set(file_names(request))) < len(file_names(request)),
@@ -209,7 +227,7 @@ KINDS = {
             f"{key}: Extra inputs are not permitted",
             "refused-hint",
         )
-        for key in ("context_management", "metadata")
+        for key in ("context_management", "metadata", "safety_identifier")
     },
 }
 
@@ -269,6 +287,74 @@ def test_a_cure_that_changes_the_reply_is_named_in_the_advice(serve, mock, refus
     assert (proxy.chat(request, PATHS["responses"]).status_code, len(mock.requests)) == (400, 1)
     eventually(lambda: "--mend-replies" in str(proxy.logs("")))
     assert serve(mend_replies=True).chat(request, PATHS["responses"]).status_code == 200
+
+
+@pytest.mark.parametrize("key", HINTS)
+@pytest.mark.parametrize("error", ["Unsupported parameter: {}", "{}: Extra inputs are not permitted"])
+def test_each_hint_goes_when_it_is_named(key, error):
+    server = Fake(lambda request: key in request and error.format(key))
+    server.ask(chat(user(), **{key: "a"}))
+    assert server.sent[1:] == [chat(user())]
+
+
+@pytest.mark.parametrize("key", ["safety_identifier", "user"])
+def test_a_blocked_user_is_not_sent_again_without_their_name(key):
+    server = Fake(lambda request: key in request and f"This '{key}' has been blocked.")
+    server.ask(request := chat(user(), **{key: "a"}))
+    assert server.sent == [request]
+
+
+@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("long", [system("x" * 300_000), user("x" * 300_000)], ids=["system", "user"])
+def test_a_text_that_was_accepted_is_not_guessed_to_be_too_long(api, long):
+    server = Fake(lambda request: len(json.dumps(request)) > 500_000 and "Bad Request", api=api)
+    server.ask(written_in(api, start := [long, assistant(), user()]))
+    assert len(server.sent) == 1
+    server.ask(written_in(api, [*start, calls(), result(content="y" * 210_000)]))
+    assert server.sent[1:] and all("x" * 300_000 in json.dumps(each) for each in server.sent)
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_a_new_text_is_guessed_to_be_too_long(api):
+    server = Fake(lambda request: max(map(len, strings(request))) > 256_000 and "Bad Request", api=api)
+    server.ask(written_in(api, ROUND[:1]))
+    server.ask(written_in(api, [*ROUND[:2], result("call00001", "y" * 300_000)]))
+    assert ("error" in server.text, "characters were left out" in json.dumps(server.sent[-1])) == (False, True)
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_nothing_is_shortened_when_the_whole_request_is_called_too_large(api):
+    server = Fake(lambda _: "Request Entity Too Large", api=api)
+    server.ask(request := written_in(api, [user("x" * 300_000)]))
+    assert server.sent == [request]
+
+
+@pytest.mark.parametrize(
+    ("api", "other"), [("messages", {"type": "web_search_20250305"}), ("responses", {"type": "custom"})]
+)
+def test_two_kinds_of_tool_with_one_name_both_stay(serve, mock, api, other):
+    mock.handler, proxy = lambda sent: sent.refuse("tools: Tool names must be unique."), serve()
+    request = written_in(api, ROUND)
+    request["tools"] = [*request["tools"], {**other, "name": "read_file"}]
+    assert (proxy.chat(request, PATHS[api]).status_code, len(mock.requests)) == (400, 1)
+    eventually(lambda: "two tools have one name" in str(proxy.logs("")))
+
+
+def test_a_flattened_choice_still_says_what_each_branch_needs_and_does():
+    def branch(action, about, *needs):
+        properties = {"action": {"const": action}, **{name: {"type": "string"} for name in needs}}
+        return {"description": about, "properties": properties, "required": [*properties]}
+
+    schema = {"description": "A note.", "oneOf": [{"$ref": "#/$defs/Delete"}, branch("list", "Lists them.")]}
+    request = with_tool(schema={**schema, "$defs": {"Delete": branch("delete", "Deletes it", "id")}})("chat")
+    server = Fake(lambda sent: "oneOf" in json.dumps(sent) and KINDS["oneOf at the top"].error)
+    server.ask(request)
+    flat = declared(server.sent[-1])[1][1]
+    assert (flat["required"], flat["description"]) == (
+        ["action"],
+        'A note. Give (action="delete", id) or (action="list"). '
+        'With (action="delete", id): Deletes it. With (action="list"): Lists them.',
+    )
 
 
 @pytest.mark.parametrize("api", PATHS)

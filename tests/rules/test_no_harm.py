@@ -232,3 +232,27 @@ def test_keep_start_marks_the_cut_and_closes_nothing_else(cut, kept):
     )
     assert json.loads(turn["tool_calls"][0]["function"]["arguments"]) == kept
     assert ("cut off where they end" in answer["content"]) == bool(kept)
+
+
+@pytest.mark.parametrize("profile", ["generic", "openai", "llama-server"])
+@pytest.mark.parametrize("others", [[], [result("c2", "the time")]])
+def test_a_result_with_the_legacy_role_answers_its_call(profile, others):
+    made = calls(call("c1"), *[call("c2", name="clock")] * len(others))
+    request = repair(chat(user(), made, *others, say("function", "Rain", name="read_file")), profile).request
+    assert request["messages"][2:] == [*others, result("c1", "Rain", name="read_file")]
+
+
+@pytest.mark.parametrize("keys", [{}, {"function_call": {"name": "read_file", "arguments": "{}"}}])
+def test_a_legacy_result_stays_beside_the_calls_own(keys):
+    request = chat(user(), calls(**keys), result(), say("function", "Rain", name="read_file"))
+    assert repair(request).request is request
+
+
+@pytest.mark.parametrize(("given", "text"), [("Rain", "Rain"), ({"sky": "rain"}, '{"sky":"rain"}')])
+def test_a_result_under_another_key_is_not_called_empty(given, text):
+    request = chat(user(), calls(), {"role": "tool", "tool_call_id": "c1", "output": given})
+    assert repair(request).request["messages"][2] == result("c1", text)
+    made = {"type": "function_call", "call_id": "c1", "name": "read_file", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c1"}
+    request = {"input": [user(), made, {**output, "content": given}]}
+    assert repair(request, api="responses").request["input"][2] == {**output, "output": text}

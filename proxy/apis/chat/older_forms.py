@@ -1,9 +1,11 @@
 """Forms of OpenAI's own that other servers refuse, or leave out of the prompt without an error."""
 
+from itertools import takewhile
 from typing import Any, cast
 
-from proxy.history.builders import assistant, user
-from proxy.history.content import is_blank, join, plain_text, text_of, text_part, type_of
+from proxy.history.builders import assistant, calling, user
+from proxy.history.content import is_blank, join, plain_text, read_id, text_of, text_part, type_of
+from proxy.history.item import Call
 from proxy.history.text_calls import TextCall
 from proxy.rules.rule import Clue, Cure, Options, rule
 
@@ -47,6 +49,34 @@ def legacy_call(history: ChatHistory, _: Options) -> None:
             history.unpaired.asked_by.pop(answer, None)
     history.set_turns(turns)
     history.list_calls()
+
+
+@rule(
+    "A result for an entry of `tool_calls` has the legacy role `function`.",
+    "result(s) were given the role `tool`",
+    [user(), calling(), {"role": "function", "name": "read", "content": "hello"}],
+    stage="read", local=True,
+)  # fmt: skip
+def legacy_result(history: ChatHistory, _: Options) -> None:
+    """If it follows a call of its name that has no other result there, it gets the role `tool` and that call's id."""
+    if not [item for item in history.items if item.role == "function"]:
+        return
+    for turn in history.turns():
+        if any(item.message_keys.get("function_call") for item in turn.said):
+            continue
+        behind = list(takewhile(lambda item: item.role in ("tool", "function"), (*turn.results, *turn.rest)))
+        answered = {read_id(item.call_id) for item in behind if item.role == "tool"}
+        ids = {item.call.id for item in turn.said if item.call and item.call.id}
+        waiting: dict[str | None, list[Call]] = {}  # by name, the next to answer last
+        for each in (item.call for item in reversed(turn.said) if item.call and item.call.id not in answered):
+            waiting.setdefault(each.name, []).append(each)
+        for item in behind:
+            if item.role == "function" and (named := waiting.get(text_of(item.tool_name))):
+                if (call_id := named.pop().id) and read_id(item.call_id) not in ids:
+                    item.set_call_id(call_id)
+                item.set_role("tool")
+                item.kind = "result"
+                history.report(item)
 
 
 @rule(

@@ -288,6 +288,23 @@ class _Refusals:
 
 
 @rule(
+    "A result has no `name`, which the provider demands.",
+    "result(s) were given the name of their tool",
+    [user(), calling(), result()],
+    stage="finish", everywhere=False, scope="model", local=True,
+    clues=[Clue(r"\bname\b", breadth=5, risky=True)],
+    cures=[Cure("Gemini", "contents[2].parts[0].«function_response.name: Name cannot be empty».")],
+)  # fmt: skip
+def result_name(history: ChatHistory, _: Options) -> None:
+    """It takes its call's name."""
+    for each in history.calls:
+        for answer in each.results:
+            if each.name and is_blank(answer.tool_name):
+                answer.set("name", each.name)
+                history.report(answer)
+
+
+@rule(
     "A speaker's `name` has characters, or a length, that the provider refuses.",
     "speaker name(s) were rewritten",
     [user(), assistant("I vote yes.", name="First Speaker"), user("And you?")],
