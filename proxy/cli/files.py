@@ -186,7 +186,7 @@ def _as_line(defect: dict[str, Any]) -> str:
 def repair(file: str, profile: str | None, config: str | None, show_diff: bool, in_place: bool, **wanted: Any) -> None:
     """Write a stored conversation, repaired, to standard output. FILE may be - for standard input.
 
-    Exits with 0 on success, 1 if a line is not JSON (it is kept), and 2 if FILE cannot be read or written.
+    Exits with 0 on success, 1 if some damage had to stay, and 2 if FILE cannot be read or written.
     """
     if in_place and (show_diff or file == "-"):
         raise click.UsageError("--in-place needs a file, and does not go with --diff.")
@@ -209,9 +209,20 @@ def repair(file: str, profile: str | None, config: str | None, show_diff: bool, 
         )
     else:
         click.echo(printable(f"{file}: nothing to repair"), err=True)
-    for line in transcript.broken_lines:
-        complain(f"{file}:{line}: this line is not JSON, and was kept.")
-    raise SystemExit(1 if transcript.broken_lines else 0)
+    kept = list(_damage_kept(file, transcript))
+    for complaint in kept:
+        complain(complaint)
+    raise SystemExit(1 if kept else 0)
+
+
+def _damage_kept(file: str, transcript: Transcript) -> Iterator[str]:
+    yield from (f"{file}:{line}: this line is not JSON, and was kept." for line in transcript.broken_lines)
+    for each in transcript.conversations:
+        for index in dict.fromkeys(each.unmended):
+            place = f"{file}:{line}" if (line := each.line_of(index)) else file
+            entry = "" if each.lines else f"{each.place}[{index}]: "
+            fact = "a call's arguments are no JSON object. They stay, as a repair would erase them."
+            yield f"{place}: {entry}{fact}" + " If this is no training example, add --no-examples." * each.is_example
 
 
 def _replace(file: str, old: bytes, new: bytes) -> Path:

@@ -9,11 +9,12 @@ from proxy.apis.api import Api
 from proxy.codec import Json
 from proxy.history.content import dig, listed
 from proxy.history.records import Hints, Repair
-from proxy.repair.engine import run
+from proxy.repair.engine import Repaired, run
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
+from proxy.rules.arguments import invalid_arguments
 from proxy.rules.results import missing_result, orphan_result
-from proxy.rules.rule import Overrides
+from proxy.rules.rule import Overrides, Plan
 from proxy.splice import Sourced
 
 from .dialects import only_what_is_sure, unknown_form
@@ -33,6 +34,7 @@ class Conversation:
     is_example: bool = False  # for training, so it may end on the call that the model is to learn
     not_checked: str | None = None  # why
     repairs: tuple[Repair, ...] = ()
+    unmended: list[int] = field(default_factory=list)  # the entries whose arguments a repair would have erased
     entries: list[Sourced] = field(default_factory=list)
     repaired: Json = field(default_factory=dict)
 
@@ -61,8 +63,9 @@ class Conversation:
 
     def repair(self, profile: str | None, rules: list[Overrides], only_damage: bool = False) -> None:
         stored, self.repaired = self.stored, self.request
-        if not self.captured and (found := unknown_form(stored, self.api)):
-            self.not_checked = found
+        if not (self.captured or self.not_checked):
+            self.not_checked = unknown_form(stored, self.api)
+        if self.not_checked:
             return
         places = [place for place, entry in enumerate(stored) if self.captured or is_turn(entry, self.api)]
         base, learned = (self.captured if not profile else None) or (profile or "generic", {})
@@ -72,7 +75,7 @@ class Conversation:
         if is_cautious:
             if places and dig(first := stored[places[0]], "role") == "system" and first.get("content") == "":
                 del places[0]  # it keeps a template from adding a prompt of its own
-            layers.append(only_what_is_sure(read, self.api, only_damage))
+            layers.append(only_what_is_sure(read, self.api, only_damage, self.is_example))
         if any(isinstance(entry, BrokenLine) for entry in stored):  # which may hold a call
             layers.append({orphan_result.name: False})
         if BrokenLine.RESULT in stored:
@@ -84,6 +87,10 @@ class Conversation:
         further = () if self.captured else (str(each) for entry in stored for each in _ids_of(entry)[1:])
         hints = Hints(may_end_on_call=self.is_example, answered=frozenset(further))
         result = run(request, plan, self.api, hints)
+        if only_damage and not self.captured and (lost := self._lost_arguments(request, plan, result, is_cautious)):
+            self.unmended = [places[each.index or 0] for each in lost]
+            del plan[invalid_arguments.name]
+            result = run(request, plan, self.api, hints)
         if only_damage and is_cautious and not (any(rules) or any(each.corruption for each in result.repairs)):
             return
         if not (result.repairs and stored):
@@ -99,6 +106,19 @@ class Conversation:
         others = sorted(set(range(len(stored))).difference(places))
         self.entries = list(_interleave(messages, [Sourced(stored[place], (place,)) for place in others]))
         self.repaired = {**result.request, self.key: [entry.value for entry in self.entries]}
+
+    def _lost_arguments(self, request: Json, plan: Plan, result: Repaired, is_cautious: bool) -> list[Repair]:
+        """Those that no result would quote, and those of an example that were never meant as JSON, such as code."""
+        letters = self.api.letters(self.api.history.entries(request))
+        target = len(letters.rstrip("a")) if self.is_example else len(letters)
+        return [
+            each
+            for each in result.repairs
+            if each.rule == invalid_arguments.name
+            if missing_result.name not in plan
+            or (each.index or 0) >= target
+            or (is_cautious and self.is_example and not (each.preview or "").lstrip().startswith("{"))
+        ]
 
     def line_of(self, index: int | None) -> int | None:
         return self.lines[index] if self.lines and index is not None else self.line

@@ -8,7 +8,7 @@ from proxy.apis import APIS
 from proxy.errors import listing
 from proxy.splice import Splicer
 
-from .conversation import Conversation
+from .conversation import Conversation, Path
 from .finding import Wanted, in_usual_place, key_of, keys_in, of_entries, searched
 from .forms import BrokenLine, Unreadable, no_messages, recoded, refuse_other_formats, to_utf8
 
@@ -48,7 +48,10 @@ class Transcript:
         pieces, broken = _split(text)
         refuse_other_formats([piece.value for piece in pieces])
         by_line, passed_over = _find_conversations(pieces, wanted)
+        if not (by_line or any(piece.conversations for piece in pieces)):
+            raise no_messages()
         for number, piece in enumerate(pieces, 1):
+            piece.conversations += () if by_line else _unread_rows(piece)
             for each in piece.conversations:
                 each.line = number if len(pieces) > 1 else None
         conversations = [each for piece in pieces for each in piece.conversations]
@@ -56,9 +59,7 @@ class Transcript:
         if by_line:
             by_line.lines, by_line.is_example = list(range(1, len(pieces) + 1)), bool(wanted.examples)
             conversations.append(by_line)
-        if not conversations:
-            raise no_messages()
-        read = {key_of(each.path) for each in conversations if each.path not in _USUAL_PATHS}
+        read = {key_of(each.path) for each in conversations if each.path not in _USUAL_PATHS and not each.not_checked}
         partial = (key for piece in pieces if read for key in keys_in(piece.value, whole=False) if key in read)
         return cls(conversations, broken, passed_over, list(dict.fromkeys(partial)), encoding, pieces, by_line)
 
@@ -137,6 +138,18 @@ def _find_conversations(pieces: list[_Text], wanted: Wanted) -> tuple[Conversati
     for piece in pieces:
         piece.conversations = searched(piece.value, wanted)
     return None, []
+
+
+def _unread_rows(piece: _Text) -> list[Conversation]:
+    """A line, or an entry of an array, may be in a dialect that shows no message to us."""
+    is_array = any(isinstance(step, int) for each in piece.conversations for step in each.path[:1])
+    read = {each.path[:is_array] for each in piece.conversations}
+    rows: dict[Path, Any] = {(place,): row for place, row in enumerate(piece.value)} if is_array else {(): piece.value}
+    return [
+        Conversation({}, path, not_checked="a form in which no conversation was found")
+        for path, row in rows.items()
+        if path not in read and row and isinstance(row, dict | list) and not keys_in(row)
+    ]
 
 
 def _mark_examples(conversations: list[Conversation], wanted: Wanted, is_json_lines: bool) -> None:

@@ -1,6 +1,7 @@
 """In a file, only sure damage is mended."""
 
 import json
+import re
 
 import pytest
 
@@ -21,6 +22,15 @@ HEALTHY = {
         result(None, "Rain, and rain"),
         ANSWER,
     ],
+    "two results for one call": [user(), calls(OBJECTS), result(None, "Rain"), result(None, "Wind"), ANSWER],
+    "ids on calls alone": [user(), calls(call()), result(None, "Rain", name="read_file"), ANSWER],
+    "no results at all": [user(), calls(OBJECTS), user(), ANSWER],
+    "the role function": [user(), calls(), say("function", "Rain", name="read_file"), ANSWER],
+    "a result under its own key": [user(), calls(), {"role": "tool", "tool_call_id": "c1", "output": "Rain"}, ANSWER],
+    "arguments as a list": [user(), calls(call(arguments=[{"name": "city", "value": "Oslo"}])), result(), ANSWER],
+    **{f"the label {label}": [user(), assistant(label)] for label in (False, [], {}, 0)},
+    "a task in the system prompt": [say("system", "Write a poem"), user(""), ANSWER],
+    "a user who only listens": [user(), ANSWER, user(""), ANSWER],
     "no system prompt": [say("system", ""), user(), ANSWER],
     "calls as JSON text": [user(), assistant("", tool_calls=json.dumps([call()])), result(), ANSWER],
 }
@@ -33,6 +43,10 @@ UNKNOWN = {
     "other keys": [user(), calls({"id": "c1", "tool": "weather", "input": {"city": "Oslo"}}), result(), ANSWER],
     "Gemma's results": [user(), calls(call(), tool_responses=[{"response": "Rain"}]), user(), ANSWER],
     "results from the user": [user(), calls(), user("<tool_response>Rain</tool_response>"), ANSWER],
+    "observations": [user(), calls(), user("Observation: Rain"), ANSWER],
+    "results on their calls": [user(), calls({**call(), "result": "Rain"}), user(), ANSWER],
+    "ShareGPT's turns": [{"from": "human", "value": "Hello"}, {"from": "gpt", "value": ""}],
+    "one turn in ShareGPT's form": [user(), calls(), {"from": "observation", "value": "Rain"}, ANSWER],
     "values": [say(role, [{"type": "text", "value": "a"}]) for role in ("user", "assistant", "tool", "assistant")],
 }
 
@@ -48,6 +62,36 @@ def test_it_keeps_its_bytes_and_is_named_if_it_was_not_checked(name):
     assert (repaired.stdout, repaired.exit_code, checked.exit_code) == (data, 0, 0)
     assert [each["line"] for each in json.loads(checked.stdout)["not_checked"]] == [2] * (name in UNKNOWN)
     assert ("not checked" in repaired.stderr) == (name in UNKNOWN)
+
+
+@pytest.mark.parametrize("row", [{"conversations": UNKNOWN["ShareGPT's turns"]}, {"instruction": "Hi", "output": ""}])
+@pytest.mark.parametrize(("write", "place"), [(lambda rows: lines(*rows), "line 2"), (json.dumps, "[1]")])
+def test_a_row_in_another_form_is_named(row, write, place):
+    data = write([{"messages": [user(), assistant(""), user(), ANSWER]}, row])
+    repaired = run("repair", "-", data=data)
+    assert (json.dumps(row) in repaired.stdout, repaired.stdout != data, repaired.exit_code) == (True, True, 0)
+    assert repaired.stderr.strip().endswith(f"no conversation was found: {place}")
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+@pytest.mark.parametrize(
+    ("arguments", "end", "flags"),
+    [(CUT, [], []), (CUT, [], ["--profile", "openai"]), ("print(2 + 2)", [], []), ('city="Oslo"', [result()], [])],
+)
+def test_arguments_stay_and_are_named_where_a_repair_would_erase_them(api, arguments, end, flags):
+    request = written_in(api, [user(), calls(call(arguments=arguments)), *end])
+    data = lines(request, request)
+    repaired = run("repair", "--examples", *flags, "-", data=data)
+    assert (repaired.stdout, repaired.exit_code) == (data, 1)
+    assert re.search(r"-:2: \w+\[1\]: a call's arguments", repaired.stderr)
+    assert "invalid-arguments" in run("check", "-", data=data).stdout
+
+
+def test_other_damage_is_mended_beside_arguments_that_stay():
+    last = calls(call(arguments=CUT))
+    repaired = run("repair", "-", data=example([user(), calls(call("c0")), user(), last]) * 2)
+    after = json_lines(repaired.stdout)[0]
+    assert (roles(after), after["messages"][-1]) == ("uatua", last)
 
 
 def test_a_profile_asks_for_a_providers_forms():
