@@ -372,6 +372,10 @@ class History(ABC):
             self.states[name] = make() if earlier is None else earlier.copy()
         return cast(_Carried, self.states[name])
 
+    def must_leave(self, item: Item) -> bool:
+        """Whether what the running rule takes for a defect is a dataset's own form."""
+        return (self.rule, item.index) in self.hints.own_forms
+
     def need_whole(self) -> None:
         """If this is a part, the repair starts again with the whole history."""
         if self.hints.open_end or self.hints.before is not START:

@@ -272,7 +272,8 @@ def _by_name_and_position(calls: list[Call], loose: list[Item]) -> None:
     for result in results:
         if isinstance(result.tool_name, str) and result.tool_name in by_name:
             by_name[result.tool_name][1].append(result)
-    for named_calls, named_results in by_name.values():
+    tells_nothing = len(by_name) == 1 and len(results) == len(calls)
+    for named_calls, named_results in () if tells_nothing else by_name.values():
         _by_position(named_calls, named_results)
     _by_position([call for call in calls if not call.results], [r for r in results if r.owner is None])
 

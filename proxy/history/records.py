@@ -1,6 +1,6 @@
 """What a repair is told beyond the request, and the records that it leaves."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 
 from .before import START, Before
@@ -45,6 +45,8 @@ class Hints:
     open_end: bool = False  # this is a part, and more follows
     may_end_on_call: bool = False  # as a training example does
     answered: frozenset[str] = frozenset()  # the ids of calls that share another call's result
+    is_stored: bool = False  # in a file, which no provider has to accept, so damage may stay
+    own_forms: Set[tuple[str, int | None]] = frozenset()  # a dataset's, each as a rule and the index that it must leave
 
 
 def in_order(unplaced: Iterable[Repair]) -> list[Repair]:

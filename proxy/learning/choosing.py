@@ -122,7 +122,7 @@ def _that_apply(
     """Those that lose nothing, and the others. One ranks best if it changes only what is new, and worst if nothing."""
     lossless: list[Guess] = []
     slight: list[Guess] = []
-    keys, accepted, before = survey.keys, known.notes.accepted, Counter((e.rule, e.index) for e in base.repairs)
+    keys, accepted = survey.keys, known.notes.accepted
     clues = [(rule.name, clue) for rule in survey.api.rules.values() for clue in rule.clues]
     for name, clue in sorted(clues, key=lambda each: (each[1].loses is True, each[1].breadth)):
         guess = Guess({**clue.also, name: clue.settings or True}, risky=clue.risky)
@@ -130,17 +130,26 @@ def _that_apply(
         if monotonic() > deadline and not clue.is_limit:  # if it changes nothing, it does no harm in a combination
             (lossless if is_lossless else slight).append(replace(guess, rank=2))
             continue
-        version = yield Prepare(guess.applied_to(base.learned))
-        if version is None or version.body == base.body:
-            continue
-        changed = Counter((each.rule, each.index) for each in version.repairs) - before
-        are_new = {index >= accepted if accepted and index is not None else None for _, index in changed}
-        if clue.is_limit and accepted and are_new != {True}:
+        are_new = yield from _changes(guess, base, accepted)
+        limit = clue.settings.get("max_length", 0)
+        while clue.is_limit and limit < known.notes.length and are_new and are_new != {True}:
+            guess = Guess({name: {"max_length": (limit := limit * 5 // 4)}})
+            are_new = yield from _changes(guess, base, accepted)
+        if are_new is None:
             continue
         is_suggested = error.mentions(clue.pattern) or (is_lossless and guess.rules <= known.liked)
         rank = 0 if is_suggested or are_new == {True} else 2 if are_new == {False} else 1
         (lossless if is_lossless else slight).append(replace(guess, rank=rank))
     return lossless, slight
+
+
+def _changes(guess: Guess, base: Version, accepted: int) -> Steps[set[bool | None] | None]:
+    """None if it changes nothing. Otherwise whether each change is in a new message, where that is known."""
+    version = yield Prepare(guess.applied_to(base.learned))
+    if version is None or version.body == base.body:
+        return None
+    after, before = (Counter((each.rule, each.index) for each in one.repairs) for one in (version, base))
+    return {index >= accepted if accepted and index is not None else None for _, index in after - before}
 
 
 def _also_with(last: Overrides, guesses: list[Guess]) -> Iterator[Guess]:

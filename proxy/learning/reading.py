@@ -12,10 +12,11 @@ from proxy.rules.rule import Overrides
 
 from .recognise import cures_in, overrides_of
 from .texts import Sent, gist, words_of
-from .unrelated import Unrelated, is_named, unrelated_kind
+from .unrelated import Unrelated, is_named, objects_to_a_key, unrelated_kind
 
 MENDS = "mend_replies"  # a feature
 _MAX_PASTED_ERRORS = 2
+_NAMES_THE_USER = ("user", "safety_identifier")
 _NEEDS_MENDING = (
     "the server refuses a tool's name or its kind. For a name or a namespace, add `--mend-replies`, since that repair "
     "has to be undone in the reply. Otherwise turn the tool off in the agent"
@@ -50,7 +51,7 @@ class ParsedError:
     @property
     def is_about_size(self) -> bool:
         """Of the whole request. Some gateways keep the words of a 413, and change its status."""
-        return self.status == 413 or self.mentions(r"\b(request|entity|payload|body).(is )?too.large")
+        return self.status == 413 or self.mentions(r"(\brequest(.(entity|payload|body))?|^payload).(is )?too.large")
 
     @property
     def is_about_media(self) -> bool:
@@ -98,11 +99,7 @@ def _read(
         own = [each for each in own if not each.names_a_key]
     elif status in (402, 403, 429) or kind == "generation":  # the latter quotes the model, which may say anything
         own = []
-    if (
-        kind == "parameter"
-        and not own
-        and (hints := [key for key in parameters if key in HINTS and is_named(key, words)])
-    ):
+    if kind == "parameter" and not own and (hints := _refused_hints(words, parameters)):
         return ParsedError(status, words, {refused_hint.name: {"remove": hints}}, is_specific=True)
     if kind and not own:
         return ParsedError(status, words, unrelated=kind)
@@ -111,3 +108,9 @@ def _read(
     doubtful = overrides_of(quoted) if len({each.words for each in quoted}) <= _MAX_PASTED_ERRORS else {}
     is_specific = any(not each.is_vague for each in own)
     return ParsedError(status, words, overrides_of(own), doubtful, is_specific, advice=advice)
+
+
+def _refused_hints(words: str, parameters: Collection[str]) -> list[str]:
+    """A provider may have blocked this user, and leaving out who it is would get round that."""
+    named = (key for key in parameters if key in HINTS and is_named(key, words))
+    return [key for key in named if key not in _NAMES_THE_USER or objects_to_a_key(words)]

@@ -164,7 +164,7 @@ class _Search:
             return Lesson(self._notes_of_failure(), renewed=self.rechecked)
         request, known, version = self.request, self.known.cures, self.accepted.version
         doubted = tuple(rule for rule in self.notes.doubted if rule in known and rule not in self.rechecked)
-        notes, learned = Notes(request.messages, request.tools, doubted=doubted), version.learned
+        notes, learned = Notes(request.messages, request.tools, len(version.body), doubted=doubted), version.learned
         if version is request.first:
             return Lesson(notes, renewed=self.rechecked)
         basis = self.base.basis if self.accepted.basis in ("again", "undo") else self.accepted.basis

@@ -155,6 +155,7 @@ class Notes:
 
     accepted: int = 0  # the number of messages in the last request that was
     tools: frozenset[int] = frozenset()  # of that request
+    length: int = 0  # of its body
     guess: Overrides = field(default_factory=dict)  # that it needed
     tried: frozenset[int] = frozenset()  # the guesses that were refused
     cured: Overrides = field(default_factory=dict)  # known cures that a short search got as far as

@@ -36,8 +36,7 @@ _WORDS: dict[Unrelated, str] = {
     r"|no endpoints found that support tool|tools\S{0,40}type must be one of|should be 'function', field: 'body\.tools"
     r"|^tools\.\d+\.type$|'tools': array too long|'tools' ?: maximum number of items|maximum tools limit"
     r"|at most \d+ function declarations|more than \d+ tools",
-    "moderation": r"content.?(filter|polic|exists risk|management)|moderation|\bflagged|inappropriate"
-    r"|safety(?!_?(identifier|settings))|(identifier|\buser)\b.{0,40}\b(blocked|banned|suspended)|policy.violation"
+    "moderation": r"content.?(filter|polic|exists risk|management)|moderation|safety|\bflagged|inappropriate"
     r"|(?<!case.)sensitive|data.?inspection|usage (polic|guidelines)|prohibited|high risk"
     r"|repetitive tool calls|off_topic|敏感",
     "key": r"api.?key|unauthori[sz]ed|authenticat|authorization|(access|bearer|auth) token|token (has )?expired"
@@ -52,7 +51,9 @@ _WORDS: dict[Unrelated, str] = {
 _PATTERNS: dict[Unrelated, re.Pattern[str]] = {
     kind: re.compile(words, re.IGNORECASE | re.MULTILINE) for kind, words in _WORDS.items()
 }
-_ABOUT_THE_HISTORY = re.compile(r"messages|contents?\b|\brole|\btools\W?[\d\[]|schema for f|signature|\bblock", re.I)
+_ABOUT_THE_HISTORY = re.compile(
+    r"messages|contents?\b|\brole|\btools\W?[\d\[]|schema for f|signature|\bblock(?!ed)", re.I
+)
 _ABOUT_AN_ITEM = re.compile(r"\binput\W?[\d\[]|\bitem (with|of|id|type|'|found|was)", re.IGNORECASE)
 # These are about an option or a header, whatever other words they hold.
 _ABOUT_AN_OPTION = re.compile(
@@ -63,6 +64,11 @@ _ABOUT_AN_OPTION = re.compile(
 # An error that points at a tool or a message may hold any name, such as get_billing_info.
 _POINTS_INTO_IT = re.compile(r"schema for function|\b(messages|tools|input)[.\[]\d", re.IGNORECASE)
 _LISTS_VALUES = re.compile(r"supported values|expected one of|is not one of|unknown variant", re.IGNORECASE)
+_OBJECTS_TO_A_KEY = re.compile(
+    r"un(supported|known|recogni[sz]ed|expected)|not support|\bextra\b|additional prop"
+    r"|too long|max\w* length|invalid type",
+    re.IGNORECASE,
+)
 _QUOTED_NAME = re.compile(r"function '[\w.-]+'")
 _NOT_PARAMETERS = ("messages", "tools", "model", "input", "system")
 _ORDINARY_WORDS = ("user", "stop", "stream", "store", "thinking", "reasoning", "metadata", "audio", "text", "n")
@@ -73,6 +79,8 @@ _CONTEXT = 20
 def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str]) -> Unrelated | None:
     """`parameters` are the request's top-level keys."""
     words = _QUOTED_NAME.sub("function", words)
+    if objects_to_a_key(words) and any("safety" in key and is_named(key, words) for key in islice(parameters, 200)):
+        return "parameter"
     place = _POINTS_INTO_IT.search(words[:300])
     even_then: list[Unrelated] = ["overflow", "moderation"]
     for kind in _PATTERNS if place is None else [*even_then, _FEATURE] if place[1] == "tools" else even_then:
@@ -88,6 +96,11 @@ def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str
     if may_be_a_parameter and any(is_named(key, words) for key in islice(parameters, 200)):
         return "parameter"
     return None
+
+
+def objects_to_a_key(words: str) -> bool:
+    """To its being there or to its form, as opposed to whom it names."""
+    return bool(_OBJECTS_TO_A_KEY.search(words[:500]))
 
 
 def _is_quoted(match: re.Match[str], sent: Sent) -> bool:

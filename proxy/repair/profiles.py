@@ -70,7 +70,7 @@ PROFILES: dict[str, Profile] = {
     ),
     "llama-server": Profile(
         _OWN_CACHE,
-        chat={"reasoning-only": {"action": "drop-last"}, **_OLDER_FORMS},
+        chat={"reasoning-only": {"action": "drop-last"}, "custom-call": True, **_OLDER_FORMS},
         responses={
             "tool-namespace": True,
             **_AS_CHAT,

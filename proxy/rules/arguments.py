@@ -11,6 +11,7 @@ from proxy.history.item import Call
 from .recovery import mended_escapes, recover, with_cut_marked
 from .rule import Clue, Cure, Options, option, rule
 
+KEPT = "kept"  # the way of a repair that is only reported, because it would erase the arguments from a file
 _EXCERPT_LENGTH = 200
 _STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)"?\s*+(:?)', re.DOTALL)  # and the colon that makes it a key
 
@@ -90,7 +91,10 @@ def invalid_arguments(history: History, options: InvalidArgumentsOptions) -> Non
         if recover(each.arguments):
             continue  # misencoded-arguments is switched off
         text = each.arguments if isinstance(each.arguments, str) else to_text(each.arguments)
-        history.report(each, preview=text)
+        stays = history.must_leave(each.item) or (history.hints.is_stored and not each.results)
+        history.report(each, preview=text, way=KEPT if stays else "")
+        if stays:
+            continue
         start = with_cut_marked(text) if options.keep_start else None
         each.set_arguments(start or "{}")
         excerpt = _excerpt(text, options.excerpt_length)
@@ -113,7 +117,7 @@ class OversizedArgumentsOptions(Options):
     [user(), calling(call(arguments='{"path":"a.txt","text":"A long text"}')), result()],
     example_settings={"max_length": 20},
     stage="finish", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"arguments", each, loses=True, is_limit=True) for each in ({}, {"max_length": 256_000})],
+    clues=[Clue(r"arguments", {"max_length": each}, loses=True, is_limit=True) for each in (1024 * 1024, 256_000)],
     cures=[Cure("OpenAI", "Invalid 'input[3].«arguments': string too long. Expected a string with maximum length N»", {"max_length": "N"})],
 )  # fmt: skip
 def oversized_arguments(history: History, options: OversizedArgumentsOptions) -> None:

@@ -269,3 +269,14 @@ def text_behind_call(history: History, _: Options) -> None:
             history.report(item)
         turn.said[first:] = [*late, *(item for item in turn.said[first:] if item not in late)]
     history.set_turns(turns)
+
+
+@rule(
+    "A call is of a kind that the server does not know, such as a custom tool's or a shell's.",
+    "item(s) of a custom tool were rewritten for a plain function",
+    [user(), calling({"id": "c1", "type": "custom", "custom": {"name": "patch", "input": "-a\n+b"}}), result()],
+    stage="finish", everywhere=False, scope="model", local=True, on_the_wire=True,
+    clues=[Clue(r"custom|\bitem", also={"additional-tools": True})],
+)  # fmt: skip
+def custom_call(history: History, _: Options) -> None:
+    """It becomes a function call, with all that it held as arguments."""

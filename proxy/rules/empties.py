@@ -188,7 +188,7 @@ def _with_blank_speech(history: History) -> list[list[Item]]:
 def _is_empty(history: History, message: list[Item], keep_unknown: bool) -> bool:
     first = message[0]
     return all(item.is_blank_speech for item in message) and not (
-        first.has_payload(keep_unknown) or history.is_prefill(first)
+        first.has_payload(keep_unknown) or history.is_prefill(first) or history.must_leave(first)
     )
 
 

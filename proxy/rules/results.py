@@ -43,15 +43,19 @@ def orphan_result(history: History, options: OrphanResultOptions) -> None:
     call that is written another way, it stays. Only a result that nothing could have asked for is dropped. It is not
     turned into user text, which would give tool output the user's authority."""
     for answer, likely in history.unpaired.likely.items():
+        if history.must_leave(answer):
+            continue
         history.report(answer)
         likely.link(answer)
-        answer.set_call_id(likely.id)
+        if answer.call_id != likely.id:
+            answer.set_call_id(likely.id)
         answer.add_note(options.uncertain)
     asked = history.unpaired.asked_by
     if asked:  # the reasoning that held the call may have been removed
         thinkers = {item.message for item in history.of_kind("reasoning")}
         asked = {answer: by for answer, by in asked.items() if by.kind != "reasoning" or by.message in thinkers}
-    if orphans := [each for each in history.of_kind("result") if not (each.owner or each in asked or each.loose)]:
+    unowned = [each for each in history.of_kind("result") if not (each.owner or each in asked or each.loose)]
+    if orphans := [each for each in unowned if not history.must_leave(each)]:
         history.drop(orphans)
 
 
@@ -108,7 +112,7 @@ def result_content(history: History, options: ResultContentOptions) -> None:
     needs no content, unless it is marked as an error."""
     for answer in history.of_kind("result"):
         content = answer.content
-        if isinstance(content, str) and content and not content.isspace():
+        if (isinstance(content, str) and content and not content.isspace()) or history.must_leave(answer):
             continue
         if stray := stray_key(answer):
             answer.set_content(answer.raw[stray])
@@ -124,7 +128,7 @@ def result_content(history: History, options: ResultContentOptions) -> None:
 def stray_key(answer: Item) -> str | None:
     """The key that holds this result, if its own holds nothing."""
     keys = _CONTENT_KEYS if answer.content is None else ()
-    return next((key for key in keys if not is_blank(answer.raw.get(key))), None)
+    return next((key for key in keys if answer.raw.get(key) not in (None, "")), None)
 
 
 class MissingResultOptions(Options):
@@ -161,7 +165,7 @@ def missing_result(history: History, options: MissingResultOptions) -> None:
     for turn in turns:
         supplied = []
         for item in turn.said:
-            if item.call and item.call in wanted and not history.is_prefill(item):
+            if item.call and item.call in wanted and not (history.is_prefill(item) or history.must_leave(item)):
                 history.report(item.call)
                 if answer := history.answer(item.call, options.text):
                     item.call.link(answer)

@@ -98,7 +98,7 @@ class Clue:
     breadth: int = 0  # from 0 for a rare defect, which is tried first, to 5 for what nearly any history gives work
     risky: bool = False  # some providers refuse what it adds, so it is kept out of the first combination
     loses: bool | tuple[str, ...] = False  # always, or in a request with one of these keys
-    is_limit: bool = False  # on the length of one value, so it is wrong if the upstream has taken a longer one
+    is_limit: bool = False  # on the length of one value, so it is raised above those that the upstream has taken
 
 
 @dataclass(frozen=True)

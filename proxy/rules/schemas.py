@@ -72,7 +72,7 @@ class _Members:
     required: dict[str, None] = field(default_factory=dict)
     about: dict[str, None] = field(default_factory=dict)  # descriptions that always hold
     told: dict[str, None] = field(default_factory=dict)  # which properties it needs
-    cases: dict[str, None] = field(default_factory=dict)  # what each choice in it is for
+    cases: dict[str, dict[str, None]] = field(default_factory=dict)  # by description, the choices that have it
 
 
 def _without_choices(root: Json) -> Json:
@@ -86,7 +86,8 @@ def _without_choices(root: Json) -> Json:
     }
     flat = {**without_keys(root, _CHOICES), "type": "object"}
     flat["properties"] = {**members, **own} if isinstance(own, dict) else members
-    if sentences := [*found.about, *found.told, *found.cases]:
+    cases = (f"With {' or '.join(choices)}: {about.rstrip('.')}." for about, choices in found.cases.items())
+    if sentences := [*found.about, *found.told, *cases]:
         flat["description"] = " ".join(sentences)
     return {**flat, "required": [*found.required]} if found.required else flat
 
@@ -105,13 +106,15 @@ def _members_of(node: Json, root: Json, known: dict[int, _Members]) -> _Members:
         for branch in (each for each in branches if each is not found):
             for name, schemas in branch.offered.items():
                 found.offered.setdefault(name, {}).update(schemas)
-            found.cases |= branch.cases
+            for about, choices in branch.cases.items():
+                found.cases.setdefault(about, {}).update(choices)
             if key in ("$ref", "allOf"):
                 found.required |= branch.required
                 found.about |= branch.about
                 found.told |= branch.told
-            elif branch.about:
-                found.cases[f"With {_telling_apart(branch)}: {' '.join(branch.about).rstrip('.')}."] = None
+            else:
+                for about in branch.about:
+                    found.cases.setdefault(about, {})[_telling_apart(branch)] = None
         if key in ("anyOf", "oneOf") and len(branches) == len(given) > 0 and all(each.required for each in branches):
             found.told[f"Give {' or '.join(_telling_apart(each) for each in branches)}."] = None
             found.required |= {name: None for name in branches[0].required if all(name in e.required for e in branches)}
@@ -119,14 +122,14 @@ def _members_of(node: Json, root: Json, known: dict[int, _Members]) -> _Members:
 
 
 def _telling_apart(branch: _Members) -> str:
-    """Its properties, each with its value if only one is allowed, as in (action="delete", id)."""
-
-    def shown(name: str) -> str:
-        only, *others = branch.offered.get(name, {"": None}).values()
+    """What it needs, and each property that it allows only one value, as in (action="delete", id)."""
+    shown = {name: name for name in branch.required or branch.offered}
+    for name, schemas in branch.offered.items():
+        only, *others = schemas.values()
         values = [only["const"]] if isinstance(only, dict) and "const" in only else listed(dig(only, "enum"))
-        return f"{name}={to_text(values[0])}" if len(values) == 1 and not others else name
-
-    return f"({', '.join(map(shown, branch.required or branch.offered))})"
+        if len(values) == 1 and not others:
+            shown[name] = f"{name}={to_text(values[0])}"
+    return f"({', '.join(shown.values()) or 'no arguments'})"
 
 
 def _loosen(node: Json, remove: Collection[str], root: Json) -> Json:

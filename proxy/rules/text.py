@@ -195,7 +195,7 @@ class OversizedTextOptions(Options):
     [user(), calling(), result(content="Long. " * 40)],
     example_settings={"max_length": 200},
     stage="finish", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"too long|length", each, loses=True, is_limit=True) for each in ({}, {"max_length": 256_000})],
+    clues=[Clue(r"too long|length", {"max_length": each}, loses=True, is_limit=True) for each in (1024 * 1024, 256_000)],
     cures=[
         Cure("OpenAI", "Invalid 'messages[3].«content': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
         Cure("OpenAI", "Invalid '«instructions': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
@@ -206,7 +206,7 @@ class OversizedTextOptions(Options):
 )  # fmt: skip
 def oversized_text(history: History, options: OversizedTextOptions) -> None:
     """Its start and its end stay, and a note stands for the middle. It is not guessed for a text that the
-    upstream has accepted before, or after an error that calls the whole conversation too long."""
+    upstream has accepted, or after an error that calls the whole conversation too long."""
     shorten = partial(shortened, limit=options.max_length, note=options.note)
     for item in history.of_kind("speech", "result"):
         if _edit_text(item, shorten):

@@ -197,7 +197,8 @@ def duplicate_tool(history: History, _: Options) -> None:
     given, by_name = listed(history.request.get("tools")), dict[object, Any]()
     for place, each in enumerate(given):
         name = text_of(dig(each, "function", "name") or dig(each, "name"))
-        key = (_VERSION.sub("", type_of(each) or "custom"), name) if name else place
+        kind = "function" if dig(each, "input_schema") is not None else _VERSION.sub("", type_of(each) or "function")
+        key = (kind, name) if name else place
         if key in by_name:
             history.report(None)
         by_name[key] = marked(each, marker_of(by_name.get(key)))

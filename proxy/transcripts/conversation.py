@@ -9,15 +9,15 @@ from proxy.apis.api import Api
 from proxy.codec import Json
 from proxy.history.content import dig, listed
 from proxy.history.records import Hints, Repair
-from proxy.repair.engine import Repaired, run
+from proxy.repair.engine import run
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
-from proxy.rules.arguments import invalid_arguments
+from proxy.rules.arguments import KEPT
 from proxy.rules.results import missing_result, orphan_result
-from proxy.rules.rule import Overrides, Plan
+from proxy.rules.rule import Overrides
 from proxy.splice import Sourced
 
-from .dialects import only_what_is_sure, unknown_form
+from .dialects import OwnForms, only_what_is_sure, unknown_form
 from .forms import BrokenLine, is_turn
 
 Path = tuple[str | int, ...]
@@ -71,11 +71,13 @@ class Conversation:
         base, learned = (self.captured if not profile else None) or (profile or "generic", {})
         layers = [*profile_layers(base, self.request.get("model"), api=self.api.name), learned]
         read = stored if self.captured else list(map(_as_rules_read_it, stored))
-        is_cautious = not (self.captured or profile)
+        is_cautious, own_forms = not (self.captured or profile), OwnForms()
         if is_cautious:
             if places and dig(first := stored[places[0]], "role") == "system" and first.get("content") == "":
                 del places[0]  # it keeps a template from adding a prompt of its own
-            layers.append(only_what_is_sure(read, self.api, only_damage, self.is_example))
+            turns = [read[place] for place in places]
+            sure, own_forms = only_what_is_sure(turns, self.api, only_damage, self.is_example)
+            layers.append(sure)
         if any(isinstance(entry, BrokenLine) for entry in stored):  # which may hold a call
             layers.append({orphan_result.name: False})
         if BrokenLine.RESULT in stored:
@@ -85,12 +87,16 @@ class Conversation:
             plan.pop("trailing-assistant", None)
         request = {**self.request, self.key: [read[place] for place in places]} if stored else self.request
         further = () if self.captured else (str(each) for entry in stored for each in _ids_of(entry)[1:])
-        hints = Hints(may_end_on_call=self.is_example, answered=frozenset(further))
+        hints = Hints(
+            may_end_on_call=self.is_example,
+            answered=frozenset(further),
+            is_stored=not self.captured,
+            own_forms=own_forms,
+        )
         result = run(request, plan, self.api, hints)
-        if only_damage and not self.captured and (lost := self._lost_arguments(request, plan, result, is_cautious)):
-            self.unmended = [places[each.index or 0] for each in lost]
-            del plan[invalid_arguments.name]
-            result = run(request, plan, self.api, hints)
+        if only_damage and (kept := [each for each in result.repairs if each.way == KEPT]):
+            self.unmended = [places[each.index or 0] for each in kept]
+            result = replace(result, repairs=tuple(each for each in result.repairs if each.way != KEPT))
         if only_damage and is_cautious and not (any(rules) or any(each.corruption for each in result.repairs)):
             return
         if not (result.repairs and stored):
@@ -106,19 +112,6 @@ class Conversation:
         others = sorted(set(range(len(stored))).difference(places))
         self.entries = list(_interleave(messages, [Sourced(stored[place], (place,)) for place in others]))
         self.repaired = {**result.request, self.key: [entry.value for entry in self.entries]}
-
-    def _lost_arguments(self, request: Json, plan: Plan, result: Repaired, is_cautious: bool) -> list[Repair]:
-        """Those that no result would quote, and those of an example that were never meant as JSON, such as code."""
-        letters = self.api.letters(self.api.history.entries(request))
-        target = len(letters.rstrip("a")) if self.is_example else len(letters)
-        return [
-            each
-            for each in result.repairs
-            if each.rule == invalid_arguments.name
-            if missing_result.name not in plan
-            or (each.index or 0) >= target
-            or (is_cautious and self.is_example and not (each.preview or "").lstrip().startswith("{"))
-        ]
 
     def line_of(self, index: int | None) -> int | None:
         return self.lines[index] if self.lines and index is not None else self.line

@@ -1,7 +1,9 @@
 """Datasets have forms of their own, which are no damage in a file although a provider would refuse them."""
 
 import re
+from collections.abc import Iterator
 from contextlib import closing
+from itertools import pairwise
 from typing import Any
 
 from proxy.apis import CHAT
@@ -10,24 +12,28 @@ from proxy.apis.chat.call_lists import are_text, calls_as_listed, is_filler
 from proxy.apis.chat.older_forms import legacy_result
 from proxy.codec import label, to_text
 from proxy.history.content import SYSTEM_ROLES, dig, listed, plain_text, read_id, type_of
-from proxy.history.item import Item, Turn
+from proxy.history.history import History
+from proxy.history.item import Item
 from proxy.history.records import Hints
-from proxy.rules.arguments import misencoded_arguments
+from proxy.rules.arguments import invalid_arguments, misencoded_arguments
 from proxy.rules.calls import malformed_call, missing_call_id
 from proxy.rules.empties import empty_assistant, empty_content
 from proxy.rules.results import missing_result, orphan_result, result_content, stray_key
 from proxy.rules.roles import consecutive_assistant
-from proxy.rules.rule import Overrides
+from proxy.rules.rule import Overrides, Rule
 
 _PART_KEYS = {"value"}  # LLaMA-Factory's, for any part
 _RESULT_KEYS = ("tool_responses", "tool_results", "tool_outputs")
 _RESULT_ON_A_CALL = ("result", "output", "response", "observation")
 _RESULT_TAG = re.compile(r"\s*[<\[]?((tool|function)[_ ](response|result|output)s?|observation)[>\]:]", re.IGNORECASE)
+_OPENS_JSON = re.compile(r"""[\s"'\[\\]*+(```\w*+\s*+)?\{""")  # even in quotes, a list or a fence
+
+OwnForms = set[tuple[str, int | None]]
 
 
 def unknown_form(entries: list[Any], api: Api) -> str | None:
     """What shows that these are in a dialect whose calls and results we cannot see."""
-    if any(isinstance(entry, dict) and {"from", "value"} <= entry.keys() for entry in entries):
+    if any(dig(entry, "from") and "value" in entry and "type" not in entry for entry in entries):
         return "turns with `from` and `value`"
     messages = [entry for entry in entries if isinstance(entry, dict) and api.is_entry(entry)]
     for entry in messages:
@@ -44,60 +50,60 @@ def unknown_form(entries: list[Any], api: Api) -> str | None:
         return "calls without a `function`"
     if key := next((key for key in _RESULT_ON_A_CALL for each in calls if dig(each, key) is not None), None):
         return f"results under a call's `{key}`"
-    questions = (plain_text(entry.get("content")) for entry in messages if entry.get("role") == "user")
-    if calls and "t" not in api.letters(messages) and any(map(_RESULT_TAG.match, questions)):
+    answers = (each for before, each in pairwise(messages) if before.get("tool_calls") and each.get("role") == "user")
+    if "t" not in api.letters(messages) and any(_RESULT_TAG.match(plain_text(each.get("content"))) for each in answers):
         return "results in a user's text"
     return None
 
 
-def _may_answer_several(turn: Turn) -> bool:
-    has_ids = any(read_id(each.call_id) for each in turn.results)
-    return not has_ids and 0 < len(turn.results) < sum(bool(item.call) for item in turn.said)
+def _forms_of_results(history: History, has_ids: bool) -> Iterator[tuple[Rule, Item]]:
+    for turn in history.turns():
+        made = [item for item in turn.said if item.call]
+        may_answer_several = 0 < len(turn.results) < len(made) and not any(read_id(e.call_id) for e in turn.results)
+        if may_answer_several or any(item.role == "function" for item in turn.rest[:1]):
+            yield from ((missing_result, item) for item in made)
+        if made and not has_ids:
+            yield from ((orphan_result, item) for item in turn.results)
+    for each in history.of_kind("result"):
+        if stray_key(each) if each.content is None else each.sendable_content() is not each.content:
+            yield result_content, each
 
 
-def _has_own_content(result: Item) -> bool:
-    return bool(stray_key(result)) if result.content is None else result.sendable_content() is not result.content
+def _forms_of_examples(history: History, api: Api) -> Iterator[tuple[Rule, Item]]:
+    roles = [None, *(item.role for item in history.items), None]
+    for before, item, after in zip(roles, history.items, roles[2:], strict=False):
+        if (item.role, after) == ("user", "assistant") and before in (None, "assistant", *SYSTEM_ROLES):
+            yield empty_content, item  # it is all that the answer follows
+        elif (
+            item.role == "assistant"
+            and api is CHAT
+            and isinstance(item.content, bool | list | dict)
+            and not item.content
+        ):
+            yield empty_assistant, item  # a label
+        elif item.call and not _OPENS_JSON.match(item.call.arguments_text):
+            yield invalid_arguments, item  # such as code
 
 
-def _has_answered_blank(items: list[Item]) -> bool:
-    """An empty user turn, which is all that stands between two answers, or between the prompt and an answer."""
-    roles = [None, *(item.role for item in items), None]
-    return any(
-        item.role == "user" and item.is_blank_speech and before in (None, "assistant", *SYSTEM_ROLES)
-        for before, item, after in zip(roles, items, roles[2:], strict=False)
-        if after == "assistant"
-    )
-
-
-def _is_a_label(entry: Any) -> bool:
-    """An answer that is data, and only looks empty."""
-    is_answer = dig(entry, "role") == "assistant" and not entry.get("tool_calls")
-    return is_answer and isinstance(content := entry.get("content"), bool | list | dict) and not content
-
-
-def only_what_is_sure(entries: list[Any], api: Api, only_damage: bool, is_example: bool) -> Overrides:
-    """Switches off each rule that would take one of this conversation's own forms for a defect."""
+def only_what_is_sure(entries: list[Any], api: Api, only_damage: bool, is_example: bool) -> tuple[Overrides, OwnForms]:
+    """The rules to switch off for a form that the whole conversation has, and the messages that a rule must leave."""
     with closing(api.history({api.key: entries}, Hints())) as history:
         calls, results = history.calls, history.of_kind("result")
         is_text = all(are_text(each.item.message_keys.get("tool_calls")) for each in calls)
         is_untyped = all("type" not in each.raw for each in calls)
         calls_have_ids, results_have_ids = any(each.id for each in calls), any(read_id(e.call_id) for e in results)
-        has_legacy_results = any(item.role == "function" for item in history.items)
-        records_no_results = is_example and not (results or calls_have_ids)
         is_own_form = {
             missing_call_id.name: not calls_have_ids or (is_example and bool(results) and not results_have_ids),
-            missing_result.name: has_legacy_results
-            or records_no_results
-            or any(map(_may_answer_several, history.turns())),
-            legacy_result.name: has_legacy_results,
+            missing_result.name: is_example and not (results or calls_have_ids),
+            legacy_result.name: True,
             malformed_call.name: bool(calls) and all(each.name for each in calls) and (is_text or is_untyped),
             misencoded_arguments.name: any(isinstance(e.arguments, dict | list) and not e.sound for e in calls),
-            result_content.name: any(map(_has_own_content, results)),
-            orphan_result.name: not calls or not (calls_have_ids or results_have_ids),
-            empty_content.name: is_example and _has_answered_blank(history.items),
-            empty_assistant.name: is_example and api is CHAT and any(map(_is_a_label, entries)),
+            orphan_result.name: not calls,
         }
+        found = [*_forms_of_results(history, calls_have_ids or results_have_ids)]
+        found += _forms_of_examples(history, api) if is_example else ()
+        own_forms = {(rule.name, item.index) for rule, item in found}
     harmless = [name for name, each in api.rules.items() if only_damage and not each.is_damage]
     off = [*harmless, *(name for name, is_so in is_own_form.items() if is_so)]
     merges = api.defaults.get(consecutive_assistant.name, True)
-    return {consecutive_assistant.name: merges and {"only_calls": True}, **dict.fromkeys(off, False)}
+    return {consecutive_assistant.name: merges and {"only_calls": True}, **dict.fromkeys(off, False)}, own_forms

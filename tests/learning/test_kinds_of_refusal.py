@@ -11,7 +11,7 @@ from proxy.rules.keys import HINTS
 from tests.support import items
 from tests.support.fake import Fake
 from tests.support.marked import PATHS, written_in
-from tests.support.messages import FILE, assistant, call, calls, chat, result, system, text, user
+from tests.support.messages import FILE, TOOLS, assistant, call, calls, chat, result, system, text, user
 from tests.support.running import eventually
 
 ROUND = [user("KEEP the question"), calls(call("call00001")), result("call00001", "KEEP the result")]
@@ -213,6 +213,22 @@ KINDS = {
         "legacy-call",
         ("chat",),
     ),
+    "a custom call": Kind(
+        history(
+            ROUND[0], calls({"id": "a", "type": "custom", "custom": {"name": "patch", "input": "KEEP it"}}), result("a")
+        ),
+        lambda request: "custom" in strings(request),
+        'Unsupported tool call type: {"type":"custom"}',
+        "custom-call",
+        ("chat",),
+    ),
+    "a tool declared again without its type": Kind(
+        lambda _: chat(*ROUND, tools=[*TOOLS, {"function": TOOLS[0]["function"]}]),
+        lambda request: len(request["tools"]) > 1,
+        "Tool names must be unique.",
+        "duplicate-tool",
+        ("chat",),
+    ),
     "a refusal part": Kind(
         lambda _: chat(ROUND[0], assistant([{"type": "refusal", "refusal": "KEEP out"}]), user()),
         lambda request: "refusal" in strings(request),
@@ -298,8 +314,9 @@ def test_each_hint_goes_when_it_is_named(key, error):
 
 
 @pytest.mark.parametrize("key", ["safety_identifier", "user"])
-def test_a_blocked_user_is_not_sent_again_without_their_name(key):
-    server = Fake(lambda request: key in request and f"This '{key}' has been blocked.")
+@pytest.mark.parametrize("error", ["This '{}' has been blocked.", "Access for '{}' was revoked.", "Denied: '{}'"])
+def test_a_blocked_user_is_not_sent_again_without_their_name(key, error):
+    server = Fake(lambda request: key in request and error.format(key))
     server.ask(request := chat(user(), **{key: "a"}))
     assert server.sent == [request]
 
@@ -315,11 +332,21 @@ def test_a_text_that_was_accepted_is_not_guessed_to_be_too_long(api, long):
 
 
 @pytest.mark.parametrize("api", PATHS)
-def test_a_new_text_is_guessed_to_be_too_long(api):
+@pytest.mark.parametrize(("old", "limit"), [(9, 256_000), (300_000, 500_000)])
+def test_only_a_new_text_is_guessed_to_be_too_long(api, old, limit):
+    server = Fake(lambda request: max(map(len, strings(request))) > limit and "Bad Request", api=api)
+    server.ask(written_in(api, [question := user("x" * old)]))
+    server.ask(written_in(api, [question, calls(), result(content="y" * 600_000)]))
+    sent = json.dumps(server.sent[-1])
+    assert ("error" in server.text, sent.count("characters were left out"), "x" * old in sent) == (False, 1, True)
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_a_system_prompt_that_has_grown_is_guessed_to_be_too_long(api):
     server = Fake(lambda request: max(map(len, strings(request))) > 256_000 and "Bad Request", api=api)
-    server.ask(written_in(api, ROUND[:1]))
-    server.ask(written_in(api, [*ROUND[:2], result("call00001", "y" * 300_000)]))
-    assert ("error" in server.text, "characters were left out" in json.dumps(server.sent[-1])) == (False, True)
+    server.ask(written_in(api, [system(), user()]))
+    server.ask(written_in(api, [system("x" * 300_000), user(), *END]))
+    assert "error" not in server.text
 
 
 @pytest.mark.parametrize("api", PATHS)

@@ -248,7 +248,7 @@ def test_a_legacy_result_stays_beside_the_calls_own(keys):
     assert repair(request).request is request
 
 
-@pytest.mark.parametrize(("given", "text"), [("Rain", "Rain"), ({"sky": "rain"}, '{"sky":"rain"}')])
+@pytest.mark.parametrize(("given", "text"), [("Rain", "Rain"), (False, "false"), ({"sky": "rain"}, '{"sky":"rain"}')])
 def test_a_result_under_another_key_is_not_called_empty(given, text):
     request = chat(user(), calls(), {"role": "tool", "tool_call_id": "c1", "output": given})
     assert repair(request).request["messages"][2] == result("c1", text)
@@ -256,3 +256,51 @@ def test_a_result_under_another_key_is_not_called_empty(given, text):
     output = {"type": "function_call_output", "call_id": "c1"}
     request = {"input": [user(), made, {**output, "content": given}]}
     assert repair(request, api="responses").request["input"][2] == {**output, "output": text}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        [result(None, "A"), say("function", "B", name="read_file")],
+        [say("function", "B", name="read_file"), say("function", "A", tool_call_id="a")],
+        [say("function", "A", name="functions.read_file", tool_call_id="other"), say("function", "B")],
+    ],
+)
+def test_legacy_results_are_paired_like_any_other(given):
+    assert answers(calls(call("a"), call("b")), *given) == ["A", "B"]
+
+
+def test_a_legacy_result_stays_if_the_calls_own_comes_late():
+    legacy = say("function", "Notes", name="search")
+    assert legacy in mended(user(), calls(), legacy, assistant(), user(), result())
+
+
+def test_a_legacy_result_without_a_call_gets_one_where_the_server_would_leave_it_out():
+    _, asking, answer = mended(user(), say("function", "Notes", name="search"), profile="llama-server")
+    (made,) = asking["tool_calls"]
+    assert (made["function"], answer) == (
+        {"name": "search", "arguments": "{}"},
+        result(made["id"], "Notes", name="search"),
+    )
+
+
+def test_documents_in_a_result_do_not_run_together():
+    documents = [{"type": "document", "source": {"type": "text", "data": each}} for each in ("total 12", "34 files")]
+    asked = assistant([{"type": "tool_use", "id": "a", "name": "read_file", "input": {}}])
+    request = {"messages": [user(), asked, user([{"type": "tool_result", "tool_use_id": "a", "content": documents}])]}
+    (answer,) = repair(request, "llama-server", api="messages").request["messages"][2]["content"]
+    assert "".join(part["text"] for part in answer["content"]) == "total 12\n\n34 files"
+
+
+@pytest.mark.parametrize("answer", [[], [assistant("It rains.")]])
+def test_a_refused_record_becomes_a_note_only_if_no_answer_tells_of_it(answer):
+    record = {"type": "mcp_call", "id": "mcp_1", "name": "weather", "arguments": "{}", "output": "Rain"}
+    request = {"input": [user(), record, *answer, user()]}
+    after = repair(request, api="responses", rules={"unsupported-item": True}).request["input"]
+    assert (record in after, "Rain" in str(after)) == (False, not answer)
+
+
+def test_a_spoken_answer_reaches_a_server_that_reads_only_text():
+    spoken = assistant(None, audio={"id": "a", "transcript": "It rains."})
+    assert mended(user(), spoken, user(), profile="llama-server")[1] == assistant("It rains.")
+    assert mended(user(), spoken, user(), profile="openai")[1] == spoken

@@ -89,9 +89,32 @@ def test_arguments_stay_and_are_named_where_a_repair_would_erase_them(api, argum
 
 def test_other_damage_is_mended_beside_arguments_that_stay():
     last = calls(call(arguments=CUT))
-    repaired = run("repair", "-", data=example([user(), calls(call("c0")), user(), last]) * 2)
+    repaired = run("repair", "-", data=example([user(), calls(call("c0", CUT)), user(), last]) * 2)
     after = json_lines(repaired.stdout)[0]
-    assert (roles(after), after["messages"][-1]) == ("uatua", last)
+    assert (roles(after), after["messages"][1], after["messages"][-1]) == ("uatua", calls(call("c0", "{}")), last)
+
+
+@pytest.mark.parametrize("cut", [CUT, "```json\n" + CUT, json.dumps(CUT)[:-1], f"[{CUT}"])
+def test_cut_json_is_not_taken_for_code(cut):
+    repaired = run("repair", "-", data=example([user(), calls(call(arguments=cut)), ANSWER]) * 2)
+    assert (json_lines(repaired.stdout)[0]["messages"][1], repaired.exit_code) == (calls(call(arguments="{}")), 0)
+
+
+@pytest.mark.parametrize(
+    ("form", "damage"),
+    [
+        (HEALTHY["the role function"], [user(), calls(call("b")), user()]),
+        (HEALTHY["a result under its own key"], [user(), calls(call("b")), result("b", None)]),
+        (HEALTHY["the label []"], [user(), assistant(""), user()]),
+        (HEALTHY["a user who only listens"], [user(""), user()]),
+        ([user("Observation: it is slow"), ANSWER], [user(), calls(), user()]),
+        ([{"type": "model_change", "from": "a", "value": "b"}], [user(), calls(), user()]),
+    ],
+)
+def test_a_form_that_stays_hides_no_damage_elsewhere(form, damage):
+    given = [*form, *damage, ANSWER]
+    after = json_lines(run("repair", "-", data=example(given) * 2).stdout)[0]["messages"]
+    assert (after[: len(form)], after != given) == (form, True)
 
 
 def test_a_profile_asks_for_a_providers_forms():
@@ -154,6 +177,7 @@ def test_the_flag_is_named_where_one_conversation_may_be_an_example():
     ("opening", "rule"),
     [
         ([user(), calls(call("")), user()], "missing-result"),
+        ([user(), calls(OBJECTS), result(None), ANSWER, user(), result(None, "Stray")], "orphan-result"),
         ([user(), calls(call("a")), result(None), calls(call("b")), user()], "missing-result"),
         ([say("system", ""), user(), ANSWER, user(""), user()], "empty-content"),
         ([user(), assistant("", tool_calls=json.dumps([call(name="")])), result()], "malformed-call"),

@@ -4,8 +4,8 @@ from itertools import takewhile
 from typing import Any, cast
 
 from proxy.history.builders import assistant, calling, user
-from proxy.history.content import is_blank, join, plain_text, read_id, text_of, text_part, type_of
-from proxy.history.item import Call
+from proxy.history.content import dig, is_blank, join, plain_text, read_id, text_of, text_part, type_of
+from proxy.history.item import Call, Item
 from proxy.history.text_calls import TextCall
 from proxy.rules.rule import Clue, Cure, Options, rule
 
@@ -24,8 +24,9 @@ _LEGACY = assistant(None, function_call={"name": "read", "arguments": "{}"})
     cures=[Cure("DeepSeek", "messages[N].role: «unknown variant `function`», expected one of `system`, `user`, `assistant`, `tool`")],
 )  # fmt: skip
 def legacy_call(history: ChatHistory, _: Options) -> None:
-    """They become an entry of `tool_calls` and a message with the role `tool`."""
-    if not [item for item in history.items if item.role == "assistant" and item.message_keys.get("function_call")]:
+    """They become an entry of `tool_calls` and a message with the role `tool`. Such a result that has no call is given
+    one, without arguments."""
+    if not [item for item in history.items if item.role == "function" or item.message_keys.get("function_call")]:
         return
     turns = history.turns()
     for turn in turns:
@@ -43,12 +44,27 @@ def legacy_call(history: ChatHistory, _: Options) -> None:
         if made is None:
             history.add_calls(turn.said, [made := history.new_call(old, message)])
         if answer and made.call:
-            answer.set_role("tool")
-            answer.kind = "result"
+            _make_result(answer)
             made.call.link(answer)
             history.unpaired.asked_by.pop(answer, None)
     history.set_turns(turns)
+    history.items = [each for item in history.items for each in _with_a_call(history, item)]
     history.list_calls()
+
+
+def _with_a_call(history: ChatHistory, item: ChatItem) -> list[ChatItem]:
+    if item.role != "function":
+        return [item]
+    made = history.new_call(TextCall("", text_of(item.tool_name), "{}"), history.speech("assistant", None))
+    _make_result(item)
+    cast(Call, made.call).link(item)
+    history.report(item)
+    return [cast(ChatItem, made), item]
+
+
+def _make_result(item: Item) -> None:
+    item.set_role("tool")
+    item.kind = "result"
 
 
 @rule(
@@ -58,30 +74,28 @@ def legacy_call(history: ChatHistory, _: Options) -> None:
     stage="read", local=True,
 )  # fmt: skip
 def legacy_result(history: ChatHistory, _: Options) -> None:
-    """If it follows a call of its name that has no other result there, it gets the role `tool` and that call's id."""
+    """It gets the role `tool`, if the turn that it follows has too few results. It is then paired like any other."""
     if not [item for item in history.items if item.role == "function"]:
         return
-    for turn in history.turns():
+    results = 0  # up to the next turn with calls
+    for turn in reversed(history.turns()):
+        results += sum(item.role == "tool" for item in turn)
+        if not (ids := [item.call.id for item in turn.said if item.call]):
+            continue
+        lacking, results, known = max(0, len(ids) - results), 0, set(ids)
         if any(item.message_keys.get("function_call") for item in turn.said):
             continue
-        behind = list(takewhile(lambda item: item.role in ("tool", "function"), (*turn.results, *turn.rest)))
-        answered = {read_id(item.call_id) for item in behind if item.role == "tool"}
-        ids = {item.call.id for item in turn.said if item.call and item.call.id}
-        waiting: dict[str | None, list[Call]] = {}  # by name, the next to answer last
-        for each in (item.call for item in reversed(turn.said) if item.call and item.call.id not in answered):
-            waiting.setdefault(each.name, []).append(each)
-        for item in behind:
-            if item.role == "function" and (named := waiting.get(text_of(item.tool_name))):
-                if (call_id := named.pop().id) and read_id(item.call_id) not in ids:
-                    item.set_call_id(call_id)
-                item.set_role("tool")
-                item.kind = "result"
-                history.report(item)
+        behind = takewhile(lambda item: item.role in ("tool", "function"), (*turn.results, *turn.rest))
+        for item in [item for item in behind if item.role == "function"][:lacking]:
+            if read_id(item.call_id) not in known:
+                item.remove_keys(("tool_call_id",))
+            _make_result(item)
+            history.report(item)
 
 
 @rule(
-    "An answer is stored as a `refusal`, in a key or a part that the server does not read.",
-    "refusal(s) by the model were sent as plain text",
+    "An answer is stored as a `refusal` or as an audio transcript, which the server does not read.",
+    "refusal(s) or spoken answer(s) were sent as plain text",
     [user(), assistant(None, refusal="I cannot help with that."), user("Why not?")],
     stage="in place", everywhere=False, scope="model", local=True,
     clues=[Clue(r"refusal|content")],
@@ -96,8 +110,9 @@ def unread_refusal(history: ChatHistory, _: Options) -> None:
         if item.role == "assistant" and item.kind == "speech":
             before = item.raw
             item.edit_parts(as_text)
-            if not is_blank(words := text_of(before.get("refusal"))) and words not in plain_text(item.content):
-                item.set_content(join([item.content, words]))
-                item.remove_keys(("refusal",))
+            for key, given in (("refusal", before.get("refusal")), ("audio", dig(before, "audio", "transcript"))):
+                if not is_blank(words := text_of(given)) and words not in plain_text(item.content):
+                    item.set_content(join([item.content, words]))
+                    item.remove_keys((key,))
             if item.raw is not before:
                 history.report(item)

@@ -1,10 +1,12 @@
 """Blocks that other servers than Claude refuse, or leave out of the prompt without an error."""
 
+from itertools import pairwise
 from typing import Any, cast
 
 from proxy.history.builders import user
 from proxy.history.content import (
     dig,
+    followed_by,
     is_text,
     join,
     listed,
@@ -39,8 +41,21 @@ _PDF = {"type": "document", "title": "Notes", "source": {"type": "url", "url": "
 def text_document(history: MessagesHistory, _: Options) -> None:
     """It becomes a text block, with its title, source and context."""
     for item in history.of_kind("speech", "result"):
+        before = item.content
         if item.edit_parts(_as_text):
             history.report(item)
+            if item.kind == "result":
+                item.set_content(_kept_apart(before, item.content))
+
+
+def _kept_apart(old: list[Any], new: list[Any]) -> list[Any]:
+    """llama-server puts nothing between a result's texts, so "12" and "34" would read as one number."""
+    is_new = [ours is not theirs for ours, theirs in zip(new, old, strict=True)]
+    gaps = [one or other for one, other in pairwise(is_new)]
+    return [
+        followed_by(part, "\n\n") if gap and is_text(part) else part
+        for part, gap in zip(new, [*gaps, False], strict=True)
+    ]
 
 
 def _as_text(block: Any) -> Any:

@@ -1,6 +1,7 @@
 """The rules that concern the wire form of Responses, which has many kinds of item."""
 
 from functools import partial
+from itertools import takewhile
 from typing import Any, cast
 
 from proxy.codec import to_text
@@ -30,7 +31,6 @@ from .items import NAMED_CALLS, OUTPUT_OF, InputItem, ResponsesCall
 from .request import DECLARE_TOOLS, DEFAULT_NAMESPACE, ResponsesHistory, declared, essential_keys, has_optional_keys
 
 _NOT_INPUT = ("type", "id", "call_id", "name", "namespace", "status")
-_PATCH = {"type": "custom_tool_call", "call_id": "c1", "name": "patch", "input": "*** Begin Patch"}
 
 _ONLY_ON_OUTPUT = ("annotations", "logprobs")
 
@@ -108,15 +108,9 @@ def standalone_output(history: ResponsesHistory, _: Options) -> None:
     history.list_calls()
 
 
-@rule(
-    "A call is of a kind that the server does not know, such as a custom tool's or a shell's.",
-    "item(s) of a custom tool were rewritten for a plain function",
-    {"input": [user(), _PATCH, {"type": "custom_tool_call_output", "call_id": "c1", "output": "Done."}]},
-    stage="finish", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"custom|\bitem", also={"additional-tools": True})],
-)  # fmt: skip
+@same_as(calls.custom_call, local=True)
 def custom_call(history: ResponsesHistory, _: Options) -> None:
-    """It becomes a function call, with all that it held as arguments, and its output becomes a function's."""
+    """Its output becomes a function's."""
     for item in history.items:
         if item.call and item.type != "function_call":
             call = cast(ResponsesCall, item.call)
@@ -136,7 +130,7 @@ def custom_call(history: ResponsesHistory, _: Options) -> None:
 
 @same_as(media.unsupported_item, local=True)
 def unsupported_item(history: ResponsesHistory, options: media.UnsupportedItemOptions) -> None:
-    """An item of an unknown kind becomes a note. A `compaction` item or an `item_reference` is never removed, because
+    """An item of an unknown kind becomes a note, and so does a record that no answer follows. A `compaction` item or an `item_reference` is never removed, because
     it stands for earlier turns, and nor is one that declares tools."""
     chosen = {item for _, items in to_remove(history, options) for item in items}
 
@@ -144,7 +138,11 @@ def unsupported_item(history: ResponsesHistory, options: media.UnsupportedItemOp
         history.report(item)
         return cast(InputItem, history.in_place_of([item], "user", note_for(item.raw, options.note)["text"]))
 
-    history.items = [in_its_place(item) if item in chosen and item.kind == "other" else item for item in history.items]
+    noted: set[Item] = {item for item in chosen if item.kind == "other"}
+    for turn in history.turns() if chosen else ():
+        last = takewhile(lambda item: item.kind in ("record", "reasoning"), reversed(turn.said))
+        noted.update(item for item in last if item in chosen)
+    history.items = [in_its_place(item) if item in noted else item for item in history.items]
     history.drop(item for item in history.items if item in chosen)
 
 
