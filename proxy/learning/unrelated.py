@@ -66,7 +66,7 @@ _POINTS_INTO_IT = re.compile(r"schema for function|\b(messages|tools|input)[.\[]
 _LISTS_VALUES = re.compile(r"supported values|expected one of|is not one of|unknown variant", re.IGNORECASE)
 _OBJECTS_TO_A_KEY = re.compile(
     r"un(supported|known|recogni[sz]ed|expected)|not support|\bextra\b|additional prop"
-    r"|too long|max\w* length|invalid type",
+    r"|too long|max\w* length|invalid type|(parameter|property|field)\b.{0,60}not (allowed|permitted)",
     re.IGNORECASE,
 )
 _QUOTED_NAME = re.compile(r"function '[\w.-]+'")

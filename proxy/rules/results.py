@@ -108,8 +108,8 @@ class ResultContentOptions(Options):
 )  # fmt: skip
 def result_content(history: History, options: ResultContentOptions) -> None:
     """A null or missing result becomes a short "no output". An object, a number or a list of anything but content parts
-    becomes its JSON text. One that stands under another key, such as `result`, moves to the right one. In Messages a result
-    needs no content, unless it is marked as an error."""
+    becomes its JSON text. One that stands under another key, such as `result`, moves to the right one. In Messages
+    a result needs no content, unless it is marked as an error."""
     for answer in history.of_kind("result"):
         content = answer.content
         if (isinstance(content, str) and content and not content.isspace()) or history.must_leave(answer):

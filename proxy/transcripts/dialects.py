@@ -6,7 +6,6 @@ from contextlib import closing
 from itertools import pairwise
 from typing import Any
 
-from proxy.apis import CHAT
 from proxy.apis.api import Api
 from proxy.apis.chat.call_lists import are_text, calls_as_listed, is_filler
 from proxy.apis.chat.older_forms import legacy_result
@@ -69,17 +68,12 @@ def _forms_of_results(history: History, has_ids: bool) -> Iterator[tuple[Rule, I
             yield result_content, each
 
 
-def _forms_of_examples(history: History, api: Api) -> Iterator[tuple[Rule, Item]]:
+def _forms_of_examples(history: History) -> Iterator[tuple[Rule, Item]]:
     roles = [None, *(item.role for item in history.items), None]
     for before, item, after in zip(roles, history.items, roles[2:], strict=False):
         if (item.role, after) == ("user", "assistant") and before in (None, "assistant", *SYSTEM_ROLES):
             yield empty_content, item  # it is all that the answer follows
-        elif (
-            item.role == "assistant"
-            and api is CHAT
-            and isinstance(item.content, bool | list | dict)
-            and not item.content
-        ):
+        elif (before, item.role) == ("user", "assistant") and item.content in (False, [], {}):
             yield empty_assistant, item  # a label
         elif item.call and not _OPENS_JSON.match(item.call.arguments_text):
             yield invalid_arguments, item  # such as code
@@ -101,7 +95,7 @@ def only_what_is_sure(entries: list[Any], api: Api, only_damage: bool, is_exampl
             orphan_result.name: not calls,
         }
         found = [*_forms_of_results(history, calls_have_ids or results_have_ids)]
-        found += _forms_of_examples(history, api) if is_example else ()
+        found += _forms_of_examples(history) if is_example else ()
         own_forms = {(rule.name, item.index) for rule, item in found}
     harmless = [name for name, each in api.rules.items() if only_damage and not each.is_damage]
     off = [*harmless, *(name for name, is_so in is_own_form.items() if is_so)]

@@ -306,7 +306,9 @@ def test_a_cure_that_changes_the_reply_is_named_in_the_advice(serve, mock, refus
 
 
 @pytest.mark.parametrize("key", HINTS)
-@pytest.mark.parametrize("error", ["Unsupported parameter: {}", "{}: Extra inputs are not permitted"])
+@pytest.mark.parametrize(
+    "error", ["Unsupported parameter: {}", "{}: Extra inputs are not permitted", "Field '{}' is not allowed"]
+)
 def test_each_hint_goes_when_it_is_named(key, error):
     server = Fake(lambda request: key in request and error.format(key))
     server.ask(chat(user(), **{key: "a"}))

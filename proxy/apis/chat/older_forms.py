@@ -3,11 +3,13 @@
 from itertools import takewhile
 from typing import Any, cast
 
+from proxy.codec import to_text
 from proxy.history.builders import assistant, calling, user
-from proxy.history.content import dig, is_blank, join, plain_text, read_id, text_of, text_part, type_of
+from proxy.history.content import dig, is_blank, join, plain_text, read_id, text_of, text_part, type_of, without_keys
 from proxy.history.item import Call, Item
 from proxy.history.text_calls import TextCall
-from proxy.rules.rule import Clue, Cure, Options, rule
+from proxy.rules import calls
+from proxy.rules.rule import Clue, Cure, Options, rule, same_as
 
 from .items import ChatItem
 from .request import ChatHistory
@@ -116,3 +118,13 @@ def unread_refusal(history: ChatHistory, _: Options) -> None:
                     item.remove_keys((key,))
             if item.raw is not before:
                 history.report(item)
+
+
+@same_as(calls.custom_call, local=True)
+def custom_call(history: ChatHistory, _: Options) -> None:
+    for each in history.calls:
+        if each.function is None and isinstance(custom := each.raw.get("custom"), dict):
+            each.item.remove_keys(("custom",))
+            each.item.set("type", "function")
+            each.update_function(name=each.name or "custom", arguments=to_text(without_keys(custom, ("name",))))
+            history.report(each)

@@ -115,16 +115,6 @@ def _function_from(value: object) -> Json:
     return {"arguments": value} if value.lstrip().startswith("{") else {"name": value}
 
 
-@same_as(calls.custom_call, local=True)
-def custom_call(history: ChatHistory, _: Options) -> None:
-    for each in history.calls:
-        if each.function is None and isinstance(custom := each.raw.get("custom"), dict):
-            each.item.remove_keys(("custom",))
-            each.item.set("type", "function")
-            each.update_function(name=each.name or "custom", arguments=codec.to_text(without_keys(custom, ("name",))))
-            history.report(each)
-
-
 class CallContentOptions(Options):
     value: str | None = option(None, 'What blank content becomes: `null` or `""`.', choices=(None, ""))
 

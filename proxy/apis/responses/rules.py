@@ -130,8 +130,8 @@ def custom_call(history: ResponsesHistory, _: Options) -> None:
 
 @same_as(media.unsupported_item, local=True)
 def unsupported_item(history: ResponsesHistory, options: media.UnsupportedItemOptions) -> None:
-    """An item of an unknown kind becomes a note, and so does a record that no answer follows. A `compaction` item or an `item_reference` is never removed, because
-    it stands for earlier turns, and nor is one that declares tools."""
+    """An item of an unknown kind becomes a note, and so does a record that no answer follows. A `compaction` item or
+    an `item_reference` is never removed, because it stands for earlier turns, and nor is one that declares tools."""
     chosen = {item for _, items in to_remove(history, options) for item in items}
 
     def in_its_place(item: Item) -> InputItem:
