@@ -240,3 +240,22 @@ def test_tools_in_the_input_move_to_tools_and_no_cure_takes_one_away():
     assert after["tools"] == [tool("own"), tool("shell", strict=True), namespace("mcp", tool("a"), tool("b"))]
     assert "additional_tools" not in json.dumps(after) and not repair(after, "llama-server", api="responses").repairs
     assert repair(request, rules={"unsupported-item": True}, api="responses").request is request
+
+
+def test_a_tool_from_a_configuration_update_is_not_taken_for_its_namesake():
+    tool = {"type": "function", "name": "read_file"}
+    update = {"type": "configuration_update", "tools": [tool]}
+    tools = [{"type": "namespace", "name": "files", "tools": [tool]}]
+    assert mend(ASK, function_call(), output(), tools=tools)["input"][1]["namespace"] == "files"
+    assert mend(ASK, update, function_call(), output(), tools=tools)["input"][2] == function_call()
+
+
+def test_only_the_tools_move_out_of_a_configuration_update():
+    tools, rest = (
+        [{"type": "function", "name": "late"}],
+        {"type": "configuration_update", "reasoning": {"effort": "low"}},
+    )
+    after = repair(
+        {"input": [{**rest, "tools": tools}, ASK]}, rules={"additional-tools": True}, api="responses"
+    ).request
+    assert after == {"input": [rest, ASK], "tools": tools}
