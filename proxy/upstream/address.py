@@ -2,7 +2,9 @@
 
 import ipaddress
 import re
+import socket
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
@@ -59,6 +61,14 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def is_this_machine(host: str) -> bool:
+    """Return whether a connection to this host stays on loopback, in any spelling that the system takes."""
+    name = host.lower().removesuffix(".").removeprefix("::ffff:")
+    with suppress(OSError, ValueError):
+        name = socket.inet_ntoa(socket.inet_aton(name))  # This spells out forms such as 127.1.
+    return is_loopback(name) or name in ("0.0.0.0", "::") or name.endswith(".localhost")
 
 
 def _is_under(path: bytes, prefix: bytes) -> bool:

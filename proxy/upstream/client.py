@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from proxy.reply import Reply
 
 from .direct import DirectConnection
 from .failures import Tls
-from .pool import Connection, Pool, WholeBody
+from .idle import SAFE_SECONDS
+from .pool import Connection, Pool, StaleConnection, WholeBody
 from .proxied import ProxiedConnection, proxy_for
 
 LAST_REQUEST = b"connection", b"close"  # on its connection
@@ -39,10 +41,21 @@ class Client:
 
     async def send(self, method: str, target: bytes, headers: Headers, body: bytes | httpx.AsyncByteStream) -> Reply:
         """Raises httpx.TransportError, with a text that quotes nothing from the request."""
+        if not isinstance(body, bytes):  # An upload that is passed on as it comes cannot be sent again.
+            return await self._send(method, target, headers, body, max_idle=SAFE_SECONDS)
+        try:
+            return await self._send(method, target, headers, WholeBody(body), max_idle=inf)
+        except StaleConnection:
+            return await self._send(method, target, headers, WholeBody(body), max_idle=-inf)
+
+    async def _send(
+        self, method: str, target: bytes, headers: Headers, body: httpx.AsyncByteStream, max_idle: float
+    ) -> Reply:
+        """Use a new connection, unless there is one that has been idle for no more than `max_idle` seconds."""
         # Given a stream, httpx adds no header. The target stays out of the URL, which httpx would tidy and log.
-        stream = WholeBody(body) if isinstance(body, bytes) else body
-        extensions = {"target": target, "timeout": self._timeouts, "is_last": LAST_REQUEST in headers}
-        request = httpx.Request(method, self._origin, headers=headers, stream=stream, extensions=extensions)
+        extensions = {"target": target, "timeout": self._timeouts, "max_idle": max_idle}
+        extensions["is_last"] = LAST_REQUEST in headers
+        request = httpx.Request(method, self._origin, headers=headers, stream=body, extensions=extensions)
         response = await self._httpx.send(request, stream=True)
         own = response.extensions
         return Reply(response.status_code, end_to_end(own["headers"]), own["body"], own["body"].aclose)

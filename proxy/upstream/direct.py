@@ -13,6 +13,7 @@ from proxy.headers import Headers, first
 
 from . import failures
 from .failures import Tls
+from .idle import keep_alive
 from .pool import MAX_HEAD_BYTES, NOT_HTTP, InPieces, WholeBody
 
 _MAX_UNREAD_BYTES = 256 * 1024
@@ -27,7 +28,7 @@ class ReplyParser:
         self.status = 0  # until the headers are whole
         self.headers: Headers = []
         self.body: list[bytes] = []  # the reader takes from this
-        self.complete = False
+        self.has_begun = self.complete = False
         self.keep_alive = False
         self._has_body = method != "HEAD"
         self._head_bytes = 0
@@ -38,6 +39,7 @@ class ReplyParser:
         )
 
     def feed(self, data: bytes) -> None:
+        self.has_begun = True
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
@@ -92,6 +94,7 @@ class DirectConnection(asyncio.Protocol):
     _tcp: asyncio.Transport
     _transport: asyncio.Transport  # the same, or TLS over it
     _reply: ReplyParser
+    sock: socket.socket
 
     def __init__(self, tls: Tls | None) -> None:
         self._tls = tls
@@ -164,7 +167,7 @@ class DirectConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if exc is None and self._failure is None:
             self._reply.feed_eof()
-        self._fail(httpx.ReadError("the reply was cut" if self._reply.status else failures.NO_REPLY))
+        self._fail(httpx.ReadError("the reply was cut") if self._reply.has_begun else failures.NoReply())
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -179,7 +182,9 @@ class DirectConnection(asyncio.Protocol):
                 addresses = await self._loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
                 # Racing the addresses keeps a broken IPv6 route from using up the time.
                 sock = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=0.25)
+                keep_alive(sock)
                 await self._loop.create_connection(lambda: self, sock=sock)
+                self.sock = self._tcp.get_extra_info("socket")
                 if self._tls:
                     secure = self._loop.start_tls(self._tcp, self, self._tls.context, server_hostname=host.rstrip("."))
                     self._transport = cast(asyncio.Transport, await secure)
@@ -190,7 +195,7 @@ class DirectConnection(asyncio.Protocol):
 
     def _write(self, request: httpx.Request) -> None:
         if self._tcp.is_closing():
-            raise httpx.WriteError("it closed the connection before the request was sent")
+            raise failures.NoReply
         line = b"%s %s HTTP/1.1" % (request.method.encode(), request.extensions["target"])
         head = b"\r\n".join([line, *map(b": ".join, request.headers.raw), b"\r\n"])
         assert isinstance(request.stream, httpx.AsyncByteStream)

@@ -12,8 +12,12 @@ import httpx
 # OpenSSL's numbers for its verdicts.
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
 _ONLY_WHEN_STRICT = range(80, 95)
-NO_REPLY = "it closed the connection without a reply"
 _E = TypeVar("_E", bound=BaseException)
+
+
+class NoReply(httpx.ReadError):
+    def __init__(self) -> None:
+        super().__init__("it closed the connection without a reply")
 
 
 class Tls:

@@ -5,6 +5,7 @@ httpx's own pool looks at every connection on every request, which is too slow w
 
 import asyncio
 import re
+import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,8 @@ import httpx
 
 from proxy.headers import Headers, first, without
 
-from .idle import SAFE_SECONDS, IdleLimits, lifetime_by
+from .failures import NoReply
+from .idle import SAFE_SECONDS, Trust, lifetime_by, limit_unacknowledged
 
 MAX_HEAD_BYTES = 256 * 1024
 NOT_HTTP = "its reply is not valid HTTP, or has an oversized header"
@@ -26,8 +28,14 @@ _NOT_IN_A_NAME = re.compile(rb"[^a-z0-9!#$%&'*+.^_`|~-]")
 _NOT_IN_A_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
+class StaleConnection(httpx.TransportError):
+    """A connection that had been used before ended without a byte of the reply."""
+
+
 class Connection(Protocol):
     """One request at a time. Every failure is an httpx.TransportError, and nothing is ever sent twice."""
+
+    sock: socket.socket  # It is there once the connection is made.
 
     async def send(self, request: httpx.Request) -> tuple[int, Headers]:
         """Connects if need be. Returns the reply's status and its headers, named in lower case."""
@@ -78,7 +86,7 @@ class Pool(httpx.AsyncBaseTransport):
     def __init__(self, connect: Callable[[], Connection], ends_connection: Callable[[Headers], bool]) -> None:
         self._connect = connect
         self._ends_connection = ends_connection
-        self._limits = IdleLimits()
+        self._trust = Trust()
         self._idle: dict[Connection, _Idle] = {}
         self._lingering: set[asyncio.Task[None]] = set()
         self._new_and_waiting = 0  # for their first reply
@@ -86,18 +94,10 @@ class Pool(httpx.AsyncBaseTransport):
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        connection, age = self._take()
-        self._new_and_waiting += (is_new := age is None)
-        try:
-            status, headers = await connection.send(request)
-            _check(status, headers)
-        except BaseException as error:
-            connection.close()
-            if isinstance(error, httpx.TransportError):
-                self._limits.note_failure(age or 0)
-            raise
-        finally:
-            self._new_and_waiting -= is_new
+        connection, age = self._take(request.extensions["max_idle"])
+        status, headers = await (
+            self._send_on_new(connection, request) if age is None else self._send_on_used(connection, request, age)
+        )
         if first(headers, b"transfer-encoding"):
             headers = without(headers, (b"content-length",))
         # uvicorn, for one, closes after a 500 without saying so.
@@ -113,15 +113,38 @@ class Pool(httpx.AsyncBaseTransport):
         for connection in list(self._idle):
             self._discard(connection)
 
-    def _take(self) -> tuple[Connection, float | None]:
-        """And how long it has been idle, unless it is new."""
+    async def _send_on_new(self, connection: Connection, request: httpx.Request) -> tuple[int, Headers]:
+        self._new_and_waiting += 1
+        try:
+            return await _send(connection, request)
+        finally:
+            self._new_and_waiting -= 1
+
+    async def _send_on_used(self, connection: Connection, request: httpx.Request, age: float) -> tuple[int, Headers]:
+        if is_old := age > SAFE_SECONDS:
+            limit_unacknowledged(connection.sock, True)
+        try:
+            head = await _send(connection, request)
+        except BaseException as error:
+            self._trust.note_failure(age)  # A client that gives up may have been waiting on a dead connection too.
+            if isinstance(error, NoReply):
+                raise StaleConnection(str(error)) from None
+            raise
+        if is_old:
+            limit_unacknowledged(connection.sock, False)
+        return head
+
+    def _take(self, max_idle: float) -> tuple[Connection, float | None]:
+        """Return a connection, with the seconds for which it has been idle, or with None if it is new."""
         if self._loop is not (loop := asyncio.get_running_loop()):  # test clients run a loop for each request
             self._loop, self._idle, self._lingering, self._sweeper = loop, {}, set(), None
         while self._idle:
             connection = next(reversed(self._idle))  # the latest, so that spare ones expire
             idle = self._idle[connection]
             age = time() - idle.since
-            if connection.reusable and age < idle.lifetime and self._limits.may_use(age):
+            if connection.reusable and age < idle.lifetime and self._trust.allows(age):
+                if age > max_idle:
+                    break
                 del self._idle[connection]
                 return connection, age
             self._discard(connection)
@@ -156,9 +179,7 @@ class Pool(httpx.AsyncBaseTransport):
         self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep) if self._idle else None
 
     def _discard(self, connection: Connection) -> None:
-        idle = self._idle.pop(connection)
-        if not connection.reusable:
-            self._limits.note_close(time() - idle.since)
+        del self._idle[connection]
         connection.close()
 
 
@@ -183,6 +204,16 @@ class _Body(httpx.AsyncByteStream):
         if self._open:  # else the connection may be serving another request by now
             self._open = False
             self._release(self._is_under_way)
+
+
+async def _send(connection: Connection, request: httpx.Request) -> tuple[int, Headers]:
+    try:
+        status, headers = await connection.send(request)
+        _check(status, headers)
+    except BaseException:
+        connection.close()
+        raise
+    return status, headers
 
 
 def _check(status: int, headers: Headers) -> None:

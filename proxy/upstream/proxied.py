@@ -1,9 +1,11 @@
 """A connection through the proxy that HTTPS_PROXY, HTTP_PROXY or ALL_PROXY names, on httpx's own transport."""
 
 import asyncio
+import socket
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
+from typing import Any
 from urllib.parse import quote_from_bytes
 
 import httpx
@@ -11,7 +13,9 @@ import httpx
 from proxy.headers import Headers
 
 from . import failures
+from .address import is_this_machine
 from .failures import Tls
+from .idle import keep_alive
 from .pool import NOT_HTTP, InPieces
 
 _ASCII = bytes(range(128))
@@ -24,6 +28,7 @@ class ProxiedConnection:
     _response: httpx.Response
     _chunks: AsyncIterator[bytes]
     _timeouts: dict[str, float]
+    sock: socket.socket
 
     def __init__(self, proxy: httpx.URL, tls: Tls) -> None:
         self._tls = tls
@@ -43,7 +48,7 @@ class ProxiedConnection:
         # httpx would use a `target` extension for the CONNECT as well, so here it goes in the URL.
         url = request.url.copy_with(raw_path=quote_from_bytes(request.extensions["target"], _ASCII).encode())
         onward = httpx.Request(request.method, url, headers=request.headers, stream=InPieces(request.stream))
-        onward.extensions["timeout"] = self._timeouts
+        onward.extensions = {"timeout": self._timeouts, "trace": self._note_socket}
         try:
             self._response = await self._transport.handle_async_request(onward)
         except (httpx.TransportError, ssl.SSLError) as error:
@@ -67,11 +72,17 @@ class ProxiedConnection:
         _closing.add(task := asyncio.create_task(self._transport.aclose()))
         task.add_done_callback(_closing.discard)
 
+    async def _note_socket(self, event: str, about: dict[str, Any]) -> None:
+        """httpx applies its `socket_options` to no connection that goes through a proxy, but its trace shows each."""
+        if event.endswith(".connect_tcp.complete"):
+            self.sock = about["return_value"].get_extra_info("socket")
+            keep_alive(self.sock)
+
     def _reworded(self, error: Exception) -> httpx.TransportError:
         """httpx's texts can quote the upstream's bytes."""
         if isinstance(error, httpx.ConnectTimeout):
             return failures.no_connection(self._timeouts["connect"])
-        if isinstance(error, httpx.TimeoutException):
+        if isinstance(error, httpx.TimeoutException) and not _is_from_the_system(error):
             return failures.silence(self._timeouts["read"])
         if isinstance(error, httpx.ProxyError):
             answer = f"answered {str(error)[:3]}" if str(error)[:3].isdigit() else "refused the connection"
@@ -81,11 +92,21 @@ class ProxiedConnection:
             return httpx.ConnectError(whose + failures.why_unreachable(error, self._tls))
         if isinstance(error, httpx.ProtocolError) and "disconnected" not in str(error):
             return httpx.RemoteProtocolError(NOT_HTTP)
-        return httpx.ReadError(failures.NO_REPLY)
+        return failures.NoReply()
+
+
+def _is_from_the_system(timeout: Exception) -> bool:
+    """httpx takes a connection that the system has given up on for one of its own time limits."""
+    inner = failures.cause(timeout, TimeoutError)
+    return bool(inner and inner.errno)
 
 
 def proxy_for(origin: httpx.URL) -> httpx.URL | None:
     """Raises ValueError with a message that quotes nothing, because a proxy's URL can hold a password."""
+    if is_this_machine(
+        origin.host
+    ):  # A proxy would take that for its own machine, and would see the key and the prompt.
+        return None
     proxies = urllib.request.getproxies()
     kind = origin.scheme if proxies.get(origin.scheme) else "all"
     if not (text := proxies.get(kind)) or any(map(urllib.request.proxy_bypass, (origin.netloc.decode(), origin.host))):

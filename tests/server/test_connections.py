@@ -1,20 +1,20 @@
-"""Upstream connections last from turn to turn, and a request never crosses a close."""
+"""Upstream connections last from turn to turn, and one that has died meanwhile costs the client nothing."""
 
 import asyncio
 import json
 import socket
 import threading
 import time
+from pathlib import Path
 
 import httpx
 import pytest
 
 from proxy.upstream.client import Client
-from proxy.upstream.idle import IdleLimits
 from tests.support.fixtures import ROUTES
 from tests.support.messages import chat, user
 from tests.support.mock import Request
-from tests.support.running import eventually, raw_request, read_until
+from tests.support.running import eventually, on_linux, raw_request, read_until
 
 HEALTHY = json.dumps(chat(user())).encode()
 
@@ -39,9 +39,9 @@ def turns(mock, monkeypatch):
     for place in ("proxy.upstream.pool.time", "proxy.upstream.idle.monotonic"):
         monkeypatch.setattr(place, lambda: now[0])
 
-    async def run(pauses):
+    async def run(pauses, patience=20, body=b""):
         client = Client(httpx.URL(mock.url), httpx.Timeout(20), mock.env.get("CHATMEND_CA_FILE"), lambda _: False)
-        failed = []
+        failed, headers = [], [(b"host", b"x"), (b"content-length", b"%d" % len(body))]
         for pause in (0, *pauses):
             for step in pause if isinstance(pause, list) else [pause]:
                 if callable(step):
@@ -50,15 +50,24 @@ def turns(mock, monkeypatch):
                 else:
                     now[0] += step
             try:
-                await (await client.send("GET", b"/v1/models", [(b"host", b"x")], b"")).drain(10_000)
-            except httpx.TransportError:
+                async with asyncio.timeout(patience):
+                    await (await client.send("POST", b"/v1/files", headers, body)).drain(10_000)
+            except (httpx.TransportError, TimeoutError):
                 failed.append(len(mock.requests) - 1)
         await client.close()
         await asyncio.sleep(0.05)
         sockets = list(dict.fromkeys(each.sock for each in mock.requests))
         return ["failed" if n in failed else sockets.index(each.sock) for n, each in enumerate(mock.requests)]
 
-    return lambda *pauses: asyncio.run(run(pauses))
+    return lambda *pauses, **options: asyncio.run(run(pauses, **options))
+
+
+class Upload(httpx.AsyncByteStream):
+    def __len__(self):
+        return 1
+
+    async def __aiter__(self):
+        yield b"x"
 
 
 def closing(mock):
@@ -69,35 +78,84 @@ def test_one_connection_serves_turns_that_are_under_a_minute_apart(turns):
     assert turns(8, 25, 54, 56, 1) == [0, 0, 0, 0, 1, 1]
 
 
-def test_none_is_used_near_the_usual_limit_until_one_has_outlived_it(turns):
-    assert turns(3.9, 4.1, 5, 5.9, 8, 5) == [0, 0, 1, 2, 3, 3, 3]
-
-
 def test_a_stated_limit_is_kept_to(turns, mock):
     mock.handler = lambda request: request.reply(headers=[("Keep-Alive", "timeout=20, max=100")])
     assert turns(18, 19.5) == [0, 0, 1]
 
 
-def test_a_close_is_noticed_and_its_time_is_avoided_whatever_closes_later(turns, mock):
-    assert turns([15, closing(mock), 5], 10, [7, closing(mock)], 14.5, 3) == [0, 1, 1, 2, 3, 3]
+def test_a_close_is_noticed(turns, mock):
+    assert turns([15, closing(mock), 5], 10) == [0, 1, 1]
 
 
-def test_a_server_that_closed_once_at_the_usual_limit_stays_suspect(turns, mock):
-    assert turns([5, closing(mock), 5], 4.9) == [0, 1, 2]
+def failing_once(mock, fail):
+    def handler(request):
+        mock.handler = Request.reply
+        fail(request)
+
+    return lambda: setattr(mock, "handler", handler)
+
+
+@pytest.mark.parametrize("reset", [False, True])
+@pytest.mark.parametrize("idle", [0, 2.5, 7])
+def test_a_request_that_meets_a_forgotten_connection_is_sent_again_on_a_new_one(turns, mock, idle, reset):
+    assert turns([idle, failing_once(mock, lambda request: request.close(reset))]) == [0, 0, 1]
+
+
+def test_it_is_sent_again_only_once_and_never_after_a_new_connection_has_failed(turns, mock):
+    assert turns([7, lambda: setattr(mock, "handler", Request.close)], 0) == [0, 0, "failed", "failed"]
+
+
+def test_it_is_not_sent_again_once_the_reply_has_begun(turns, mock):
+    def cut(request):
+        request.send(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n")
+        request.close()
+
+    assert turns([7, failing_once(mock, cut)]) == [0, 0]
 
 
 def test_after_an_old_connection_fails_none_is_kept_long_for_an_hour(turns, mock):
-    def drop_once(request):
+    assert turns([30, failing_once(mock, Request.close)], 0, 3, 3600, 10) == [0, 0, 1, 1, 2, 3, 3]
+
+
+def test_nor_is_one_after_the_client_has_given_up_on_an_old_one(turns, mock):
+    assert turns([30, failing_once(mock, Request.wait_for_hang_up)], 0, 10, patience=1) == [0, "failed", 1, 2]
+
+
+@on_linux
+def test_a_connection_that_swallows_the_request_is_given_up_for_a_new_one(turns, mock, monkeypatch):
+    """The mock stops taking data, which the system counts against the same limit as data that is never acknowledged."""
+    monkeypatch.setattr("proxy.upstream.idle.MAX_UNACKNOWLEDGED_SECONDS", 0.3)
+    has_ended = threading.Event()
+
+    def answer_and_go_deaf(request):
         mock.handler = Request.reply
-        request.close()
+        request.reply()
+        has_ended.wait(20)
 
-    assert turns([30, lambda: setattr(mock, "handler", drop_once)], 0, 3, 10, 3600, 10) == [0, "failed", 1, 1, 2, 3, 3]
+    mock.handler = answer_and_go_deaf
+    try:
+        assert turns(7, body=bytes(16_000_000)) == [0, 1]
+    finally:
+        has_ended.set()
 
 
-def test_one_dropped_connection_condemns_all_that_are_as_old():
-    limits = IdleLimits()
-    limits.note_failure(7)
-    assert [limits.may_use(age) for age in (3, 7, 30)] == [True, False, False]
+@on_linux
+def test_a_connection_is_kept_alive_while_the_model_thinks(proxy, upstream):
+    timers = []
+
+    def look_at_the_proxys_end(request):
+        ends = f":{request.sock.getpeername()[1]:04X} 0100007F:{upstream.port:04X} "
+        rows = (line for line in Path("/proc/net/tcp").read_text().splitlines() if ends in line)
+        timers.extend(row.split()[5].partition(":")[0] for row in rows)
+        return "02" in timers  # This is the keep-alive timer.
+
+    upstream.handler = lambda request: (eventually(lambda: look_at_the_proxys_end(request), 5), request.reply())
+    assert proxy.chat(HEALTHY).status_code == 200
+    assert "02" in timers
+
+
+def test_an_upload_that_could_not_be_sent_again_avoids_an_old_connection(turns):
+    assert turns(0.5, 7, body=Upload()) == [0, 0, 1]
 
 
 def test_none_is_kept_after_a_500(turns, mock):

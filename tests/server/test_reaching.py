@@ -1,6 +1,7 @@
 """Getting to the upstream: addresses, TLS and proxies."""
 
 import contextlib
+import os
 import socket
 import ssl
 import sys
@@ -17,9 +18,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from proxy.config import Settings
+from proxy.upstream.proxied import proxy_for
 from proxy.upstream.routing import Upstreams
 from tests.support.messages import chat, user
-from tests.support.mock import OK, Mock
+from tests.support.mock import FAR_AWAY, OK, Mock
 from tests.support.running import chatmend, eventually, free_port
 
 
@@ -93,7 +95,7 @@ def test_connect_timeout(serve):
 @pytest.fixture
 def private(tmp_path):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.issue_cert("127.0.0.1", FAR_AWAY).configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with contextlib.closing(Mock(context)) as secure:
         yield secure, str(tmp_path / "ca.pem")
@@ -106,7 +108,7 @@ def test_a_private_ca(serve, private):
     assert serve(secure.url, env={"SSL_CERT_FILE": ca}).chat(chat(user())).json() == OK
 
 
-def test_https_proxy_and_no_proxy(serve, mock, private, tmp_path):
+def test_https_proxy(serve, mock, private, tmp_path):
     secure, ca = private
 
     def pipe(source, sink):
@@ -121,40 +123,78 @@ def test_https_proxy_and_no_proxy(serve, mock, private, tmp_path):
             pipe(request.sock, onward)
 
     mock.handler = tunnel
-    (tmp_path / "netrc").write_text("machine 127.0.0.1 login a password b")
+    (tmp_path / "netrc").write_text(f"machine {FAR_AWAY} login a password b")
     env = {"HTTPS_PROXY": f"http://me:pw@127.0.0.1:{mock.port}", "NETRC": str(tmp_path / "netrc")}
-    assert serve(secure.url, ca_file=ca, env={**env, "NO_PROXY": "127.0.0.1"}).chat(chat(user())).json() == OK
-    assert mock.requests == []
-    assert serve(secure.url, ca_file=ca, env=env).chat(chat(user())).json() == OK
-    assert (mock.last.method, mock.last.target) == ("CONNECT", f"127.0.0.1:{secure.port}")
+    assert serve(f"https://{FAR_AWAY}:{secure.port}", ca_file=ca, env=env).chat(chat(user())).json() == OK
+    assert (mock.last.method, mock.last.target) == ("CONNECT", f"{FAR_AWAY}:{secure.port}")
     assert mock.last.header("proxy-authorization") == "Basic bWU6cHc="
     assert secure.last.header("proxy-authorization") is secure.last.header("authorization") is None
 
 
 def test_http_proxy(serve, mock):
-    url = f"http://127.0.0.1:{free_port()}"
+    url = f"http://{FAR_AWAY}:8080"
     assert serve(url, env={"HTTP_PROXY": mock.url}).client.get("/v1/models?a=1").json() == OK
     assert mock.last.target == f"{url}/v1/models?a=1"
 
 
+@pytest.fixture
+def proxy_chosen(monkeypatch):
+    """Gives the outgoing proxy for a URL under these variables alone, without making a connection."""
+
+    def choose(url, variables):
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return proxy_for(httpx.URL(url))
+
+    return choose
+
+
+BETWEEN = "http://localhost:3128"
+
+
 @pytest.mark.parametrize(
-    ("variables", "proxied"),
+    ("variables", "chosen"),
     [
-        ({"ALL_PROXY": "{proxy}"}, True),
-        ({"all_proxy": "localhost:{port}"}, True),
-        ({"ALL_PROXY": "socks://unusable", "HTTP_PROXY": "{proxy}"}, True),
-        ({"HTTPS_PROXY": "{proxy}"}, False),
-        ({"ALL_PROXY": "{proxy}", "NO_PROXY": "*"}, False),
-        ({"ALL_PROXY": "{proxy}", "NO_PROXY": "other, 127.0.0.1"}, False),
-        ({"ALL_PROXY": "{proxy}", "NO_PROXY": "127.0.0.1:1"}, True),
-        ({"ALL_PROXY": "socks://unusable", "NO_PROXY": "fe80::/10,127.0.0.1"}, False),
+        ({"ALL_PROXY": BETWEEN}, BETWEEN),
+        ({"all_proxy": "localhost:3128"}, BETWEEN),
+        ({"ALL_PROXY": "socks://unusable", "HTTP_PROXY": BETWEEN}, BETWEEN),
+        ({"HTTPS_PROXY": BETWEEN}, None),
+        ({"ALL_PROXY": BETWEEN, "NO_PROXY": "*"}, None),
+        ({"ALL_PROXY": BETWEEN, "NO_PROXY": f"other, {FAR_AWAY}"}, None),
+        ({"ALL_PROXY": BETWEEN, "NO_PROXY": f"{FAR_AWAY}:1"}, BETWEEN),
+        ({"ALL_PROXY": "socks://unusable", "NO_PROXY": f"fe80::/10,{FAR_AWAY}"}, None),
     ],
 )
-def test_which_variable_applies(serve, mock, variables, proxied):
+def test_which_variable_applies(proxy_chosen, variables, chosen):
+    assert proxy_chosen(f"http://{FAR_AWAY}:8080", variables) == chosen
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "127.0.0.1",
+        "127.8.0.2",
+        "127.1",
+        "LocalHost.",
+        "llm.localhost",
+        "[::1]",
+        "[::ffff:127.0.0.1]",
+        "0.0.0.0",
+        "[::]",
+    ],
+)
+def test_no_spelling_of_loopback_gets_an_outgoing_proxy(proxy_chosen, host):
+    assert proxy_chosen(f"http://{host}:8080", {"ALL_PROXY": BETWEEN}) is None
+    assert proxy_chosen("http://localhost.invalid:8080", {"ALL_PROXY": BETWEEN}) == BETWEEN
+
+
+def test_a_request_for_a_loopback_upstream_never_reaches_the_outgoing_proxy(serve, mock):
     with contextlib.closing(Mock()) as between:
-        env = {name: value.format(proxy=between.url, port=between.port) for name, value in variables.items()}
-        assert serve(env=env).client.get("/v1/models").json() == OK
-        assert (len(between.requests), len(mock.requests)) == ((1, 0) if proxied else (0, 1))
+        proxy = serve(env={"HTTP_PROXY": between.url, "ALL_PROXY": between.url})
+        assert proxy.chat(chat(user()), headers={"authorization": "Bearer k"}).json() == OK
+        assert (len(between.requests), len(mock.requests)) == (0, 1)
 
 
 def test_a_socks_proxy(serve):
@@ -168,17 +208,17 @@ def test_a_socks_proxy(serve):
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=socks_then_http, args=(listener,), daemon=True).start()
-        proxy = serve(env={"ALL_PROXY": f"socks5://127.0.0.1:{listener.getsockname()[1]}"})
+        proxy = serve(f"http://{FAR_AWAY}", env={"ALL_PROXY": f"socks5://127.0.0.1:{listener.getsockname()[1]}"})
         assert proxy.client.get("/v1/models").text == "hi"
     assert asked[2].startswith(b"GET /v1/models HTTP/1.1")
 
 
-def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, mock, private):
-    done = chatmend("serve", "--upstream", mock.url, env={"ALL_PROXY": "socks://me:hunter2@localhost"})
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, mock):
+    done = chatmend("serve", "--upstream", f"http://{FAR_AWAY}", env={"ALL_PROXY": "socks://me:hunter2@localhost"})
     assert (done.returncode, b"ALL_PROXY must be" in done.stderr, b"hunter2" in done.stderr) == (2, True, False)
 
     def reason(proxy_url):
-        reply = serve(private[0].url, env={"HTTPS_PROXY": proxy_url}).chat(chat(user()))
+        reply = serve(f"https://{FAR_AWAY}", env={"HTTPS_PROXY": proxy_url}).chat(chat(user()))
         return reply.json()["error"]["message"].partition("cannot be reached: ")[2]
 
     mock.handler = lambda request: request.reply(b"", 407)
@@ -202,7 +242,8 @@ def test_a_ca_that_strict_checking_refuses(serve, tmp_path, proxied):
     """As `openssl req` makes them without a configuration: no key usage, and no key identifiers."""
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     (tmp_path / "ca.pem").write_bytes(certificate("ca", ca_key, ca_key, x509.BasicConstraints(True, None)))
-    own = certificate("server", key, ca_key, x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]))
+    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1")), x509.DNSName(FAR_AWAY)])
+    own = certificate("server", key, ca_key, names)
     (tmp_path / "own.pem").write_bytes(own + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "own.pem")

@@ -118,7 +118,7 @@ def test_the_upstream_gets_the_clients_headers_path_and_query_and_nothing_else(p
         with proxy.connect(b"GET %s HTTP/1.1\r\nHost: x\r\n%s\r\n" % (target.encode(), headers)) as sock:
             read_until(sock, b"stop")
     assert upstream.last.target == target
-    host = ("host", f"127.0.0.1:{upstream.port}")
+    host = ("host", upstream.url.partition("//")[2])
     assert upstream.last.headers == [host, ("x-a", "1"), ("x-name", "caf\xe9"), ("x-a", "2")]
 
 
@@ -224,12 +224,12 @@ def test_a_reply_that_ends_by_closing_is_whole(proxy, upstream):
 
 
 @pytest.mark.parametrize("method", ["GET", "PUT", "DELETE", "POST"])
-def test_a_request_that_may_have_begun_is_never_sent_again(proxy, upstream, method):
+def test_a_close_without_a_reply_is_the_clients_error_once_a_new_connection_has_met_it_too(proxy, upstream, method):
     proxy.client.get("/v1/models")  # leaves a connection in the pool
     upstream.handler = lambda request: request.close()
     reply = proxy.client.request(method, CHAT)
     assert (reply.status_code, reply.json()["error"]["code"]) == (502, "chatmend_upstream_failed")
-    assert len(upstream.requests) == 2
+    assert (len(upstream.requests), len({each.sock for each in upstream.requests})) == (3, 2)
 
 
 @pytest.mark.parametrize(

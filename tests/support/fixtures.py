@@ -5,7 +5,7 @@ import ssl
 import pytest
 import trustme
 
-from tests.support.mock import Mock
+from tests.support.mock import FAR_AWAY, Mock
 from tests.support.running import ROOT, Proxy
 
 # A module that overrides the `route` fixture with these runs on both of chatmend's transports.
@@ -20,7 +20,7 @@ def route():
 @pytest.fixture(scope="session")
 def _authority(tmp_path_factory):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.issue_cert("127.0.0.1", FAR_AWAY).configure_cert(context)
     authority.cert_pem.write_to_path(path := tmp_path_factory.mktemp("ca") / "ca.pem")
     return context, str(path)
 

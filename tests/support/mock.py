@@ -6,6 +6,7 @@ import socket
 import struct
 import threading
 
+FAR_AWAY = "provider.invalid"  # Loopback never goes through a proxy. Only a mock proxy is ever asked for this name.
 OK = {
     "id": "chatcmpl-1",
     "object": "chat.completion",
@@ -101,7 +102,8 @@ class Mock:
         self._open = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self._host = FAR_AWAY if behind_proxy else "127.0.0.1"
+        self.url = f"{'https' if tls else 'http'}://{self._host}:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def reset(self):
@@ -129,7 +131,7 @@ class Mock:
         with contextlib.suppress(OSError, ValueError), sock:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._behind_proxy and self._tls:
-                assert sock.recv(1 << 16).startswith(b"CONNECT 127.0.0.1:%d " % self.port)
+                assert sock.recv(1 << 16).startswith(f"CONNECT {self._host}:{self.port} ".encode())
                 sock.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             with (
                 self._tls.wrap_socket(sock, server_side=True) if self._tls else sock as sock,
