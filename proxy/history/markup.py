@@ -170,6 +170,17 @@ OPENERS = (
 OPENER = re.compile("|".join(map(re.escape, OPENERS)))
 
 
+# Any model's control tokens may start with the openers that hold no word, so those count only as part of a row's head.
+_TELLING = [re.escape(each) for each in OPENERS if re.search(r"[a-zA-Z]", each)]
+_HEADS = [*(row.head.pattern for row in MARKUPS.values()), *(f"^[ \t]*+{row.head.pattern}" for row in _BARE[1:])]
+_SIGN_OF_A_CALL = re.compile("|".join([*_TELLING, *_HEADS]).replace("?P<name>", "?:"), re.MULTILINE)
+
+
+def shows_a_call(text: str) -> bool:
+    """Return whether a call in any markup begins in the text, even one that is cut off or cannot be read."""
+    return bool(_SIGN_OF_A_CALL.search(text))
+
+
 @dataclass(slots=True)
 class Run:
     """Calls in a row, and where the reading stopped."""

@@ -7,15 +7,11 @@ from proxy import codec
 from proxy.codec import Json
 
 from .content import listed, plain_text
-from .markup import OPENER, WrittenCall, read_run
+from .markup import OPENER, WrittenCall, read_run, shows_a_call
 from .values import typed
 
 _CALL_PARTS = ("tool_use", "tool_call", "tool-call", "function_call")
-_CALL_IN_TEXT = re.compile(
-    r"<(?:\w{1,20}:)?(?:tool_call|function_calls|function=|invoke )|\[TOOL_CALLS\]"
-    r"|<\|(?:tool_call|python_tag)|tool▁call"
-    r'|"name"\s*+:\s*+"[^"]{1,100}"\s*+,\s*+"(?:arguments|parameters)"\s*+:'
-)
+_CALL_AS_JSON = re.compile(r'"name"\s*+:\s*+"[^"]{1,100}"\s*+,\s*+"(?:arguments|parameters)"\s*+:')
 _FENCE = re.compile(r"\A\s*+```\w*+|```\s*+\Z")
 _MAX_TAGGED_TEXT = 256 * 1024  # more than a model writes in one turn
 
@@ -34,7 +30,8 @@ class TextCall(NamedTuple):
 
 
 def has_calls_in(content: Any) -> bool:
-    return any(map(_is_call_part, listed(content))) or bool(_CALL_IN_TEXT.search(plain_text(content)))
+    text = plain_text(content)
+    return any(map(_is_call_part, listed(content))) or shows_a_call(text) or bool(_CALL_AS_JSON.search(text))
 
 
 def call_ids_in(content: Any) -> list[Any]:

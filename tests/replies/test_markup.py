@@ -8,6 +8,8 @@ from importlib import resources
 
 import pytest
 
+from proxy.repair import repair
+from tests.support.messages import assistant, calls, chat, result, user
 from tests.support.passing import mended
 from tests.support.replies import Said, asking, heard, spelt
 
@@ -80,3 +82,15 @@ def test_reported_variants(name, api):
 def test_an_example_inside_a_call_that_never_ends_is_not_run():
     inner = '<tool_call>{"name": "run", "arguments": {"text": "rm -rf"}}</tool_call>'
     assert calls_from(f"<function=run><parameter=text>\nWrite {inner}", TOOLS, 5) == []
+
+
+def test_a_result_stays_behind_a_call_in_any_markup_even_beside_real_calls():
+    written = [each["raw_output"] for each in FIXTURES if each.get("expected", {}).get("tool_calls")]
+    written += [*(words for words, _ in STRAYS.values()), 'Let me look.\n[run(text="a")]']
+
+    def is_kept(words):
+        request = chat(user(), calls(), result(), assistant(words), answer := result("late", "Real."), user())
+        return answer in repair(request).request["messages"]
+
+    assert [words for words in written if not is_kept(words)] == []
+    assert not is_kept("It ends in <|im_end|>, as [this link](a) says.")

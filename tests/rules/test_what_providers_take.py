@@ -47,7 +47,7 @@ def test_an_empty_list_of_arguments_draws_no_note():
 
 
 @pytest.mark.parametrize("api", PATHS)
-@pytest.mark.parametrize("notation", ["Action: weather\nAction Input: Oslo", '[weather(city="Oslo")]'])
+@pytest.mark.parametrize("notation", ["Action: weather\nAction Input: Oslo", 'weather city="Oslo"'])
 def test_a_result_may_answer_a_call_in_any_notation(api, notation):
     asked = [user(), assistant(notation), result("a", "Rain"), assistant(), user()]
     request = written_in(api, asked)
