@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -82,3 +83,12 @@ def test_each_rule_has_its_place_in_the_one_order():
 
 def test_each_public_name_can_be_imported():
     assert [name for module in (proxy, proxy.repair) for name in module.__all__ if not hasattr(module, name)] == []
+
+
+@pytest.mark.real
+def test_a_type_checker_refuses_a_rules_wrong_facts(tmp_path):
+    facts = ['scope="model", lossy=True', 'scope="modle"', 'lossy="no"', "losy=True"]
+    lines = ["from proxy.rules.rule import rule", *(f'rule("", "", [], stage="read", {each})' for each in facts)]
+    (program := tmp_path / "facts.py").write_text("\n".join(lines))
+    checked = subprocess.run([sys.executable, "-m", "mypy", program], cwd=ROOT, capture_output=True, text=True)
+    assert re.findall(r"facts.py:(\d+): error", checked.stdout) == ["3", "4", "5"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
-class ReachesAcross(Exception):
+class NeedsFullHistory(Exception):
     """The history cannot be cut here, and has to be repaired in one piece."""
 
 

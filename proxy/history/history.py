@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar, cast
 
 from proxy.codec import Json
 
-from .before import START, ReachesAcross
+from .before import START, NeedsFullHistory
 from .content import as_list, dig, is_blank, join, with_parts_edited
 from .item import Batch, Call, Item, Kind, Turn, in_turns, unlink
 from .pairing import Unpaired
@@ -379,7 +379,7 @@ class History(ABC):
     def need_whole(self) -> None:
         """If this is a part, the repair starts again with the whole history."""
         if self.hints.open_end or self.hints.before is not START:
-            raise ReachesAcross
+            raise NeedsFullHistory
 
     def reaches_across(self) -> bool:
         """Whether an item that only this API has ties this part to another."""

@@ -12,7 +12,7 @@ from proxy.apis.api import MORE_TOOLS, Api
 from proxy.apis.repeats import repeats
 from proxy.codec import Json, has_more_values
 from proxy.errors import ProxyError, where_raised
-from proxy.history.before import ReachesAcross
+from proxy.history.before import NeedsFullHistory
 from proxy.history.content import listed, type_of
 from proxy.history.records import Hints, Repair, in_order
 from proxy.learning.reading import MENDS
@@ -106,7 +106,7 @@ def _repair(body: bytes, api: Api, policy: Policy, learned: Overrides | None) ->
     preparing = _Preparing(body, api, policy, learned, policy.cache, started)
     if preparing.cache:
         for checkpoint, skipped in islice(preparing.cache.matching(body, api.key), _MAX_CHECKPOINTS_TRIED):
-            with suppress(ReachesAcross):
+            with suppress(NeedsFullHistory):
                 return preparing.prepared(checkpoint, skipped)
     return preparing.prepared(None, None)
 
@@ -147,13 +147,13 @@ class _Preparing:
             )
         times, may_be_more = repeats(api, text.entries, summary.roles, MANY_REPEATS)
         if checkpoint and may_be_more and 1 < times < MANY_REPEATS:
-            raise ReachesAcross
+            raise NeedsFullHistory
         scope = _scope(model, summary.options, policy.caller.hex(), name, thread)
         learned = policy.known(scope) if self.learned is None else self.learned
         plan = policy.plan(model, learned)
         work = Work(text, api, policy, plan, self._recall(text, plan, conversation, "t" in roles))
         if checkpoint and not _suits(checkpoint, work):
-            raise ReachesAcross
+            raise NeedsFullHistory
 
         progress, repaired = repair_rest(work, checkpoint, summary.roles, self.cache, conversation)
         repairs, tally, kinds, cursor = progress.placed, progress.tally, progress.kinds, progress.cursor
@@ -206,7 +206,7 @@ class _Preparing:
         limit, earlier = self.policy.shape.messages, checkpoint.items if checkpoint else 0
         if earlier + len(text.data) > limit and earlier + self.api.count_items(text.request) > limit:
             if checkpoint:
-                raise ReachesAcross
+                raise NeedsFullHistory
             raise ProxyError("too_many_messages", f"the body has more than {limit} messages or calls (max_messages)")
 
     def _recall(self, text: RequestText, plan: Plan, conversation: str, has_results: bool) -> Recall | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy.apis.api import Api
 from proxy.codec import Json
-from proxy.history.before import ReachesAcross
+from proxy.history.before import NeedsFullHistory
 from proxy.history.records import Hints, Repair
 from proxy.repair.engine import run_part
 from proxy.replies.recall import Recall
@@ -93,7 +93,7 @@ def repair_rest(
     earlier = checkpoint.progress if checkpoint else NOTHING
     if cache and (checkpoint or cache.may_start(conversation)) and (cut := _cut(work, roles, bool(checkpoint))):
         finished = None
-        with suppress(ReachesAcross, RecursionError):  # a value can be too deep to be sized or compared
+        with suppress(NeedsFullHistory, RecursionError):  # a value can be too deep to be sized or compared
             settled, _ = work.through(earlier, 0, cut)
             finished = work.through(settled, cut, None)
             listed = memoryview(work.text.body)[work.text.origin :]

@@ -9,7 +9,7 @@ from typing import Any
 from proxy import codec, spans
 from proxy.codec import Json
 from proxy.errors import ProxyError
-from proxy.history.before import ReachesAcross
+from proxy.history.before import NeedsFullHistory
 from proxy.repair import Repaired
 from proxy.splice import Splicer
 
@@ -38,7 +38,7 @@ class RequestText:
             decoded = codec.decode(self.data, max_depth, exactly)
         except (codec.NotJSON, codec.TooDeep) as error:
             if skipped:
-                raise ReachesAcross from None
+                raise NeedsFullHistory from None
             if isinstance(error, codec.TooDeep):
                 raise ProxyError("too_deep", f"the body is {error} (max_depth)") from None
             raise
@@ -46,7 +46,7 @@ class RequestText:
         listed = self.request.get(key) if isinstance(self.request, dict) else None
         self.entries: list[Any] = listed if isinstance(listed, list) else []
         if skipped and not (self.entries and self.entries.pop(0) == _STAND_IN):
-            raise ReachesAcross
+            raise NeedsFullHistory
 
     # Not cached_property, whose one lock would make the event loop wait for the thread that repairs large requests.
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from proxy.apis.api import Api
 from proxy.codec import Json
-from proxy.history.before import START, Before, ReachesAcross
+from proxy.history.before import START, Before, NeedsFullHistory
 from proxy.history.history import History
 from proxy.history.pairing import pair
 from proxy.history.records import Hints, Repair
@@ -74,7 +74,7 @@ def _repair(history: History, plan: Plan, api: Api, part: Part | None) -> None:
                 if part and rule.local is not True:
                     part.check_rule(rule, options)
                 rule.apply(history, options)
-            except ReachesAcross:
+            except NeedsFullHistory:
                 raise
             except Exception as error:
                 raise RuleError(rule.name) from error

@@ -1,12 +1,12 @@
 """Repairing a history in parts, with the same outcome as repairing it whole.
 
 A part ends on a user message or a result, and the next opens with the model's turn. Where one part would change the
-repair of another, the run raises `ReachesAcross`.
+repair of another, the run raises `NeedsFullHistory`.
 """
 
 from itertools import dropwhile, takewhile
 
-from proxy.history.before import START, Before, ReachesAcross, names_only
+from proxy.history.before import START, Before, NeedsFullHistory, names_only
 from proxy.history.content import SYSTEM_ROLES
 from proxy.history.history import History
 from proxy.history.item import Item
@@ -25,10 +25,10 @@ class Part:
     def check_rule(self, rule: Rule, options: Options) -> None:
         """For one that is not plainly local. Unless it says what it depends on, it gets the whole history."""
         if not callable(rule.local):
-            raise ReachesAcross
+            raise NeedsFullHistory
         self._relied_on[rule.name] = value = rule.local(self._history, options)
         if self._before.relied_on.get(rule.name, value) != value:
-            raise ReachesAcross
+            raise NeedsFullHistory
 
     def check_as_read(self, steps: list[Item]) -> None:
         """Once results are paired."""
@@ -37,17 +37,17 @@ class Part:
         last = next((each for each in reversed(steps) if each.calls or each.role == "tool"), None)
         self._ends_waiting = bool(last.calls) if last else before.ends_waiting
         if history.open_start or history.reaches_across() or (before.ends_waiting and unpaired.has_placed_results):
-            raise ReachesAcross
+            raise NeedsFullHistory
         if unpaired.counts_on_no_calls:
-            raise ReachesAcross
+            raise NeedsFullHistory
         if before.has_loose_results and (
             unpaired.has_waiting_calls
             or not all(each.is_paired_by_guess for each in history.calls)
             or any(each.other_call_ids for each in steps)
         ):
-            raise ReachesAcross
+            raise NeedsFullHistory
         if (self._is_resumed and not self._opens_well()) or (self._goes_on and not self._ends_well()):
-            raise ReachesAcross
+            raise NeedsFullHistory
 
     def check_as_repaired(self) -> None:
         history = self._history
@@ -55,9 +55,9 @@ class Part:
             first = next((item for item in history.items if item.index is not None or not _is_models(item)), None)
             opening = (item.index for item in takewhile(_is_models, history.as_read))
             if not (first and _is_models(first) and first.index in opening):
-                raise ReachesAcross
+                raise NeedsFullHistory
         if self._goes_on and (_is_models(history.items[-1]) or history.reaches_across()):
-            raise ReachesAcross
+            raise NeedsFullHistory
 
     def after(self) -> Before:
         """What the next part needs to know."""

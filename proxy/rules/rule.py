@@ -4,9 +4,9 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
-from typing import Any, Literal, NamedTuple, dataclass_transform
+from typing import Any, Literal, NamedTuple, ParamSpec, dataclass_transform
 
 from proxy.codec import Json
 from proxy.history.history import History
@@ -32,6 +32,7 @@ Reach = Literal["model", "options", "conversation"]
 # for what it keeps in `history.state`. A function says the same, and returns what it reads from outside the list.
 Local = bool | Callable[[Any, Any], object]
 
+_Given = ParamSpec("_Given")
 _WAYS = re.compile(r"\{(.*)\}")
 
 
@@ -123,14 +124,12 @@ class Probe(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Rule:
-    name: str  # the metric label, log field, configuration key and docs anchor
-    apply: Body
-    options: type[Options]
-    remedy: str
+class Facts:
+    """What `@rule` is told about a rule."""
+
     defect: str  # one plain sentence
-    deed: str  # what was done, to follow a number: "empty turn(s) were dropped", or "were {joined|dropped}"
-    example: Json
+    summary_template: str  # what was done, to follow a number: "empty turn(s) were dropped", or "were {joined|dropped}"
+    example: list[Json] | Json  # a request, or only its messages
     stage: Stage
     _: KW_ONLY
     again_after: str | None = None  # a later rule that can give it more work
@@ -148,6 +147,15 @@ class Rule:
     removal: Removal | None = None
     probes: Sequence[Probe] = ()
 
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Rule(Facts):
+    name: str  # the metric label, log field, configuration key and docs anchor
+    apply: Body
+    options: type[Options]
+    remedy: str
+    example: Json
+
     @cached_property
     def is_damage(self) -> bool:
         """Whether it is a sign that something broke, and not a difference between providers."""
@@ -164,32 +172,43 @@ class Rule:
 
     @cached_property
     def ways(self) -> list[str]:
-        """Those that its deed names, the usual one first. Most rules have only one, and name none."""
-        return named[1].split("|") if (named := _WAYS.search(self.deed)) else []
+        """Return the ways that its summary names, the usual one first. Most rules have only one, and name none."""
+        return named[1].split("|") if (named := _WAYS.search(self.summary_template)) else []
 
     @property
     def loss(self) -> str | None:
-        return self._deed("s", "are") if self.lossy else None
+        return self._summary("s", "are") if self.lossy else None
 
     def told(self, count: int, done: bool = True, way: str = "") -> str:
         verb = "would be" if not done else "was" if count == 1 else "were"
-        return f"{count:,} {self._deed('s' * (count != 1), verb, way)}"
+        return f"{count:,} {self._summary('s' * (count != 1), verb, way)}"
 
-    def _deed(self, plural: str, verb: str, way: str = "") -> str:
-        return _WAYS.sub(way or " or ".join(self.ways), self.deed).replace("(s)", plural).replace("were", verb, 1)
-
-
-def rule(defect: str, deed: str, example: list[Json] | Json, stage: Stage, **facts: Any) -> Callable[[Body], Rule]:
-    """The function's name becomes the rule's, and its docstring the description of the repair. `facts` are Rule's."""
-
-    def define(apply: Body) -> Rule:
-        _, options, _ = apply.__annotations__.values()
-        request = {"messages": example} if isinstance(example, list) else example
-        return Rule(
-            apply.__name__.replace("_", "-"), apply, options, _words_of(apply), defect, deed, request, stage, **facts
+    def _summary(self, plural: str, verb: str, way: str = "") -> str:
+        return (
+            _WAYS.sub(way or " or ".join(self.ways), self.summary_template)
+            .replace("(s)", plural)
+            .replace("were", verb, 1)
         )
 
-    return define
+
+def _decorator_taking(facts_of: Callable[_Given, Facts]) -> Callable[_Given, Callable[[Body], Rule]]:
+    """Return a decorator that has the very parameters of `facts_of`, so that a type checker sees a wrong one."""
+
+    def decorator(*arguments: _Given.args, **keywords: _Given.kwargs) -> Callable[[Body], Rule]:
+        return partial(_define, facts_of(*arguments, **keywords))
+
+    return decorator
+
+
+def _define(facts: Facts, apply: Body) -> Rule:
+    """The function's name becomes the rule's, and its docstring the description of the repair."""
+    _, options, _ = apply.__annotations__.values()
+    request = {"messages": facts.example} if isinstance(facts.example, list) else facts.example
+    given = {**vars(facts), "example": request}
+    return Rule(**given, name=apply.__name__.replace("_", "-"), apply=apply, options=options, remedy=_words_of(apply))
+
+
+rule = _decorator_taking(Facts)
 
 
 def same_as(original: Rule, local: Local = False) -> Callable[[Body], Rule]:
