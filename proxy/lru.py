@@ -66,6 +66,11 @@ class Lru(Generic[_K, _V]):
         with self._lock:
             self._remove(key)
 
+    def remove_where(self, is_meant: Callable[[_K], bool]) -> None:
+        with self._lock:
+            for key in list(filter(is_meant, self._entries)):
+                self._remove(key)
+
     def clear(self) -> None:
         with self._lock:
             self._entries.clear()

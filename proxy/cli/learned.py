@@ -23,7 +23,11 @@ def learned(url: str) -> None:
     lines = [f"Store: {found['store']}", f"Recalled reasoning: {found['reasoning_bytes']:,} bytes"]
     for each in found["models"]:
         lines.append(f"{each['model'] or '(no model)'} at {each['upstream']} ({each['api']})")
-        lines += [f"  {rule}{_settings(override)}" for rule, override in each["rules"].items()]
+        for rule, override in each["rules"].items():
+            keys = each["keys"].get(rule)
+            lines.append(
+                f"  {rule}{_settings(override)}" + (f", for {keys} API key{'s' * (keys != 1)}" if keys else "")
+            )
         for rule, count in each["conversations"].items():
             guessed = f" (guessed in {each['guesses'][rule]})" if rule in each["guesses"] else ""
             lines.append(f"  {rule}, in {count} conversation{'s' * (count != 1)}{guessed}")

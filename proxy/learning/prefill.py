@@ -15,7 +15,10 @@ _MAY_BE_ESCAPED = re.compile(r"""[\s'"`]""")
 
 
 def with_prefill_doubted(error: ParsedError, request: bytes, api: Api) -> ParsedError:
-    """The error quotes from where the parser gave up. A broken character in that is the model's own fault."""
+    """Return the error with a cure for the prefill, if the parser gave up at the prefill.
+
+    The error quotes from where the parser gave up. A broken character in that quotation is the model's own fault.
+    """
     if not (unparsed := _UNPARSED.search(error.words)) or "\ufffd" in unparsed[1]:
         return error
     last = api.history.entries(codec.load(request))[-1:]

@@ -1,6 +1,5 @@
-"""Finding out what a llama-server template takes and shows, by having small histories rendered."""
+"""Finding out what a llama-server template takes and shows, by having small histories of our own rendered."""
 
-import re
 from time import monotonic
 
 from proxy.apis import CHAT, RULES
@@ -10,11 +9,10 @@ from proxy.repair.engine import run
 from proxy.repair.plan import make_plan
 from proxy.rules.rule import Overrides, Probe, RuleSettings
 
-from .memory import is_shareable
-from .recognise import combine
-from .steps import RenderProbe, Steps
+from .attempts import Upstream
+from .overrides import combine
+from .reach import reach_of
 
-_TEMPLATE_ERROR = re.compile(r"While executing \w+ at line \d|Unable to generate parser for this template")
 _TOOLS = [tool(path={"type": "string", "description": "The file"})]
 _PLAIN = Probe(
     [system("probe-one"), user("probe-two"), assistant("probe-three"), user()],
@@ -22,26 +20,22 @@ _PLAIN = Probe(
 )
 
 
-def is_template_error(words: str) -> bool:
-    """Such an error comes before the model has run."""
-    return bool(_TEMPLATE_ERROR.search(words[:200]))
-
-
 def is_probed(rule: str, override: bool | RuleSettings) -> bool:
-    return is_shareable(rule, override) and (rule in CHAT.rules or is_only_probed(rule))
+    """Return whether probes take the place of this cure, which may have been learned from another template."""
+    return reach_of(rule, override) != "conversation" and (rule in CHAT.rules or is_only_probed(rule))
 
 
 def is_only_probed(rule: str) -> bool:
-    """No error leads to it, so nothing else would show that it is no longer needed."""
-    return bool(RULES[rule].probes) and not (RULES[rule].cures or RULES[rule].clues)
+    """Return whether no error leads to this rule, so that only probes can show that it is no longer needed."""
+    return bool(RULES[rule].probes) and not (RULES[rule].cures or RULES[rule].guesses)
 
 
-def probe(options: Json, deadline: float, only_losses: bool = False) -> Steps[Overrides | None]:
-    """The cures that this template needs, or None if that cannot be told.
+async def probe(upstream: Upstream, options: Json, deadline: float, only_losses: bool = False) -> Overrides | None:
+    """Return the cures that this template needs, or None if that cannot be told.
 
     A cure counts only if it turns a refusal, or a loss, into a whole prompt.
     """
-    if not (yield _rendering(Probe([user()]), options, {})):
+    if not await _renders(upstream, Probe([user()]), options, {}):
         return None
     found: Overrides = {}
     # Each runs with the cures found so far. Later rules come first, because they tidy up after earlier ones.
@@ -49,20 +43,20 @@ def probe(options: Json, deadline: float, only_losses: bool = False) -> Steps[Ov
     for name, each in probes:
         if only_losses and not each.marks:
             continue
-        renders, cured = (yield _rendering(each, options, found)), combine(found, {name: each.settings})
-        if renders is False and (renders := (yield _rendering(each, options, cured))):
+        renders, cured = await _renders(upstream, each, options, found), combine(found, {name: each.settings})
+        if renders is False and (renders := await _renders(upstream, each, options, cured)):
             found = cured
         if renders is None or monotonic() > deadline:
             return None
     return found
 
 
-def loses_text(options: Json, cures: Overrides) -> Steps[bool]:
-    """Whether the template takes a plain conversation, and leaves some of it out despite these cures."""
-    is_whole = yield _rendering(_PLAIN, options, cures)
-    return is_whole is False and bool((yield _rendering(Probe(_PLAIN.messages), options, cures)))
+async def loses_text(upstream: Upstream, options: Json, cures: Overrides) -> bool:
+    """Return whether the template takes a plain conversation, and leaves some of it out despite these cures."""
+    is_whole = await _renders(upstream, _PLAIN, options, cures)
+    return is_whole is False and bool(await _renders(upstream, Probe(_PLAIN.messages), options, cures))
 
 
-def _rendering(each: Probe, options: Json, cures: Overrides) -> RenderProbe:
+async def _renders(upstream: Upstream, each: Probe, options: Json, cures: Overrides) -> bool | None:
     history = run({"messages": each.messages, "tools": _TOOLS}, make_plan(cures), CHAT).request
-    return RenderProbe({**options, **history}, each.marks, cures)
+    return await upstream.renders_probe({**options, **history}, each.marks, cures)

@@ -6,17 +6,18 @@ from dataclasses import dataclass, field, replace
 
 from proxy.apis import RULES
 from proxy.apis.api import Api, DeadEnd
-from proxy.rules.keys import HINTS, refused_hint
+from proxy.rules.keys import HINTS, IDENTITY, refused_hint
 from proxy.rules.media import unsupported_media
 from proxy.rules.rule import Overrides
 
 from .recognise import cures_in, overrides_of
 from .texts import Sent, gist, words_of
-from .unrelated import Unrelated, is_named, objects_to_a_key, unrelated_kind
+from .unrelated import Unrelated, is_named, objects_to_the_field, unrelated_kind
 
 MENDS = "mend_replies"  # a feature
 _MAX_PASTED_ERRORS = 2
-_NAMES_THE_USER = ("user", "safety_identifier")
+_FROM_TEMPLATE = re.compile(r"While executing \w+ at line \d|Unable to generate parser for this template")
+_POSITION = re.compile(r"\b(?:messages|input|tools)[.\[]\d+(?:\]?\.\w+[.\[]\d+)?")
 _NEEDS_MENDING = (
     "the server refuses a tool's name or its kind. For a name or a namespace, add `--mend-replies`, since that repair "
     "has to be undone in the reply. Otherwise turn the tool off in the agent"
@@ -33,34 +34,49 @@ _SAME_NAME = DeadEnd(
 class ParsedError:
     status: int
     words: str = field(repr=False)
-    cures: Overrides = field(default_factory=dict)  # that its own words point to
-    # Those of words that are in the request too. Users paste the errors that they get, so it may be no quotation.
+    cures: Overrides = field(default_factory=dict)  # those that its own words point to
+    # These are for words that are in the request too. Users paste their errors, so the upstream may not be quoting.
     doubtful: Overrides = field(default_factory=dict)
-    is_specific: bool = False  # its words name one cause
+    is_specific: bool = False  # Its words name one cause.
     unrelated: Unrelated | None = None
     advice: str | None = None  # for the user, should no repair help
     is_hopeless: bool = False
 
     @property
     def gist(self) -> str:
-        return gist(self.words)
+        """Return a text that is the same for two errors about the same thing in the same place."""
+        return gist(self.words) + "".join(_POSITION.findall(self.words[:300])[:1])
+
+    @property
+    def likely_cures(self) -> Overrides:
+        return self.cures or self.doubtful
+
+    @property
+    def is_from_template(self) -> bool:
+        return is_template_error(self.words)
 
     def mentions(self, pattern: str) -> bool:
         return bool(pattern and re.search(pattern, self.words[:500], re.IGNORECASE))
 
     @property
     def is_about_size(self) -> bool:
-        """Of the whole request. Some gateways keep the words of a 413, and change its status."""
+        """Return whether the whole request is too large. Some gateways keep a 413's words, but not its status."""
         return self.status == 413 or self.mentions(r"(\brequest(.(entity|payload|body))?|^payload).(is )?too.large")
 
     @property
-    def is_about_media(self) -> bool:
-        return self.is_specific and unsupported_media.name in self.cures
+    def rules_out_other_causes(self) -> bool:
+        """Return whether it names a cause that nothing but its own cure could help with."""
+        return self.is_hopeless or (self.is_specific and (bool(self.advice) or unsupported_media.name in self.cures))
 
     @property
     def came_before_generation(self) -> bool:
-        """After any other error the model may have begun to run, and sending the request again could cost money."""
+        """Return whether the model has not run. Otherwise, sending the request again could cost money."""
         return self.status in (400, 413, 422) or self.is_specific or self.is_hopeless
+
+
+def is_template_error(words: str) -> bool:
+    """Return whether llama-server's chat template has raised this, which it does before the model runs."""
+    return bool(_FROM_TEMPLATE.search(words[:200]))
 
 
 def read(
@@ -72,8 +88,9 @@ def read(
     features: Collection[str] = (),
     meaning: Unrelated | None = None,
 ) -> ParsedError:
-    """`parameters` are the request's top-level keys, and `features` those that a DeadEnd asks about.
+    """Return what an error says about the request that drew it.
 
+    `parameters` are the request's top-level keys, and `features` those that a DeadEnd asks about.
     `meaning` is what this provider means by such a reply, unless its words are those of a known cure.
     """
     words = words_of(body)
@@ -111,6 +128,6 @@ def _read(
 
 
 def _refused_hints(words: str, parameters: Collection[str]) -> list[str]:
-    """A provider may have blocked this user, and leaving out who it is would get round that."""
+    """Return the hints that the error names. Leaving out who is asking must never get round a ban on that person."""
     named = (key for key in parameters if key in HINTS and is_named(key, words))
-    return [key for key in named if key not in _NAMES_THE_USER or objects_to_a_key(words)]
+    return [key for key in named if key not in IDENTITY or objects_to_the_field(key, words)]

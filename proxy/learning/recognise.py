@@ -2,21 +2,18 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
 from proxy.apis import APIS
 from proxy.apis.api import Api
-from proxy.history.content import dig
-from proxy.rules.roles import trailing_assistant
 from proxy.rules.rule import Cure, Overrides, Rule, RuleSettings
 
+from .overrides import combine
 from .texts import words_of
 
-BEFORE_SIGNED: Overrides = {trailing_assistant.name: {"before_signed": True}}
 _MAX_KEYS = 32
-_MOST_LISTED = {"remove": _MAX_KEYS, "only": 100_000, "seen": _MAX_KEYS}
 _QUOTES = "'\"`"
 
 
@@ -29,7 +26,7 @@ class Recognised:
 
 
 def recognise(body: str, api: Api) -> Overrides:
-    """Empty if no cure knows this error."""
+    """Return the cures for an error's body. There are none if the error is unknown."""
     return overrides_of(cures_in(words_of(body), api))
 
 
@@ -43,43 +40,7 @@ def cures_in(words: str, api: Api) -> list[Recognised]:
 
 
 def overrides_of(found: list[Recognised]) -> Overrides:
-    return functools.reduce(combine, (each.overrides for each in found), {})
-
-
-def combine(old: Overrides, new: Overrides) -> Overrides:
-    """The newer setting wins, except that refused keys and pieces add up."""
-    merged = dict(old)
-    for name, override in new.items():
-        before = merged.get(name)
-        if isinstance(before, bool | None) or override is False:
-            merged[name] = override
-        elif not isinstance(override, bool):
-            lists = (key for key in _MOST_LISTED if key in before and key in override)
-            united = {key: list(dict.fromkeys([*before[key], *override[key]]))[-_MOST_LISTED[key] :] for key in lists}
-            merged[name] = {**before, **override, **united}
-    return merged
-
-
-def common(one: Overrides, other: Overrides) -> Overrides:
-    """What both do."""
-    both: dict[str, bool | RuleSettings] = {}
-    for name, override in other.items():
-        own = one.get(name)
-        if own == override:
-            both[name] = override
-        elif not (isinstance(own, bool | None) or isinstance(override, bool)):
-            lists = {
-                key: [e for e in override[key] if e in own.get(key, ())] for key in _MOST_LISTED if key in override
-            }
-            if lists and all(names or key == "seen" for key, names in lists.items()):
-                both[name] = {**override, **lists}
-    return both
-
-
-def without(learned: Overrides, rules: Collection[str]) -> Overrides:
-    """A "Continue." that a signed reply depends on has to stay."""
-    kept = {name: override for name, override in learned.items() if name not in rules}
-    return {**BEFORE_SIGNED, **kept} if dig(learned, trailing_assistant.name, "before_signed") else kept
+    return combine(*(each.overrides for each in found))
 
 
 def cures_of(rule: Rule, apis: Iterable[Api] = APIS.values()) -> list[Cure]:
@@ -88,7 +49,7 @@ def cures_of(rule: Rule, apis: Iterable[Api] = APIS.values()) -> list[Cure]:
 
 @functools.cache
 def _patterns(api: Api) -> list[tuple[str, Cure, re.Pattern[str]]]:
-    """An API's own wording comes last, so that its settings win."""
+    """Return each known error's rule, cure and pattern. An API's own wording comes last, so that its settings win."""
     cures = [(name, cure) for name, rule in api.rules.items() for cure in cures_of(rule, [api])]
     return [(name, cure, re.compile(_pattern(cure), re.IGNORECASE)) for name, cure in cures]
 

@@ -39,7 +39,7 @@ def words_of(body: str) -> str:
 
 
 def gist(words: str) -> str:
-    """The same for two errors that differ only in an index, a count or a request's id."""
+    """Return a text that is the same for two errors that differ only in an index, a count or a request's id."""
     return "".join(word for word in re.findall(r"[\w-]+", words[:1000]) if word.isalpha())[:200]
 
 
@@ -62,12 +62,12 @@ class Sent:
 
 
 def _letters(data: bytes) -> bytes:
-    """What is left of a text however it was escaped or quoted."""
+    """Return what is left of a text however it was escaped or quoted."""
     return _ESCAPE.sub(b"", data).lower().translate(None, _NOT_LETTERS)
 
 
 def _messages(value: Any, depth: int) -> Iterator[str]:
-    """Every text in any envelope, including an error that a gateway quotes as JSON inside its own."""
+    """Yield every text in any envelope, including an error that a gateway quotes as JSON inside its own."""
     if depth == 0:
         return
     if isinstance(value, str):
@@ -86,7 +86,7 @@ def _messages(value: Any, depth: int) -> Iterator[str]:
 
 
 def _behind_prefix(text: str, depth: int) -> Iterator[str]:
-    """LiteLLM, for one, writes its own words and then the provider's JSON."""
+    """Yield the texts of an error in which a gateway, such as LiteLLM, puts its words before the provider's JSON."""
     start = text.find('{"', 0, 500)
     try:
         inner, end = _DECODER.raw_decode(text, start) if start > 0 else (None, 0)

@@ -20,7 +20,7 @@ _WORDS: dict[Unrelated, str] = {
     r"|logprobs is not supported|cannot use custom grammar|support effort level|\bschema_? is required"
     r"|invalid (schema for response_format|json_schema format)|structured outputs? not support",
     "quota": r"quota|rate.?limit|billing|credit balance|insufficient.(balance|funds|credit)|tokens per (min|day)"
-    r"|too many requests|usage limit|budget (has been |is )?exceeded|extra usage|余额不足",
+    r"|too many requests|usage limit|budget (has been |is )?exceeded|exceeded.?budget|extra usage|余额不足",
     "overflow": r"context.?(length|window|size|limit)|(prompt|input|conversation|request) (is |was )?too long"
     r"|too many (\w+ )?tokens|tokens?\b.{0,60}\bexceed|exceed.{0,60}\btokens?\b|token.limit|reduce the length"
     r"|input length|max(imum)?.?(prompt|model|seq\w{0,6}).len|prompt exceeds|\d\W?tokens\b|tokens\W.{0,40}must be|超长"
@@ -38,11 +38,13 @@ _WORDS: dict[Unrelated, str] = {
     r"|at most \d+ function declarations|more than \d+ tools",
     "moderation": r"content.?(filter|polic|exists risk|management)|moderation|safety|\bflagged|inappropriate"
     r"|(?<!case.)sensitive|data.?inspection|usage (polic|guidelines)|prohibited|high risk"
-    r"|repetitive tool calls|off_topic|敏感",
+    r"|repetitive tool calls|off_topic|guardrail|敏感",
     "key": r"api.?key|unauthori[sz]ed|authenticat|authorization|(access|bearer|auth) token|token (has )?expired"
     r"|permission.denied|(organi[sz]ation|account) (has been|is) (disabled|deactivated|suspended)"
-    r"|this credential|consumer terms",
+    r"|this credential|consumer terms|\buser (is |has been )?(blocked|banned)|location is not supported"
+    r"|unsupported.country|organi[sz]ation must be verified",
     "model": r"(unknown|invalid|unsupported|no such|valid) model|model.?not.?(found|exist|supported)|no models? loaded"
+    r"|model is not loaded|failed to load model"
     r"|model\W{1,4}(\S{1,200}\s)?(is |was |has been )?"
     r"(not found|does not exist|not (supported|available)\W{0,4}$|decommissioned"
     r"|not accessible|not available for|identifier is invalid|not supported when using|does not support (\w+ ){1,2}API)"
@@ -64,10 +66,15 @@ _ABOUT_AN_OPTION = re.compile(
 # An error that points at a tool or a message may hold any name, such as get_billing_info.
 _POINTS_INTO_IT = re.compile(r"schema for function|\b(messages|tools|input)[.\[]\d", re.IGNORECASE)
 _LISTS_VALUES = re.compile(r"supported values|expected one of|is not one of|unknown variant", re.IGNORECASE)
-_OBJECTS_TO_A_KEY = re.compile(
-    r"un(supported|known|recogni[sz]ed|expected)|not support|\bextra\b|additional prop"
-    r"|too long|max\w* length|invalid type|(parameter|property|field)\b.{0,60}not (allowed|permitted)",
-    re.IGNORECASE,
+# KEY stands for the field's name. These say that the field cannot be there, or that its value has the wrong form.
+_OBJECTS_TO_THE_FIELD = (
+    r"\b(un(supported|known|recogni[sz]ed|expected)|extra|not support) (\w+ )?(param|arg|field|propert|name|key)\w*"
+    r"( supplied)?\W{1,4}([\w']+, ){0,9}\W?KEY\b"
+    r"|\b(param|arg|field|propert)\w*\W{1,3}KEY\W{1,3}is (unsupported|not (supported|allowed|permitted))"
+    r"|\bKEY(\.\w+)?\W{1,4}(extra inputs|string too long|string should have at most|is too long|was unexpected)"
+    r"|(extra inputs are not permitted|at most \d+ characters), field: '(body\.)?KEY\b"
+    r"|invalid type for \W?KEY\b"
+    r"|['\"`]KEY['\"`] (parameter |field )?is (unsupported|not supported\W*$|only allowed when)"
 )
 _QUOTED_NAME = re.compile(r"function '[\w.-]+'")
 _NOT_PARAMETERS = ("messages", "tools", "model", "input", "system")
@@ -77,10 +84,10 @@ _CONTEXT = 20
 
 
 def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str]) -> Unrelated | None:
-    """`parameters` are the request's top-level keys."""
+    """Return what the error is about, if that is not the history. `parameters` are the request's top-level keys."""
     words = _QUOTED_NAME.sub("function", words)
-    if objects_to_a_key(words) and any("safety" in key and is_named(key, words) for key in islice(parameters, 200)):
-        return "parameter"
+    if any("safety" in key and objects_to_the_field(key, words) for key in islice(parameters, 200)):
+        return "parameter"  # The word alone would read as a content filter's.
     place = _POINTS_INTO_IT.search(words[:300])
     even_then: list[Unrelated] = ["overflow", "moderation"]
     for kind in _PATTERNS if place is None else [*even_then, _FEATURE] if place[1] == "tools" else even_then:
@@ -98,13 +105,15 @@ def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str
     return None
 
 
-def objects_to_a_key(words: str) -> bool:
-    """To its being there or to its form, as opposed to whom it names."""
-    return bool(_OBJECTS_TO_A_KEY.search(words[:500]))
+def objects_to_the_field(key: str, words: str) -> bool:
+    """Return whether the error is about a field's being there or its form, as opposed to the person whom it names."""
+    return bool(
+        re.search(_OBJECTS_TO_THE_FIELD.replace("KEY", re.escape(key)), words[:500], re.IGNORECASE | re.MULTILINE)
+    )
 
 
 def _is_quoted(match: re.Match[str], sent: Sent) -> bool:
-    """These words are common in conversations too, so their neighbours must match as well."""
+    """Return whether the match is from the request. Its words are common there, so their neighbours must match too."""
     text, start, end = match.string, *match.span()
     before, after = text[max(0, start - _CONTEXT) : end], text[start : end + _CONTEXT]
     return any(len(window) == end - start + _CONTEXT and window in sent for window in (before, after))

@@ -1,31 +1,26 @@
 """An accepted request's reply on its way to the client: watched, or mended and perhaps asked for again."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Collection
 from typing import Protocol
 
 from proxy import codec
-from proxy.apis.api import Api
-from proxy.errors import ProxyError
 from proxy.headers import without
 from proxy.inflate import is_identity
-from proxy.learning.memory import CureMemory
-from proxy.learning.steps import Knowledge, LateError, Lesson
 from proxy.replies.answer import Asked, Part, as_said
+from proxy.replies.filter import ReplyFilter
 from proxy.replies.mending import Mender
 from proxy.replies.reading import MAX_REPLY_BYTES, Reading
 from proxy.replies.rules import WATCHED, Defects, unparsed_answer
 from proxy.replies.unique_ids import UniqueIds
-from proxy.replies.watching import Watcher
 from proxy.reply import Reply
 from proxy.rules.calls import call_id_format
 
-from .prepare import Prepared
-from .worker import Worker
+from .handler import Handled
 
 
-class Audience(Protocol):
+class ReplyObserver(Protocol):
+    """It is told what was wrong with a reply."""
+
     def on_late_error(self, body: str) -> None: ...
 
     def on_bad_id(self) -> None: ...
@@ -33,114 +28,121 @@ class Audience(Protocol):
     def on_defects(self, defects: Defects) -> None: ...
 
 
-@dataclass(slots=True)
-class Mending:
-    """What mending needs, and so holds on to until the reply has ended."""
+class Answering:
+    """It passes a reply through its filter, and tells memory and the observer what the filter finds."""
 
-    body: bytes
-    send: Callable[[Prepared], Awaitable[Reply]]
-    worker: Worker
-    resends: int  # so far
+    def __init__(self, handled: Handled, observer: ReplyObserver) -> None:
+        self._handled, self._observer = handled, observer
+        self._reply = handled.reply  # of the latest attempt
 
-
-@dataclass(slots=True)
-class Handled:
-    """Without `mending`, it does not hold on to the request's body."""
-
-    reply: Reply
-    sent: Prepared
-    api: Api
-    memory: CureMemory
-    known: Knowledge
-    lesson: Lesson
-    length: int  # of the client's body
-    mending: Mending | None
-    _audience: Audience = field(init=False)
-
-    async def for_the_client(self, audience: Audience, rules: Collection[str], renews_ids: bool) -> Reply:
-        reply, sent, self._audience = self.reply, self.sent, audience
-        if reply.status != 200 or sent.asked is None:
+    async def reply(self, rules: Collection[str], renews_ids: bool) -> Reply:
+        """Return the reply as the client is to get it."""
+        reply, asked, sender = self._reply, self._handled.sent.asked, self._handled.sender
+        if reply.status != 200 or asked is None:
             return reply
-        if self.mending and self.mending.resends:
-            audience.on_defects({unparsed_answer.name: True})
-        encoding = reply.header(b"content-encoding")
-        reading, ids = Reading(self.api.wire(reply.is_event_stream), encoding), None
-        if renews_ids and sent.call_ids is not None:
-            kimi_form = getattr(sent.plan.get(call_id_format.name), "format", None) == "kimi"
-            ids = UniqueIds(sent.call_ids, kimi_form, audience.on_bad_id)
-        watched = WATCHED.intersection(rules)
-        if not ((ids or self.mending) and is_identity(encoding)):
-            watcher = Watcher(reading, sent.asked, watched, self, None if renews_ids else sent.call_ids)
-            return Reply(reply.status, reply.headers, watcher.passing(reply.chunks()), reply.close)
-        mender = Mender(
-            reading,
-            self,
-            rules if self.mending else watched,
-            sent.asked,
-            self._asked_in_full,
-            self._resend,
-            ids,
-            holds=bool(self.mending),
-            resends=self.mending.resends if self.mending else 0,
-        )
-        return await self._with_its_length(Reply(200, reply.headers, mender.passing(reply.chunks()), self._close))
+        if sender and sender.asked_again:
+            self.on_defects({unparsed_answer.name: True})
+        own = self._filter(asked, rules, renews_ids)
+        filtered = Reply(200, reply.headers, self._through(own), self._close)
+        return await _with_its_length(filtered) if isinstance(own, Mender) else filtered
 
-    async def _with_its_length(self, edited: Reply) -> Reply:
-        """An edit changes the length, which goes out first."""
-        if edited.header(b"content-length"):
-            headers = without(edited.headers, (b"content-length",))
+    def _filter(self, asked: Asked, rules: Collection[str], renews_ids: bool) -> ReplyFilter:
+        sent, sender, encoding = self._handled.sent, self._handled.sender, self._reply.header(b"content-encoding")
+        reading, ids = Reading(self._handled.api.wire(self._reply.is_event_stream), encoding), None
+        if renews_ids and sent.call_ids is not None:
+            ids = UniqueIds(
+                sent.call_ids, getattr(sent.plan.get(call_id_format.name), "format", None) == "kimi", self.on_bad_id
+            )
+        taken_ids = None if renews_ids else sent.call_ids
+        if not ((ids or sender) and is_identity(encoding)):
+            return ReplyFilter(reading, asked, WATCHED.intersection(rules), self, taken_ids)
+        own_rules = rules if sender else WATCHED.intersection(rules)
+        return Mender(reading, asked, own_rules, self, taken_ids, ids, self._asked_in_full if sender else None)
+
+    async def _through(self, own: ReplyFilter) -> AsyncIterator[bytes]:
+        while True:
+            chunks, failure = self._reply.chunks(), None
             try:
-                if not edited.is_event_stream and await edited.hold(MAX_REPLY_BYTES):
-                    headers.append((b"content-length", b"%d" % len(edited.held)))
-            except BaseException:
-                await edited.close()
-                raise
-            edited.headers = headers
-        return edited
+                async for chunk in chunks:
+                    if data := own.feed(chunk):
+                        yield data
+                    if own.awaits_finish:
+                        break
+            except Exception as error:  # The upstream has cut the reply, and the client is to see that too.
+                failure = error
+            if await own.finish(is_cut=failure is not None) == "done" or not await self._ask_again():
+                break
+            yield own.begin_again()
+        if data := own.flush():
+            yield data
+        if failure:
+            raise failure
+        async for chunk in chunks:
+            yield chunk
+
+    async def _ask_again(self) -> bool:
+        """Return whether a new reply has taken the old one's place."""
+        sender = self._handled.sender
+        if not (sender and (again := await sender.ask_again())):
+            return False
+        is_alike = again.is_event_stream == self._reply.is_event_stream and again.status == 200
+        if not (is_alike and is_identity(again.header(b"content-encoding"))):
+            await again.close()
+            return False
+        earlier, self._reply = self._reply, again
+        await earlier.close()
+        return True
 
     async def _close(self) -> None:
-        await self.reply.close()
+        await self._reply.close()
 
     async def _asked_in_full(self) -> Asked:
-        assert self.mending and self.sent.asked
-        body = self.mending.body
-        asked = await self.mending.worker.run(len(body), lambda: self.api.asked(codec.load(body), in_full=True))
-        asked.has_prefill = self.sent.asked.has_prefill
+        api, sender, brief = self._handled.api, self._handled.sender, self._handled.sent.asked
+        assert sender and brief
+        body = sender.original
+        asked = await sender.worker.run(len(body), lambda: api.asked(codec.load(body), in_full=True))
+        asked.has_prefill = brief.has_prefill
         return asked
 
-    async def _resend(self) -> AsyncIterator[bytes] | None:
-        """None unless the new reply can take the old one's place."""
-        assert self.mending
-        with suppress(ProxyError):
-            again = await self.mending.send(self.sent)
-            is_alike = again.is_event_stream == self.reply.is_event_stream and again.status == 200
-            if is_alike and is_identity(again.header(b"content-encoding")):
-                earlier, self.reply = self.reply, again
-                await earlier.close()
-                return again.chunks()
-            await again.close()
-        return None
+    # The filter calls these.
 
     def on_start(self, data: bytes) -> None:
-        if self.sent.scope and not self.memory.is_empty:
-            self.memory.check_served(self.sent.scope, self.lesson.shared, data)
+        handled = self._handled
+        if handled.learner and handled.sent.scope and not handled.memory.is_empty:
+            handled.memory.check_served(handled.sent.scope, handled.learner.lesson, data)
 
-    def on_error(self, body: str) -> None:
-        self.keep_for_the_retry(body)
-        self._audience.on_late_error(body)
+    def on_answer(self) -> None:
+        handled = self._handled
+        if handled.learner and handled.sent.scope and handled.learner.is_tentative:
+            handled.memory.save(handled.sent.scope, handled.learner.lesson)
 
-    def keep_for_the_retry(self, body: str) -> None:
-        """An error that came once the model had run. If it has a cure, the agent's next request gets that."""
-        if self.sent.scope and self.lesson.notes:
-            late = LateError(body, len(self.sent.findings.roles), self.length, 0)
-            self.memory.note_late_error(self.sent.scope, late, self.known, self.lesson, self.sent)
+    def on_breakdown(self, error: str) -> None:
+        handled = self._handled
+        if handled.learner and handled.sent.scope:
+            handled.memory.save(handled.sent.scope, handled.learner.of_breakdown(error))
+        if error:
+            self._observer.on_late_error(error)
 
     def on_said(self, parts: list[Part]) -> None:
-        if self.sent.recall and parts:
-            self.sent.recall.keep(as_said(parts))
+        if (recall := self._handled.sent.recall) and parts:
+            recall.keep(as_said(parts))
 
     def on_bad_id(self) -> None:
-        self._audience.on_bad_id()
+        self._observer.on_bad_id()
 
     def on_defects(self, defects: Defects) -> None:
-        self._audience.on_defects(defects)
+        self._observer.on_defects(defects)
+
+
+async def _with_its_length(edited: Reply) -> Reply:
+    """Hold a reply that states its length, because an edit changes that, and it goes out first."""
+    if edited.header(b"content-length"):
+        headers = without(edited.headers, (b"content-length",))
+        try:
+            if not edited.is_event_stream and await edited.hold(MAX_REPLY_BYTES):
+                headers.append((b"content-length", b"%d" % len(edited.held)))
+        except BaseException:
+            await edited.close()
+            raise
+        edited.headers = headers
+    return edited

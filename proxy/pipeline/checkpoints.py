@@ -71,7 +71,7 @@ class Checkpoint:
 
     @property
     def size(self) -> int:
-        """About how many bytes it holds."""
+        """Return about how many bytes the checkpoint holds."""
         own = self.progress
         ids = sum(map(sys.getsizeof, own.call_ids)) + 70 * len(own.call_ids) if own.call_ids else 0
         marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_damage))
@@ -92,7 +92,7 @@ class _Filed:
 
 
 class Checkpoints:
-    """Shared by all callers, and bounded in bytes."""
+    """The checkpoints of all callers, bounded in bytes."""
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
@@ -109,7 +109,7 @@ class CheckpointCache:
         self._found: _Filed | None = None
 
     def matching(self, body: bytes, key: str) -> Iterator[tuple[Checkpoint, slice]]:
-        """Those whose bytes open the body's list, the longest first, each with where they stand."""
+        """Yield the checkpoints whose bytes open the body's list, the longest first, each with where they stand."""
         if not len(self._all.filed) or (origin := _list_start(body, key)) is None:
             return
         listed, running, done = memoryview(body)[origin:], xxh3_128(seed=_SEED), 0
@@ -133,7 +133,7 @@ class CheckpointCache:
         self._found = None
 
     def add(self, checkpoint: Checkpoint, listed: memoryview, goes_on: bool) -> None:
-        """If it `goes_on` from the one that was last found, it takes that one's place."""
+        """File a checkpoint. If it `goes_on` from the one that was last found, it takes that one's place."""
         size, running = _power_of_two_in(checkpoint.length), xxh3_128(seed=_SEED)
         running.update(listed[:size])
         start = running.digest()
@@ -144,7 +144,7 @@ class CheckpointCache:
         self._file(name, checkpoint.plan, _Filed(checkpoint, name, checkpoint.size, monotonic()))
 
     def may_start(self, conversation: str) -> bool:
-        """Making the first checkpoint costs time, so it waits until a conversation is seen to go on."""
+        """Return whether to make a first checkpoint. That costs time, so it waits until a conversation goes on."""
         key = hash((self._owner, conversation))
         wait, failures = self._all.waits.get(key) or (1, 0)
         if wait:
@@ -152,7 +152,7 @@ class CheckpointCache:
         return not wait
 
     def note_start(self, conversation: str, worked: bool) -> None:
-        """A conversation that cannot be cut is tried ever more rarely."""
+        """Note whether a first checkpoint could be made. A conversation that cannot be cut is tried ever less."""
         key = hash((self._owner, conversation))
         failures = 0 if worked else (self._all.waits.get(key) or (0, 0))[1] + 1
         self._all.waits.put(key, (min(failures // 3, _LONGEST_WAIT), failures))
@@ -171,7 +171,7 @@ def _power_of_two_in(length: int) -> int:
 
 
 def _list_start(body: bytes, key: str) -> int | None:
-    """A guess, which decoding then checks."""
+    """Return the offset at which the list's entries seem to start. Decoding then checks that."""
     quoted, position = b'"%s"' % key.encode(), 0
     for _ in range(_MAX_FALSE_STARTS):  # a tool's schema may have a property of that name
         if (position := body.find(quoted, position) + len(quoted)) < len(quoted):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from proxy.codec import MAX_DEPTH, MAX_VALUES
 from proxy.headers import Headers
 from proxy.history.records import Nudge
-from proxy.learning.steps import Scope
+from proxy.learning.notes import Scope
 from proxy.replies.recall import Recall
 from proxy.rules.rule import Overrides, Plan
 from proxy.telemetry.outcome import LoopAction
@@ -16,7 +16,7 @@ from .checkpoints import CheckpointCache
 
 @dataclass(frozen=True, slots=True)
 class LoopLimits:
-    """How many empty turns at a request's end bring each action about. 0 is never."""
+    """The number of empty turns at a request's end that brings each action about. 0 means never."""
 
     warn: int = 0
     nudge: int = 0
@@ -52,6 +52,7 @@ class Policy:
     recall: Callable[[str], Recall] | None = None  # by conversation
     collects_ids: bool = False  # to compare the reply's with
     flags_images: bool = False
+    names_initiator: bool = False  # The upstream is told whether the user or the agent has started a request.
     cache: CheckpointCache | None = None
     caller: bytes = b""
     learns: bool = False

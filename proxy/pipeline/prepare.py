@@ -1,27 +1,32 @@
 """From a client's body to the body that goes upstream. Nothing here waits for the network."""
 
 import functools
+import hashlib
 import random
+from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from time import perf_counter
+from typing import Any
 
 from proxy import codec
-from proxy.apis.api import MORE_TOOLS, Api
+from proxy.apis.api import MORE_TOOLS, Api, Summary
+from proxy.apis.compaction import asks_for_a_summary
 from proxy.apis.repeats import repeats
 from proxy.codec import Json, has_more_values
 from proxy.errors import ProxyError, where_raised
 from proxy.history.before import NeedsFullHistory
 from proxy.history.content import listed, type_of
 from proxy.history.records import Hints, Repair, in_order
+from proxy.learning.notes import Scope
 from proxy.learning.reading import MENDS
-from proxy.learning.removals import Survey
-from proxy.learning.steps import Scope
+from proxy.learning.survey import Survey
 from proxy.repair import RuleError
 from proxy.repair.engine import run
 from proxy.replies.answer import Asked
 from proxy.replies.recall import Recall
+from proxy.rules.keys import IDENTITY
 from proxy.rules.reasoning import MissingReasoningOptions, missing_reasoning, needs_reasoning
 from proxy.rules.rule import Overrides, Plan
 from proxy.telemetry.identity import Thread, conversation_name, fingerprints, kinds_of
@@ -48,7 +53,7 @@ class Body:
 
 @dataclass(slots=True)
 class Prepared:
-    """The decoded request is not kept: it is several times the body's size, and the wait can be long."""
+    """One version of a request, ready to go up. The decoded request is not kept, as it is several times as large."""
 
     findings: Findings
     body: bytes = field(repr=False)  # what goes up, inflated
@@ -65,7 +70,8 @@ class Prepared:
     tools: frozenset[int] = frozenset()  # a hash of each name
     tool_types: frozenset[str] = frozenset()  # of those that go up
     template_options: Json = field(default_factory=dict)
-    is_from_user: bool = True  # and not a step of the agent's own, such as sending a result
+    is_from_user: bool = False  # It is no step of the agent's own. This is set only if the policy asks.
+    opening: str = field(default="", repr=False)  # the user's first message, until the model has answered it
 
     @property
     def repairs(self) -> tuple[Repair, ...]:
@@ -77,7 +83,7 @@ class Prepared:
 
 
 def prepare(body: Body, api: Api, policy: Policy, learned: Overrides | None = None) -> Prepared:
-    """Without `learned`, what is known already applies. Whatever goes wrong, the original can still go."""
+    """Repair the body with the `learned` cures, or else with those in memory. If that fails, the original goes up."""
     started = perf_counter()
     try:
         if not body.unreadable:
@@ -94,12 +100,12 @@ def prepare(body: Body, api: Api, policy: Policy, learned: Overrides | None = No
 
 
 def unrepaired(policy: Policy) -> Policy:
-    """One under which the client's own bytes go up, with all that is known about them."""
+    """Return a policy under which the client's own bytes go up."""
     return replace(policy, plan=lambda *_: {}, loops=replace(policy.loops, nudge=0))
 
 
 def _repair(body: bytes, api: Api, policy: Policy, learned: Overrides | None) -> Prepared:
-    """Each limit is checked before the work that it bounds."""
+    """Repair the body, from a checkpoint if one fits. Each limit is checked before the work that it bounds."""
     started, values = perf_counter(), policy.shape.values
     if _may_be_crowded(body, values) and has_more_values(body, values):
         raise ProxyError("too_many_messages", f"the body has more than {values} JSON values (max_messages)")
@@ -148,7 +154,7 @@ class _Preparing:
         times, may_be_more = repeats(api, text.entries, summary.roles, MANY_REPEATS)
         if checkpoint and may_be_more and 1 < times < MANY_REPEATS:
             raise NeedsFullHistory
-        scope = _scope(model, summary.options, policy.caller.hex(), name, thread)
+        scope = _scope(summary, policy.caller.hex(), _asker(text.request), name, thread)
         learned = policy.known(scope) if self.learned is None else self.learned
         plan = policy.plan(model, learned)
         work = Work(text, api, policy, plan, self._recall(text, plan, conversation, "t" in roles))
@@ -197,7 +203,8 @@ class _Preparing:
                 map(type_of, listed((repaired if changed else text.request).get("tools"))[:_MAX_TOOLS])
             ),
             template_options={key: text.request[key] for key in _TEMPLATE_OPTIONS if key in text.request},
-            is_from_user=roles.rstrip("s?")[-1:] in ("u", "") or summary.has_words_behind_results,
+            is_from_user=policy.names_initiator and _is_from_user(text.entries, roles, summary),
+            opening="" if "a" in roles else summary.opening,
             tools=_kept_once(frozenset([hash(name) for _, name in asked.tools])),
             asked=None if policy.only_counts else asked,
         )
@@ -210,7 +217,7 @@ class _Preparing:
             raise ProxyError("too_many_messages", f"the body has more than {limit} messages or calls (max_messages)")
 
     def _recall(self, text: RequestText, plan: Plan, conversation: str, has_results: bool) -> Recall | None:
-        """None if the provider will not want reasoning back in this conversation."""
+        """Return the memory of reasoning, or None if the provider will not want it back in this conversation."""
         if not (
             self.policy.recall and isinstance(options := plan.get(missing_reasoning.name), MissingReasoningOptions)
         ):
@@ -219,17 +226,31 @@ class _Preparing:
         return self.policy.recall(conversation) if needs_reasoning(text.request, uses_tools, options) else None
 
 
-def _scope(model: str, options: str, caller: str, name: str, thread: Thread) -> Scope:
-    """Cures go by the client's own name for the conversation. Notes do not, as agents make side requests in it."""
+def _scope(summary: Summary, caller: str, asker: str, name: str, thread: Thread) -> Scope:
+    """Return the names under which this request's cures and notes are kept.
+
+    Cures go by the client's own name for the conversation. Notes do not, because agents make side requests under it.
+    """
     marks = thread.marks if thread.answered else (thread.start, *thread.marks)
     turns = tuple([f"{caller}{name} {each}" for each in marks])
     conversation = (caller + name,) if name else tuple([caller + each for each in thread.marks])
-    return Scope(model, options, conversation, turns, turns[thread.answered])
+    return Scope(summary.model, summary.options, conversation, turns, turns[thread.answered], caller, asker)
+
+
+def _asker(request: Json) -> str:
+    if request.keys().isdisjoint(IDENTITY):
+        return "nobody"
+    return "asker " + hashlib.sha256(codec.encode([request.get(key) for key in IDENTITY])).hexdigest()[:16]
+
+
+def _is_from_user(entries: list[Any], roles: str, summary: Summary) -> bool:
+    ends_on_words = roles.rstrip("s?")[-1:] in ("u", "") or summary.has_words_behind_results
+    return ends_on_words and not asks_for_a_summary(entries, summary.roles)
 
 
 @functools.lru_cache(256)
 def _kept_once(names: frozenset[int]) -> frozenset[int]:
-    """Each conversation's notes hold these, and most have the same."""
+    """Return one shared copy of these names. Each conversation's notes hold them, and most have the same."""
     return names
 
 
@@ -239,17 +260,17 @@ def _suits(checkpoint: Checkpoint, work: Work) -> bool:
     return holds and (checkpoint.plan is work.plan or checkpoint.plan == work.plan)
 
 
-def survey(body: Body, api: Api, attempt: Prepared) -> Survey:
+def survey(body: Body, api: Api, attempt: Prepared, rules: Collection[str]) -> Survey:
     request = codec.load(body.plain)
     sources = run(request, attempt.plan, api).sources if attempt.changed else ()
     with closing(api.history(request, Hints())) as history:
-        return Survey.of(history, sources, attempt.plan, api)
+        return Survey.of(history, rules, sources, attempt.plan, api)
 
 
 def _may_be_crowded(body: bytes, limit: int) -> bool:
-    """Counting costs more than parsing, so samples go first.
+    """Return whether samples suggest too many JSON values. Counting them all costs more than parsing.
 
-    They are random, so a body cannot be built to miss them, and their steps are two primes, so a body that repeats
+    The samples are random, so a body cannot be built to miss them. Their steps are two primes, so a body that repeats
     itself cannot fall in step with both.
     """
     if len(body) <= limit:

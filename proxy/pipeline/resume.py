@@ -33,7 +33,7 @@ class Work:
     recall: Recall | None  # if reasoning is wanted
 
     def through(self, earlier: Progress, first: int, stop: int | None) -> tuple[Progress, Json]:
-        """Repair these entries. Returns the progress, and the request with them alone. With `stop`, more follow."""
+        """Repair these entries, and return the progress and the request with them alone. With `stop`, more follow."""
         text, api, policy, key = self.text, self.api, self.policy, self.text.key
         is_kept = stop is not None
         request = {**text.request, key: text.entries[first:stop]} if first or stop else text.request
@@ -89,7 +89,7 @@ def _size(repairs: tuple[Repair, ...]) -> int:
 def repair_rest(
     work: Work, checkpoint: Checkpoint | None, roles: str, cache: CheckpointCache | None, conversation: str
 ) -> tuple[Progress, Json]:
-    """`roles` are those of the entries behind the checkpoint. With a cache, those that have settled get a new one."""
+    """Repair the entries behind the checkpoint, whose letters are `roles`. Those that have settled get a new one."""
     earlier = checkpoint.progress if checkpoint else NOTHING
     if cache and (checkpoint or cache.may_start(conversation)) and (cut := _cut(work, roles, bool(checkpoint))):
         finished = None
@@ -106,7 +106,7 @@ def repair_rest(
 
 
 def _cut(work: Work, roles: str, is_resumed: bool) -> int | None:
-    """The start of the model's latest turn that has been answered, and before which the client will change nothing."""
+    """Return the index of the model's latest answered turn before which the client will change nothing."""
     text = work.text
     if len(roles) < _ENOUGH_ENTRIES + 2 and len(text.data) < _ENOUGH_BYTES:
         return None

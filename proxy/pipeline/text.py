@@ -24,7 +24,7 @@ _MAX_MISSES = 3
 
 
 class RequestText:
-    """Places in the body count from `origin`, where its list's first entry starts, so they hold for later ones."""
+    """A body and what was decoded of it. Places count from `origin`, so they also hold for later requests."""
 
     def __init__(self, body: bytes, key: str, skipped: slice | None, max_depth: int, exactly: bool) -> None:
         self.body = self.data = body
@@ -51,7 +51,7 @@ class RequestText:
     # Not cached_property, whose one lock would make the event loop wait for the thread that repairs large requests.
     @property
     def members(self) -> dict[str, spans.Span]:
-        """In `data`."""
+        """Return the places of the request's top-level members in `data`."""
         self._members = self._members or spans.members(self.data, spans.at(self.data))
         return self._members
 
@@ -61,7 +61,7 @@ class RequestText:
 
     @property
     def bounds(self) -> tuple[list[int], list[int]]:
-        """For each entry, where it starts, and where the one before it ends. The second list ends with the last end."""
+        """Return where each entry starts, and where the one before it ends. The second list also has the last end."""
         if self._bounds is None:
             starts, ends = spans.bounds(self.data, self.members[self.key])
             if self._skipped:
@@ -72,14 +72,14 @@ class RequestText:
         return self._bounds
 
     def span_of(self, first: int, stop: int) -> tuple[int, int]:
-        """Of these entries, in `body`."""
+        """Return where these entries start and end in `body`."""
         starts, ends = self.bounds
         return self.origin + starts[first], self.origin + ends[stop]
 
 
 @dataclass(frozen=True, slots=True)
 class Packed:
-    """Pieces as they are kept, in a third of the memory."""
+    """The pieces of a written list, in a form that takes a third of the memory."""
 
     new: bytes = b""
     places: "array[int]" = field(default_factory=lambda: array("Q"))  # in threes: an end in `new`, and a stretch
@@ -115,7 +115,10 @@ class MayBeRounded(Exception):
 def list_pieces(
     text: RequestText, first: int, stop: int, repaired: Repaired, opens: bool, sparing: bool
 ) -> list[Stretch]:
-    """For the entries from `first` to `stop`. `opens`: nothing goes before them. `sparing`: the pieces will be kept."""
+    """Return the pieces of text for the entries from `first` to `stop`.
+
+    `opens` says that nothing goes before them, and `sparing` that the pieces will be kept in a checkpoint.
+    """
     starts, ends = text.bounds
     if not repaired.repairs:
         return [slice(ends[first], ends[stop])]
@@ -149,7 +152,7 @@ def list_pieces(
 
 
 def written(text: RequestText, request: Json, earlier: Packed, pieces: Sequence[Stretch] | None) -> bytes:
-    """`earlier` and `pieces` make up its list. Without `pieces`, the list is a value like any other."""
+    """Return the body to send. `earlier` and `pieces` make up its list, which is encoded anew without them."""
     old, members, lists = text.request, text.members, {}
     if pieces is not None:
         listed = memoryview(text.body)[text.origin :]
@@ -161,7 +164,7 @@ def written(text: RequestText, request: Json, earlier: Packed, pieces: Sequence[
 
 
 def _is_all_text(entry: Any) -> bool:
-    """As a tool's result is, which spares looking through most of a request for numbers."""
+    """Return whether an entry holds only text, as a tool's result does. It need not be searched for numbers."""
     return type(entry) is dict and _TEXT.issuperset(map(type, entry.values()))
 
 
@@ -171,7 +174,7 @@ def _check_numbers(text: RequestText, values: Iterable[bytes]) -> None:
 
 
 def _sharing_long_texts(text: RequestText, index: int, value: Any, new: bytes) -> list[Stretch]:
-    """The same bytes, with each long text taken from the client's entry where it is spelt the same there."""
+    """Return `new` in pieces, with each long text taken from the client's entry where it is spelt the same there."""
     pieces: list[Stretch] = []
     (start, end), done, misses = text.span_of(index, index + 1), 0, 0
     for spelt in map(codec.encode, _long_texts(value)) if len(new) > _LONG_TEXT else ():

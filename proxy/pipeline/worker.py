@@ -12,7 +12,7 @@ _Arguments = TypeVarTuple("_Arguments")
 
 
 class Worker:
-    """One thread, so that only one large request is unpacked in memory at a time."""
+    """It has one thread, so that only one large request is unpacked in memory at a time."""
 
     def __init__(self) -> None:
         self._thread: ThreadPoolExecutor | None = None
@@ -23,7 +23,7 @@ class Worker:
         return await self._on_thread(work, *arguments)
 
     async def share(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-        """For one of a search's many jobs, which would hold up other requests at a far smaller size."""
+        """Run one of a search's many jobs. Together they would hold up other requests at a far smaller size."""
         if size >= _SHARED_FROM_BYTES:
             return await self._on_thread(work, *arguments)
         await asyncio.sleep(0)
@@ -34,7 +34,7 @@ class Worker:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
     def close(self) -> None:
-        """It starts again if it is needed, as it is when a host's tests run a lifespan each."""
+        """Stop the thread. It starts again if it is needed, as when each of a host's tests runs a lifespan."""
         if self._thread:
             self._thread.shutdown(cancel_futures=True)
         self._thread = None

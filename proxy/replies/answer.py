@@ -31,7 +31,7 @@ class Part:
 
     @property
     def text(self) -> str:
-        """For a call, its arguments."""
+        """Return the part's text, or a call's arguments."""
         return self._data.decode("utf-8", "surrogatepass")
 
     @text.setter
@@ -77,14 +77,14 @@ class Answer:
 
 
 def as_said(parts: list[Part]) -> Said:
-    """As the client will send it back."""
+    """Return the turn as the client will send it back."""
     texts, thoughts = ([whole(each.text) for each in parts if each.kind == kind] for kind in ("text", "reasoning"))
     calls = [(e.id or None, e.name, None if e.is_fixed else whole(e.text)) for e in parts if e.kind == "call"]
     return Said(0, "".join(texts), calls, "\n\n".join(filter(None, thoughts)))
 
 
 def whole(text: str) -> str:
-    """A server may split a character's two surrogates over two events."""
+    """Return the text with its surrogates joined. A server may split a character's pair over two events."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 

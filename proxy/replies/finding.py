@@ -47,7 +47,7 @@ class CallFinder:
 
     @classmethod
     def last_run(cls, text: str) -> tuple[int, Run] | None:
-        """And where it starts. It may be broken."""
+        """Return the offset of the calls at the end of the text, and those calls. The last may be broken."""
         if not may_hold_a_call(text):
             return None
         finder = cls()
@@ -88,7 +88,7 @@ class CallFinder:
         return None
 
     def _note(self, token: str) -> None:
-        """A fence lasts until one that names no language, and a span or a quoted line no longer than its line."""
+        """Track what is quoted. A fence lasts until one that names no language, and other quotes end with the line."""
         if token[0] != "\n":
             self._quote = "" if self._quote == token else self._quote or token[0] * token.count(token[0])
         elif len(self._quote) < len("```"):

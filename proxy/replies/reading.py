@@ -1,32 +1,13 @@
 """From a reply's bytes to frames and an answer. Watching and mending share this one reading."""
 
-from typing import Protocol
-
 from proxy import codec
 from proxy.inflate import Inflater, is_identity
 
-from .answer import Part
-from .rules import Defects
 from .sse import EventReader
 from .wire import Frame, Wire
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024  # of a plain reply, or of what a stream says; more passes unread
 _PART_BYTES = 256
-
-
-class Listener(Protocol):
-    def on_start(self, data: bytes) -> None:
-        """With the first frame that names a model."""
-
-    def on_error(self, body: str) -> None:
-        """With an error that came in place of an answer."""
-
-    def on_said(self, parts: list[Part]) -> None:
-        """With a turn, as the client gets it."""
-
-    def on_bad_id(self) -> None: ...
-
-    def on_defects(self, defects: Defects) -> None: ...
 
 
 class Reading:
@@ -42,18 +23,18 @@ class Reading:
 
     @property
     def bare_error(self) -> str | None:
-        """One that came in place of an answer."""
+        """Return the error that came in place of an answer, if one did."""
         answers = self.wire.answers.values()
         return None if any(each.parts for each in answers) else next((e.error for e in answers if e.error), None)
 
     def split(self, chunk: bytes) -> list[Frame]:
-        """Raises ValueError, with none of the chunk taken, if the reply is too large."""
+        """Return the frames that this chunk completes. If the reply is too large, take none and raise ValueError."""
         if self._inflater:
             return [frame for piece in self._inflater.feed(chunk) for frame in self._split(piece)]
         return self._split(chunk)
 
     def rest(self) -> Frame:
-        """A plain reply, or an event that lacks its blank line."""
+        """Return what is left, which is a plain reply or an event that lacks its blank line."""
         body, self._body = bytes(self._body), bytearray()
         return Frame(self._events.flush() if self._events else body, self.wire.is_stream)
 

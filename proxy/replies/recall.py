@@ -73,7 +73,7 @@ class Recall:
         self.cursor = self._start
 
     def still_holds(self, cursor: Cursor) -> bool:
-        """Whether looking those turns up again would find the same. That would also have kept them in the store."""
+        """Return whether looking those turns up again would find the same, and renew them as that would."""
         if cursor.conversation != self._start.conversation or self._store.peek(cursor.keys) != cursor.texts:
             return False
         if monotonic() - cursor.renewed_at > min(_RENEW_SECONDS, self._store.max_idle / 10):
@@ -83,7 +83,7 @@ class Recall:
         return True
 
     def look_up(self, turns: Iterable[Said], earlier: Cursor | None = None) -> dict[int, str]:
-        """By message index, for the assistant turns that lack reasoning of their own. These follow on `earlier`."""
+        """Return the reasoning for the assistant turns that lack it, by index. The turns follow on `earlier`."""
         cursor, found, keys, texts = earlier or self._start, {}, [], []
         chain, prompt, missing = cursor.chain, cursor.prompt, []
         asked: list[bytes] = []
@@ -131,7 +131,7 @@ class Recall:
             self._store.on_reply({in_place: None, **texts})
 
     def _settle(self, in_place: bytes, content: bytes, calls: list[str]) -> str | None:
-        """A miss is filed too, so that a later twin cannot change this turn."""
+        """Return the reasoning for a turn. A miss is filed too, so that a later twin cannot change this turn."""
         text = self._store.get(in_place)
         if text is None and (by_id := self._key_by_id(content, calls)):
             self._store.put(in_place, text := self._store.get(by_id) or "")
@@ -143,7 +143,7 @@ class Recall:
 
 
 def _content_of(turn: Said) -> tuple[bytes, list[str]]:
-    """A digest of an assistant turn, which is empty if the turn is, and its calls' ids."""
+    """Return a digest of an assistant turn, and its calls' ids. An empty turn has an empty digest."""
     text, calls = plain_text(turn.content).strip(), turn.calls or ()
     digest = hashlib.sha256(codec.encode(text))
     for _, name, arguments in calls:
@@ -156,7 +156,7 @@ def _as_one(digests: list[bytes]) -> bytes:
 
 
 def _said(content: Any) -> bytes:
-    """The same for a string and its one text part, wherever the agent has moved its cache markers."""
+    """Return the same bytes for a string and for its one text part, wherever the cache markers are."""
     if isinstance(content, str):
         return content.encode("utf-8", "surrogatepass")
     parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
@@ -166,7 +166,7 @@ def _said(content: Any) -> bytes:
 
 
 def _canonical(value: Any) -> bytes:
-    """The same for any spelling of the same object, and whichever parser has read its long numbers."""
+    """Return the same bytes for any spelling of an object, whichever parser has read its long numbers."""
     try:
         text = value if isinstance(value, str) else codec.encode(value)
         if not has_more_values(text):

@@ -37,7 +37,7 @@ REPLY_RULES: dict[str, ReplyRule] = {}
 
 
 def _rule(defect: str, stalls: bool = True) -> Callable[[_Body], ReplyRule]:
-    """Rules run in the order in which they are defined."""
+    """Return a decorator that registers a rule. Rules run in the order in which they are defined."""
 
     def define(apply: _Body) -> ReplyRule:
         name, remedy = apply.__name__.replace("_", "-"), " ".join((inspect.getdoc(apply) or "").split())
@@ -52,7 +52,7 @@ def mend(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
 
 
 def report_only(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
-    """What mending would have done, had nothing gone out yet."""
+    """Return what mending would have done, had nothing gone out yet."""
     if _is_plain_text(answer):
         return {}
     for part in answer.parts:
@@ -61,7 +61,7 @@ def report_only(answer: Answer, asked: Asked, names: Collection[str]) -> Defects
 
 
 def _is_plain_text(answer: Answer) -> bool:
-    """No rule could find anything in it, and trying them all takes time."""
+    """Return whether no rule could find anything in the answer. Trying them all takes time."""
     if answer.finish != "stop" or len(answer.parts) != 1 or answer.parts[0].kind != "text":
         return False
     text = answer.parts[0].text
@@ -69,7 +69,7 @@ def _is_plain_text(answer: Answer) -> bool:
 
 
 def rename_back(answer: Answer, asked: Asked) -> bool:
-    """Tools that went up under another name. That is no defect, and cannot be switched off."""
+    """Give tools that went up under another name their own back. That is no defect, and cannot be switched off."""
     unknown = [each for each in answer.calls if (each.namespace, each.name) not in asked.tools]
     originals = {name_for_the_wire(*each): each for each in asked.tools} if unknown else {}
     renamed = [each for each in unknown if not each.namespace and each.name in originals]
@@ -128,7 +128,7 @@ def _promote(part: Part, answer: Answer, asked: Asked) -> bool | None:
 
 
 def _is_definition(call: WrittenCall) -> bool:
-    """A tool's own has a name and `parameters` too."""
+    """Return whether this is a tool's definition, which has a name and `parameters` just as a call does."""
     return call.arguments.get("type") == "object" and "properties" in call.arguments
 
 
@@ -137,7 +137,7 @@ def _may_call(name: str, asked: Asked) -> bool:
 
 
 def _is_echo(calls: list[WrittenCall], written: str, asked: Asked) -> bool:
-    """In the same words however they are escaped, or in another markup."""
+    """Return whether the request holds the same call, however it is escaped and in any markup."""
     plain, own = _SPELLING.sub("", written), set(map(_gist, calls))
     reach, work = 2 * len(written) + 200, 0
     for text in asked.heard():
@@ -234,7 +234,7 @@ def undeclared_tool(answer: Answer, asked: Asked) -> bool | None:
 
 
 def _is_declared(call: Part, asked: Asked) -> bool:
-    """OpenAI puts a tool that was loaded late in a namespace of its own name."""
+    """Return whether the call's tool exists. OpenAI puts a tool that was loaded late in a namespace of its name."""
     return (call.namespace, call.name) in asked.tools or (
         call.namespace == call.name and ("", call.name) in asked.tools
     )

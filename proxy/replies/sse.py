@@ -14,7 +14,7 @@ class EventReader:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """Comments and blank lines between events come out at once. Raises ValueError on an endless event."""
+        """Return the finished events, comments and blank lines. Raise ValueError on an endless event."""
         if self._size > MAX_EVENT_BYTES:
             raise ValueError("an event is too large")
         if not self._event and chunk.endswith(b"\n\n") and _is_usual(chunk):  # as nearly every chunk is
@@ -34,19 +34,19 @@ class EventReader:
         return pieces
 
     def flush(self) -> bytes:
-        """What is held of an unfinished event."""
+        """Return what is held of an unfinished event."""
         piece = b"".join(self._event)
         self._event, self._size = [], 0
         return piece
 
 
 def _is_usual(chunk: bytes) -> bool:
-    """It has no comment or blank line between events, and no other line end."""
+    """Return whether the chunk has no comment or blank line between events, and only plain line ends."""
     return not (chunk[0] in b":\n" or b"\r" in chunk or b"\n\n:" in chunk or b"\n\n\n" in chunk)
 
 
 def data_in_place(event: bytes) -> bytes:
-    """The event with all but its data blanked out, so that positions in the one hold for the other."""
+    """Return the event with all but its data blanked out, so that positions in the one hold for the other."""
     lines = event.splitlines(keepends=True)
     return b"".join([(ln.partition(b":")[2] if ln.startswith(_DATA_FIELDS) else b"").rjust(len(ln)) for ln in lines])
 

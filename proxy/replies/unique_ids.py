@@ -34,7 +34,7 @@ class UniqueIds:
         frame.raw = with_edits(frame.raw, edits)
 
     def _new_id(self, place: IdPlace) -> list[str | None]:
-        """What the id must become here. Empty if it stays."""
+        """Return a list of what the id must become here, which is empty if the id stays."""
         call = place.call
         if call not in self._first:
             self._first[call] = place.given

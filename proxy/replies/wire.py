@@ -46,12 +46,12 @@ class Frame:
 
     @property
     def kept(self) -> str:
-        """Its piece, as far as the text still has it."""
+        """Return the frame's piece of text, as far as the part still has it."""
         return self.piece[: max(0, self.text.length - self.start)] if self.text else ""
 
 
 class Wire(ABC):
-    """For one attempt. `before` is the one whose empty answer this follows in the same reply to the client."""
+    """It reads and writes one attempt. `before` is an earlier attempt in the same reply to the client."""
 
     def __init__(self, is_stream: bool, before: Self | None = None) -> None:
         self.is_stream, self.continues = is_stream, bool(before and is_stream)
@@ -69,7 +69,7 @@ class Wire(ABC):
         return [*self.earlier, *(each for each in self.answer.parts if each.place is not None)]
 
     def place_of(self, part: Part) -> int:
-        """Its number for the client, which it gets as it first goes out."""
+        """Return the part's number for the client, which it gets as it first goes out."""
         if part.place is None:
             part.place, self.places = self.places, self.places + 1
         return part.place
@@ -92,11 +92,11 @@ class Wire(ABC):
 
     @abstractmethod
     def write(self, frame: Frame, value: Json) -> list[Json]:
-        """What stands for this frame, now that the answer may have changed."""
+        """Return the values that stand for this frame, now that the answer may have changed."""
 
     @abstractmethod
     def rest(self) -> list[Json]:
-        """The events for what no frame has stood for."""
+        """Return the events for whatever no frame has stood for."""
 
     @abstractmethod
     def keep_alive(self) -> bytes: ...
@@ -107,7 +107,7 @@ class Wire(ABC):
 
 
 def added(one: Any, other: Any, depth: int = 4) -> Any:
-    """Two attempts' usage."""
+    """Return the sum of two attempts' usage."""
     if isinstance(one, dict) and isinstance(other, dict) and depth:
         return {key: added(one.get(key), other.get(key), depth - 1) for key in {**other, **one}}
     return one + other if {type(one), type(other)} <= {int, float} else one if other is None else other

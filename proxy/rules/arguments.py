@@ -9,7 +9,7 @@ from proxy.history.history import History
 from proxy.history.item import Call
 
 from .recovery import mended_escapes, recover, with_cut_marked
-from .rule import Clue, Cure, Options, option, rule
+from .rule import Cure, Guess, Options, option, rule
 
 KEPT = "kept"  # the way of a repair that is only reported, because it would erase the arguments from a file
 _EXCERPT_LENGTH = 200
@@ -117,7 +117,7 @@ class OversizedArgumentsOptions(Options):
     [user(), calling(call(arguments='{"path":"a.txt","text":"A long text"}')), result()],
     example_settings={"max_length": 20},
     stage="finish", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"arguments", {"max_length": each}, loses=True, is_limit=True) for each in (1024 * 1024, 256_000)],
+    guesses=[Guess({"max_length": each}, loses=True) for each in (1024 * 1024, 256_000)],
     cures=[Cure("OpenAI", "Invalid 'input[3].«arguments': string too long. Expected a string with maximum length N»", {"max_length": "N"})],
 )  # fmt: skip
 def oversized_arguments(history: History, options: OversizedArgumentsOptions) -> None:

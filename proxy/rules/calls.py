@@ -11,7 +11,7 @@ from proxy.history.ids import FORMATS, Ids
 from proxy.history.item import Call, Item
 from proxy.history.text_calls import TextCall
 
-from .rule import PROBE_IDS, Clue, Cure, Options, Probe, option, rule
+from .rule import PROBE_IDS, Cure, Guess, Options, Probe, option, rule
 
 _A, _B = PROBE_IDS
 _FUNCTION_CALL = {"type": "function_call", "call_id": "c1", "name": "read", "arguments": "{}"}
@@ -23,7 +23,7 @@ _OUTPUT = {"type": "function_call_output", "output": "hello"}
     "call(s) in another form were rewritten",
     [user(), assistant('<tool_call>{"name": "read", "arguments": {"path": "a.txt"}}</tool_call>'), result()],
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"tool.call")],
+    guesses=[Guess()],
     probes=[Probe([user(), assistant("Action: read"), result(_A, "probe-one")], marks=("probe-one",))],
 )  # fmt: skip
 def foreign_call(history: History, _: Options) -> None:
@@ -179,10 +179,7 @@ class CallIdFormatOptions(Options):
     "call id(s) were rewritten in the provider's format",
     [user(), calling(call("functions.read:0")), result("functions.read:0")],
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[
-        Clue(r"\bids?\b|_id", {"format": "word", "max_length": 40}, breadth=1),
-        Clue(r"\bids?\b|_id", {"format": "nine"}, breadth=2),
-    ],
+    guesses=[Guess({"format": "nine"})],
     probes=[Probe([user(), calling(call("call_1"), content=""), result("call_1")], {"format": "nine"})],
     cures=[
         Cure("OpenAI, Copilot", "Invalid 'messages[N].tool_calls[0].«id': string too long. Expected a string with maximum length N», but got a string with length 46 instead.", {"max_length": "N"}),
@@ -226,7 +223,7 @@ def call_id_format(history: History, options: CallIdFormatOptions) -> None:
     "turn(s) with several calls were split",
     [user(), calling(call(), call("c2")), result(), result("c2", "world")],
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"parallel|single|multiple", breadth=5)],
+    guesses=[Guess()],
     probes=[Probe([user(), calling(call(_A), call(_B, '{"path":"probe-one"}'), content=""), result(_A), result(_B)], marks=("probe-one",))],
     cures=[Cure("llama-server", "This model «only supports single tool-calls at once»!")],
 )  # fmt: skip
@@ -257,7 +254,7 @@ def parallel_calls(history: History, _: Options) -> None:
     "text(s) were moved in front of a call",
     {"input": [user(), _FUNCTION_CALL, assistant("Reading."), {**_OUTPUT, "call_id": "c1"}]},
     stage="structure", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"prefill|tool.(call|output|use)")],
+    guesses=[Guess()],
 )  # fmt: skip
 def text_behind_call(history: History, _: Options) -> None:
     """It moves in front of the turn's first call. It stays if encrypted reasoning needs it as its next item."""
@@ -276,7 +273,7 @@ def text_behind_call(history: History, _: Options) -> None:
     "item(s) of a custom tool were rewritten for a plain function",
     [user(), calling({"id": "c1", "type": "custom", "custom": {"name": "patch", "input": "-a\n+b"}}), result()],
     stage="finish", everywhere=False, scope="model", local=True, on_the_wire=True,
-    clues=[Clue(r"custom|\bitem", also={"additional-tools": True})],
+    guesses=[Guess(also={"additional-tools": True})],
 )  # fmt: skip
 def custom_call(history: History, _: Options) -> None:
     """It becomes a function call, with all that it held as arguments."""

@@ -18,7 +18,7 @@ from proxy.history.history import History
 from proxy.history.item import Item, in_messages
 
 from .roles import CONTINUE, drop_and_close_gaps
-from .rule import Clue, Cure, Options, option, rule
+from .rule import Cure, Guess, Options, option, rule
 
 _ASKING_ROLES = ("user", *SYSTEM_ROLES)
 
@@ -99,7 +99,7 @@ class EmptyContentOptions(Options):
     "empty message(s) or text part(s) were dropped",
     [user([text_part(""), text_part("Read a.txt")]), user("")],
     stage="structure", local=True,
-    clues=[Clue(r"empty|blank", _FILL, {"result-content": {"fill_blank": True}}, breadth=1)],
+    guesses=[Guess(_FILL, {"result-content": {"fill_blank": True}})],
     cures=[
         Cure("Kimi, GLM", "«text content is empty»", _FILL, {"call-content": {"value": None}}),
         Cure("Claude", "messages: «text content blocks must be non-empty»", _FILL, {"call-content": {"value": None}, "result-content": {"fill_blank": True}}),

@@ -8,7 +8,7 @@ from proxy.history.content import without_keys
 from proxy.history.history import History
 from proxy.history.pieces import first_of_each
 
-from .rule import Clue, Cure, Options, Removal, option, rule
+from .rule import Cure, Guess, Options, Removal, option, rule
 
 
 class UnsupportedFieldOptions(Options):
@@ -46,10 +46,10 @@ def unsupported_field(history: History, _: UnsupportedFieldOptions) -> None:
 
 
 # These do not change the answer. Tools, `tool_choice`, limits and sampling do, and are never left out.
-HINTS = (
-    *("context_management", "metadata", "client_metadata", "user", "safety_identifier"),
-    *("prompt_cache_key", "prompt_cache_retention", "cache_control"),
-)
+_FOR_THE_SERVER = ("context_management", "prompt_cache_key", "prompt_cache_retention", "cache_control")
+# A provider's bans and budgets go by these, so no guess leaves one out.
+IDENTITY = ("user", "safety_identifier", "metadata", "client_metadata")
+HINTS = (*_FOR_THE_SERVER, *IDENTITY)
 
 
 class RefusedHintOptions(Options):
@@ -61,10 +61,11 @@ class RefusedHintOptions(Options):
     "hint(s) that the server refuses were left out",
     {"messages": [user()], "metadata": {"run": "7"}},
     stage="in place", everywhere=False, lossy=True, scope="model", local=True,
-    clues=[Clue(r"extra|unknown|unrecogni[sz]ed|unsupported", {"remove": HINTS}, loses=True, breadth=1)],
+    guesses=[Guess({"remove": _FOR_THE_SERVER}, loses=True)],
 )  # fmt: skip
 def refused_hint(history: History, options: RefusedHintOptions) -> None:
-    """It is left out. If an error names one of the default keys, only that one goes."""
+    """It is left out. If an error names one of the default keys, only that one goes. A key that says who is asking, such
+    as `user` or `metadata`, goes only if the error objects to that very key, and only for that value of it."""
     for _ in history.request.keys() & options.remove:
         history.report(None)
     history.request = without_keys(history.request, options.remove)

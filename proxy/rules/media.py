@@ -13,7 +13,7 @@ from proxy.history.item import Item
 from proxy.history.media import note_for, with_real_type
 from proxy.history.pieces import Namer
 
-from .rule import Chosen, Clue, Cure, Options, Removal, option, rule, to_remove
+from .rule import Chosen, Cure, Guess, Options, Removal, option, rule, to_remove
 
 _IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
 
@@ -104,7 +104,7 @@ def _replace_parts(item: Item, gone: set[int], note: str) -> None:
     "image(s) were given the right type",
     [user([_PNG_AS_JPEG])],
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"image|media|mime")],
+    guesses=[Guess()],
     cures=[
         Cure("Claude", "«Image does not match the provided media type» image/jpeg"),
         Cure("Claude", "«The image was specified using the» image/jpeg media type"),
@@ -146,7 +146,7 @@ class FileNameOptions(Options):
     "message(s) with a file were given another name for it",
     [user([_FILE, _FILE])],
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"name|title"), Clue(r"name|title", {"plain": True}, breadth=1)],
+    guesses=[Guess({"plain": True})],
     cures=[
         Cure("Bedrock", "Messages can't contain «duplicate document names». Rename the document and retry your request."),
         Cure("Bedrock", "The «document file name can only contain» alphanumeric characters, whitespace characters, hyphens, parentheses, and square brackets.", {"plain": True}),

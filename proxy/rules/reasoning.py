@@ -11,7 +11,7 @@ from proxy.history.history import History
 from proxy.history.item import Item
 
 from .roles import drop_and_close_gaps
-from .rule import PROBE_IDS, Chosen, Clue, Cure, Options, Probe, Removal, option, rule, to_remove
+from .rule import PROBE_IDS, Chosen, Cure, Guess, Options, Probe, Removal, option, rule, to_remove
 
 # Where each kind of server lets a request switch thinking off.
 _THINKING_OFF: tuple[tuple[tuple[str, ...], Any], ...] = (
@@ -49,7 +49,7 @@ def _is_needed(history: History, options: MissingReasoningOptions) -> bool:
     "turn(s) were given the reasoning field that the provider wants",
     [user(), calling(), result()],
     stage="finish", everywhere=False, scope="options", local=_is_needed,
-    clues=[Clue(r"reasoning|thinking", {"always": True, "fill": True}, breadth=4, risky=True)],
+    guesses=[Guess({"always": True, "fill": True}, risky=True)],
     cures=[
         Cure("DeepSeek", "The «`reasoning_content` in the thinking mode must be passed back» to the API.", {"always": True, "fill": True}, {"unsupported-field": False}),
         Cure("DeepSeek", "«Missing `reasoning_content` field» in the assistant message at message index N.", {"always": True, "fill": True}, {"unsupported-field": False}),
@@ -93,9 +93,9 @@ class ReasoningOnlyOptions(Options):
     "turn(s) with only reasoning were {given empty text|dropped}",
     [user(), {"role": "assistant", "reasoning_content": "Hm."}, user("Go on")],
     stage="structure", everywhere=False, lossy=True, scope="options", local=True,
-    clues=[
-        Clue(r"content", {"action": "keep"}, breadth=1),
-        Clue(r"empty|assistant", {"action": "drop"}, {"empty-assistant": {"keep_unknown": False}}, loses=True),
+    guesses=[
+        Guess({"action": "keep"}),
+        Guess({"action": "drop"}, {"empty-assistant": {"keep_unknown": False}}, loses=True),
     ],
     probes=[Probe([user(), assistant("", reasoning_content="Hm."), user()], {"action": "drop"})],
     cures=[
@@ -132,7 +132,7 @@ def _last_reasoning(items: list[Item]) -> list[Item]:
     "text(s) beside a call were moved into the reasoning",
     [user(), {**calling(content="Reading."), "reasoning_content": "Hm."}, result()],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
-    clues=[Clue(r"\bboth\b", breadth=5, loses=("part.cache_control",))],
+    guesses=[Guess(loses=("part.cache_control",))],
     probes=[Probe([user(), {**calling(call(PROBE_IDS[0]), content="Reading."), "reasoning_content": "Hm."}, result(PROBE_IDS[0])])],
     cures=[Cure("gpt-oss templates", "«Cannot pass both content and thinking» in an assistant message with tool calls!")],
 )  # fmt: skip
@@ -169,7 +169,7 @@ class ForeignReasoningOptions(Options):
     "piece(s) of another provider's reasoning were dropped",
     {"input": [user(), _PLAIN, assistant("Done."), user("Thanks")]},
     stage="in place", everywhere=False, lossy=True, scope="model", local=True,
-    clues=[Clue(r"reasoning|thinking|signature", {"refuses": "plain"}, loses=True)],
+    guesses=[Guess({"refuses": "plain"}, loses=True)],
 )  # fmt: skip
 def foreign_reasoning(history: History, options: ForeignReasoningOptions) -> None:
     """It is dropped, since this provider could not have read it. Switching provider in a conversation is the cause."""
@@ -187,7 +187,7 @@ def foreign_reasoning(history: History, options: ForeignReasoningOptions) -> Non
     "turn(s) were rid of empty encrypted reasoning",
     [user(), {**calling(), "reasoning_details": [{"type": "reasoning.encrypted", "id": "c1"}]}, result()],
     stage="in place", everywhere=False, scope="model", on_the_wire=True,
-    clues=[Clue(r"reasoning|encrypted")],
+    guesses=[Guess()],
     cures=[Cure("Vercel", "Invalid input: expected string, received undefined; messages.N.«reasoning_details.N.data»")],
 )  # fmt: skip
 def hollow_reasoning(history: History, _: Options) -> None:

@@ -10,7 +10,7 @@ from proxy.history.content import is_blank, is_image, plain_text, text_part
 from proxy.history.history import History
 from proxy.history.item import Call, Item, Turn
 
-from .rule import Clue, Cure, Options, option, rule
+from .rule import Cure, Guess, Options, option, rule
 
 _IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
 _CONTENT_KEYS = ("content", "output", "result", "response", "text")
@@ -209,7 +209,7 @@ class DisplacedResultOptions(Options):
     "result(s) were moved back to the call",
     [user(), calling(), user("Wait"), result()],
     stage="structure", local=True,
-    clues=[Clue(r"tool.(call|output)", {"strict": True})],
+    guesses=[Guess({"strict": True})],
     cures=[
         Cure("MiniMax", "«tool call result does not follow tool call» (2013)"),
         Cure("DeepSeek", "«insufficient tool messages following tool_calls» message"),
@@ -265,7 +265,7 @@ class ImageInResultOptions(Options):
     "result(s) with an image were split, to send the image as the user's",
     [user(), calling(call(name="screenshot")), result(content=[_IMAGE])],
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"image")],
+    guesses=[Guess()],
     cures=[Cure("OpenAI", "«Image URLs are only allowed for messages with role 'user'», but this message with role 'tool' contains an image URL.")],
 )  # fmt: skip
 def image_in_result(history: History, options: ImageInResultOptions) -> None:
@@ -298,7 +298,7 @@ class InterpretedResultOptions(Options):
     "result(s) were made plain text",
     [user(), calling(), result(content='{"$ref": "#/$defs/Config"}')],
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"\bref|response")],
+    guesses=[Guess()],
     cures=[Cure("Gemini", "The referenced name `X` «in function_response.response does not match» to a display_name in the function_response.parts.")],
 )  # fmt: skip
 def interpreted_result(history: History, options: InterpretedResultOptions) -> None:

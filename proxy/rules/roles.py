@@ -11,10 +11,9 @@ from proxy.history.history import History
 from proxy.history.item import Item, in_messages
 from proxy.history.records import Nudge, Repair
 
-from .rule import PROBE_IDS, Clue, Cure, Options, Probe, option, rule
+from .rule import PROBE_IDS, Cure, Guess, Options, Probe, option, rule
 
 CONTINUE = "Continue."
-_ABOUT_ORDER = r"\brole|order|alternat|turn|consecutive|successive"
 TOOL_TURN = [calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0])]
 
 
@@ -27,7 +26,7 @@ class ConsecutiveAssistantOptions(Options):
     "assistant message(s) were merged into the one before",
     [user(), calling(), calling(call("c2")), result(), result("c2", "world")],
     stage="structure", local=True,
-    clues=[Clue(_ABOUT_ORDER, breadth=1)],
+    guesses=[Guess()],
     cures=[Cure("llama-server", "«Cannot have 2 or more assistant messages at the end» of the list.")],
 )  # fmt: skip
 def consecutive_assistant(history: History, options: ConsecutiveAssistantOptions) -> None:
@@ -76,7 +75,7 @@ class TrailingAssistantOptions(Options):
     "user turn(s) were added for the model to answer",
     [user(), assistant("I will read it now."), assistant("")],
     stage="finish", scope="options", local=True,
-    clues=[Clue(r"prefi(ll|x)|\blast\b|final|\bend", {"refuses_prefill": True}, breadth=1)],
+    guesses=[Guess({"refuses_prefill": True})],
     probes=[Probe([user(), assistant("It says")], {"refuses_prefill": True})],
     cures=[
         Cure("Claude", "This model «does not support assistant message prefill». The conversation must end with a user message.", {"refuses_prefill": True}, {"text-behind-call": True}),
@@ -156,7 +155,7 @@ class MissingUserOptions(Options):
     "opening user turn(s) were added",
     [system(), calling(), result()],
     stage="structure", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"\buser\b|first", breadth=1)],
+    guesses=[Guess()],
     probes=[
         Probe([system(), *TOOL_TURN]),
         Probe([assistant("Hello."), user()]),
@@ -189,7 +188,7 @@ class RoleAlternationOptions(Options):
     "message(s) were {merged|set apart} so that roles take turns",
     [user(), calling(), result(), user("Go on"), user("Quickly")],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
-    clues=[Clue(_ABOUT_ORDER, {"filler": "OK."}, breadth=2, loses=("name",))],
+    guesses=[Guess({"filler": "OK."}, loses=("name",))],
     probes=[
         Probe([user(), user()], {"filler": "OK."}),
         Probe([user(), *TOOL_TURN, user()], {"filler": "OK."}),

@@ -90,23 +90,20 @@ class Cure:
 
 
 @dataclass(frozen=True)
-class Clue:
+class Guess:
     """A way to try the rule after a refusal whose text is unknown."""
 
-    pattern: str  # an error that matches it moves this guess forward
     settings: RuleSettings = field(default_factory=dict)
-    also: Overrides = field(default_factory=dict)
-    breadth: int = 0  # from 0 for a rare defect, which is tried first, to 5 for what nearly any history gives work
-    risky: bool = False  # some providers refuse what it adds, so it is kept out of the first combination
-    loses: bool | tuple[str, ...] = False  # always, or in a request with one of these keys
-    is_limit: bool = False  # on the length of one value, so it is raised above those that the upstream has taken
+    also: Overrides = field(default_factory=dict)  # other rules to switch
+    risky: bool = False  # Some providers refuse what it does, so it is kept out of the first guess.
+    loses: bool | tuple[str, ...] = False  # It leaves something out: always, or in a request with one of these keys.
 
 
 @dataclass(frozen=True)
 class Removal:
     """For a rule that removes the pieces that a search chooses."""
 
-    pattern: str  # as in a Clue
+    pattern: str  # An error that matches it moves this rule's guesses forward.
     weight: int  # the least loss is tried first
     find: Callable[[History], Iterable[Piece]] | None = None  # unless the history finds them
     is_content: bool = False  # so it goes only after keys, tokens and keywords have
@@ -143,7 +140,7 @@ class Facts:
     needs: str | None = None  # a rule without which it does not run
     needs_mending: bool = False  # it has to be undone in the reply, so it never runs without `mend_replies`
     cures: Sequence[Cure] = ()
-    clues: Sequence[Clue] = ()
+    guesses: Sequence[Guess] = ()
     removal: Removal | None = None
     probes: Sequence[Probe] = ()
 

@@ -1,7 +1,9 @@
 """Editing a tool's JSON Schema. Arguments that were valid stay valid, and an unchanged schema stays the same object."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from proxy.codec import Json, to_text
@@ -20,7 +22,25 @@ _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "contains")
 _NEEDS_OBJECTS = {*_NESTED} - {"additionalProperties"}
 _MEANING = {"type", "description", "enum", "required", "$ref", "nullable", *_BY_NAME, *_NESTED} - {*CONSTRAINTS}
-_MAX_INLINED = 4000
+_MAX_INLINED, _MAX_INLINED_IN_ALL = 4000, 200_000  # characters
+_MAX_MERGED, _MAX_BRANCH_DEPTH = 100_000, 100
+_INDEX = re.compile(r"[0-9]{1,9}")
+
+
+class _References:
+    """Decides which references of one schema are written out. Many may lead to one target, which is sized only once."""
+
+    def __init__(self, root: Json) -> None:
+        self.root, self._room = root, _MAX_INLINED_IN_ALL
+        self._sizes: dict[int, float] = {}
+
+    def take_room_for(self, target: Json) -> bool:
+        if id(target) not in self._sizes:
+            text = to_text(target)
+            self._sizes[id(target)] = inf if '"$ref"' in text else len(text)
+        if fits := self._sizes[id(target)] <= min(_MAX_INLINED, self._room):
+            self._room -= int(self._sizes[id(target)])
+        return fits
 
 
 def completed(schema: Any) -> Any:
@@ -34,7 +54,8 @@ def completed(schema: Any) -> Any:
 
 def loosened(schema: Any, remove: Collection[str]) -> Any:
     flat = _without_choices(schema) if TOP_CHOICE in remove and isinstance(schema, dict) else schema
-    looser = _walk(flat, lambda node: _loosen(node, remove, schema))
+    references = _References(schema)
+    looser = _walk(flat, lambda node: _loosen(node, remove, references))
     return schema if looser is schema else _walk(looser, _allow_several)
 
 
@@ -74,12 +95,31 @@ class _Members:
     told: dict[str, None] = field(default_factory=dict)  # which properties it needs
     cases: dict[str, dict[str, None]] = field(default_factory=dict)  # by description, the choices that have it
 
+    @property
+    def size(self) -> int:
+        listed = (self.required, self.about, self.told, *self.offered.values(), *self.cases.values())
+        return sum(map(len, listed))
+
+
+class _TooIntricate(Exception):
+    """Merging the branches would take time out of all proportion, as where thousands lead to one large schema."""
+
+
+@dataclass
+class _Merging:
+    root: Json
+    known: dict[int, _Members] = field(default_factory=dict)  # by a node's identity
+    work: int = 0  # the members that have been copied
+
 
 def _without_choices(root: Json) -> Json:
     """One object with the properties of all its branches. The description says which go together."""
     if not any(key in root for key in _CHOICES):
         return root
-    found, own = _members_of(root, root, {}), root.get("properties")
+    try:
+        found, own = _members_of(root, _Merging(root)), root.get("properties")
+    except _TooIntricate:
+        return root
     members = {
         name: {"anyOf": [*each.values()]} if len(each) > 1 else next(iter(each.values()))
         for name, each in found.offered.items()
@@ -92,18 +132,23 @@ def _without_choices(root: Json) -> Json:
     return {**flat, "required": [*found.required]} if found.required else flat
 
 
-def _members_of(node: Json, root: Json, known: dict[int, _Members]) -> _Members:
-    if id(node) in known:
-        return known[id(node)]
-    found = known[id(node)] = _Members()
+def _members_of(node: Json, merging: _Merging, depth: int = 0) -> _Members:
+    if id(node) in merging.known:
+        return merging.known[id(node)]
+    if depth > _MAX_BRANCH_DEPTH:
+        raise _TooIntricate
+    found = merging.known[id(node)] = _Members()
     if isinstance(own := node.get("properties"), dict):
         found.offered = {name: {to_text(schema): schema} for name, schema in own.items()}
     found.required = dict.fromkeys(name for name in listed(node.get("required")) if isinstance(name, str))
     found.about = dict.fromkeys(filter(None, [text_of(node.get("description"))]))
     for key in ("$ref", *_CHOICES):
-        given = [_resolve(text_of(node.get(key)), root)] if key == "$ref" else listed(node.get(key))
-        branches = [_members_of(each, root, known) for each in given if isinstance(each, dict)]
+        given = [_resolve(text_of(node.get(key)), merging.root)] if key == "$ref" else listed(node.get(key))
+        branches = [_members_of(each, merging, depth + 1) for each in given if isinstance(each, dict)]
         for branch in (each for each in branches if each is not found):
+            merging.work += branch.size
+            if merging.work > _MAX_MERGED:
+                raise _TooIntricate
             for name, schemas in branch.offered.items():
                 found.offered.setdefault(name, {}).update(schemas)
             for about, choices in branch.cases.items():
@@ -132,9 +177,9 @@ def _telling_apart(branch: _Members) -> str:
     return f"({', '.join(shown.values()) or 'no arguments'})"
 
 
-def _loosen(node: Json, remove: Collection[str], root: Json) -> Json:
+def _loosen(node: Json, remove: Collection[str], references: _References) -> Json:
     if isinstance(node.get("$ref"), str):
-        node = _loosen_reference(node, remove, root)
+        node = _loosen_reference(node, remove, references)
     gone = [key for key in node if key not in _MEANING and (key in remove or (UNKNOWN in remove and _is_unknown(key)))]
     pattern = node.get("pattern")
     if UNANCHORED in remove and isinstance(pattern, str) and not (pattern[:1] == "^" and pattern[-1:] == "$"):
@@ -159,17 +204,18 @@ def _allow_several(node: Json) -> Json:
     return {"allOf": [rest, {"anyOf": node["oneOf"]}]} if "anyOf" in rest else {**rest, "anyOf": node["oneOf"]}
 
 
-def _loosen_reference(node: Json, remove: Collection[str], root: Json) -> Json:
+def _loosen_reference(node: Json, remove: Collection[str], references: _References) -> Json:
     siblings = {key: value for key, value in node.items() if key != "$ref"}
-    target = _resolve(node["$ref"], root)
+    target = _resolve(node["$ref"], references.root)
     if target is None:
         return siblings if UNKNOWN in remove else node
     if REF_SIBLINGS not in remove or not siblings:
         return node
-    text = to_text(target)
-    if node is root or (len(text) <= _MAX_INLINED and '"$ref"' not in text):
-        return {**target, **siblings}
-    return {"$ref": node["$ref"]}
+    return (
+        {**target, **siblings}
+        if node is references.root or references.take_room_for(target)
+        else {"$ref": node["$ref"]}
+    )
 
 
 def _resolve(reference: str, root: Json) -> Json | None:
@@ -177,8 +223,9 @@ def _resolve(reference: str, root: Json) -> Json | None:
     node: Any = root if start == "#" else None
     for step in steps:
         if isinstance(node, list):
-            node = {str(place): item for place, item in enumerate(node)}
-        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+            node = node[int(step)] if _INDEX.fullmatch(step) and int(step) < len(node) else None
+        else:
+            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
     return node if isinstance(node, dict) else None
 
 

@@ -8,7 +8,7 @@ from proxy.history.history import History
 from proxy.history.item import in_messages
 
 from .roles import TOOL_TURN, have_one_name, merge_neighbours, system_block
-from .rule import Clue, Cure, Options, Probe, option, rule
+from .rule import Cure, Guess, Options, Probe, option, rule
 
 
 @rule(
@@ -16,7 +16,7 @@ from .rule import Clue, Cure, Options, Probe, option, rule
     "developer message(s) were given the role system",
     [{"role": "developer", "content": "Be brief."}, user()],
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"developer|\brole", breadth=1)],
+    guesses=[Guess()],
     probes=[Probe([{"role": "developer", "content": "Be brief."}, user()])],
     cures=[
         Cure("DeepSeek", "«unknown variant `developer`», expected one of `system`, `user`, `assistant`, `tool`"),
@@ -63,10 +63,7 @@ def relied_on(history: History, options: LateSystemOptions) -> object:
     "later system message(s) were {merged|sent as user text}",
     [system(), user(), assistant("Done."), system("Now answer in French.")],
     stage="structure", everywhere=False, scope="model", local=relied_on,
-    clues=[
-        Clue(r"system|\brole", breadth=1),
-        Clue(r"system|\brole", {"leading_too": True}, breadth=1),
-    ],
+    guesses=[Guess(), Guess({"leading_too": True}, risky=True)],
     probes=[
         Probe([system("probe-one"), user()], {"no_system": True}, ("probe-one",)),
         # Mistral Nemo shows it only as part of a user message that ends the request.

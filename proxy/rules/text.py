@@ -16,7 +16,7 @@ from proxy.history.pieces import Piece, first_of_each
 from proxy.history.records import Repair
 
 from .recovery import mended_escapes
-from .rule import PROBE_IDS, Clue, Cure, Options, Probe, Removal, option, rule
+from .rule import PROBE_IDS, Cure, Guess, Options, Probe, Removal, option, rule
 
 # Only the opening bracket is matched, also as some JSON writers escape it inside arguments.
 _OPENS_A_TOKEN = re.compile(
@@ -77,7 +77,7 @@ def _is_plainly_valid(value: Any) -> bool:
     "list(s) of text parts were joined",
     [user([text_part("Read"), text_part("a.txt")])],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
-    clues=[Clue(r"string|sequence|array|content", breadth=2, loses=("part.cache_control",))],
+    guesses=[Guess(loses=("part.cache_control",))],
     probes=[
         Probe([user([text_part("probe-one")]), assistant([text_part("probe-two")]), user()], marks=("probe-one", "probe-two")),
         Probe([user(), calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0], [text_part("probe-one")])], marks=("probe-one",)),
@@ -100,7 +100,7 @@ def text_parts(history: History, _: Options) -> None:
     "message(s) were rid of channel tags",
     [user(), assistant("<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>Done."), user("Thanks")],
     stage="in place", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"channel", loses=True)],
+    guesses=[Guess(loses=True)],
     cures=[Cure("gpt-oss templates", "You have passed a message containing «<|channel|> tags in the» content field.", vague=True)],
 )  # fmt: skip
 def channel_tags(history: History, _: Options) -> None:
@@ -187,6 +187,7 @@ class OversizedTextOptions(Options):
     note: str = option(
         "[... {count} characters were left out here, because the provider takes no more ...]", "Stands for the middle."
     )
+    results_only: bool = option(False, "Shorten only the results of tools. A guess always sets this.")
 
 
 @rule(
@@ -195,7 +196,7 @@ class OversizedTextOptions(Options):
     [user(), calling(), result(content="Long. " * 40)],
     example_settings={"max_length": 200},
     stage="finish", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"too long|length", {"max_length": each}, loses=True, is_limit=True) for each in (1024 * 1024, 256_000)],
+    guesses=[Guess({"max_length": each, "results_only": True}, loses=True) for each in (1024 * 1024, 256_000)],
     cures=[
         Cure("OpenAI", "Invalid 'messages[3].«content': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
         Cure("OpenAI", "Invalid '«instructions': string too long. Expected a string with maximum length N»", {"max_length": "N"}),
@@ -205,12 +206,14 @@ class OversizedTextOptions(Options):
     ],
 )  # fmt: skip
 def oversized_text(history: History, options: OversizedTextOptions) -> None:
-    """Its start and its end stay, and a note stands for the middle. It is not guessed for a text that the
-    upstream has accepted, or after an error that calls the whole conversation too long."""
+    """Its start and its end stay, and a note stands for the middle. The user's or the system's text is shortened only
+    after an error that states the limit for one text."""
     shorten = partial(shortened, limit=options.max_length, note=options.note)
-    for item in history.of_kind("speech", "result"):
+    for item in history.of_kind("result") if options.results_only else history.of_kind("speech", "result"):
         if _edit_text(item, shorten):
             history.report(item)
+    if options.results_only:
+        return
     if history.prompt_key and (prompt := _with_text_edited(history.prompt, shorten)) is not history.prompt:
         history.set(history.prompt_key, prompt)
         history.report(None)
@@ -221,7 +224,7 @@ def oversized_text(history: History, options: OversizedTextOptions) -> None:
     "message(s) with untyped parts were sent as text",
     [user([{"text": "Read a.txt"}])],
     stage="in place", everywhere=False, damage=True, local=True,
-    clues=[Clue(r"\btype\b")],
+    guesses=[Guess()],
 )  # fmt: skip
 def untyped_part(history: History, _: Options) -> None:
     """One that has only a `text` gets the type. Any other becomes a text part that holds its JSON."""

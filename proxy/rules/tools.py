@@ -12,7 +12,7 @@ from proxy.history.ids import Ids
 from proxy.history.pieces import Piece
 
 from . import schemas
-from .rule import PROBE_IDS, Clue, Cure, Options, Probe, Removal, option, rule
+from .rule import PROBE_IDS, Cure, Guess, Options, Probe, Removal, option, rule
 
 _GOOD_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _BAD_NAME_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
@@ -28,7 +28,7 @@ def _declared(schema: Json) -> Json:
     "setting(s) for absent tools were removed",
     {"messages": [user()], "tools": [], "tool_choice": "auto"},
     stage="in place", damage=False, local=True,
-    clues=[Clue(r"tools|tool_choice")],
+    guesses=[Guess()],
     cures=[
         Cure("DeepSeek", "«Invalid 'tools': empty array». Expected an array with minimum length 1"),
         Cure("vLLM", "«`tools` must not be an empty array». Either provide at least one tool or omit the field entirely."),
@@ -57,7 +57,7 @@ class HistoryWithoutToolsOptions(Options):
     "placeholder tool(s) were declared",
     [user(), calling(), result(), user("Summarise")],
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"tools|toolConfig", breadth=1)],
+    guesses=[Guess()],
     cures=[Cure("Bedrock", "The «toolConfig field must be defined» when using toolUse and toolResult content blocks.")],
 )  # fmt: skip
 def history_without_tools(history: History, options: HistoryWithoutToolsOptions) -> None:
@@ -73,7 +73,7 @@ def history_without_tools(history: History, options: HistoryWithoutToolsOptions)
     "tool name(s) were rewritten",
     [user(), calling(call(name="files.read")), result()],
     stage="finish", everywhere=False, scope="model", local=lambda history, _: history.tool_names(),
-    clues=[Clue(r"\bname\b")],
+    guesses=[Guess()],
     probes=[Probe([user(), calling(call(PROBE_IDS[0], name="a.b"), content=""), result(PROBE_IDS[0])])],
     cures=[
         Cure("Bedrock", "«Member must satisfy regular expression pattern: [a-zA-Z0-9_-]+»", also={"call-id-format": True}),
@@ -108,7 +108,7 @@ def tool_name_format(history: History, _: Options) -> None:
     "tool schema(s) were completed",
     {"messages": [user()], "tools": [_declared({})]},
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"tools|schema|parameters|description")],
+    guesses=[Guess()],
     cures=[
         Cure("OpenAI, Copilot", "Invalid schema for function 'X': In context=(), «object schema missing properties»."),
         Cure("OpenAI, Copilot", "Invalid schema for function 'X': In context=('properties', 'X'), «array schema missing items»."),
@@ -186,7 +186,7 @@ def plain_name(name: str) -> str:
     "repeated tool(s) were declared once",
     {"messages": [user()], "tools": [_declared({}), _declared({})]},
     stage="in place", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"tool|unique|duplicate")],
+    guesses=[Guess(loses=True)],
     cures=[
         Cure("DeepSeek, Claude", "«Tool names must be unique»."),
     ],
@@ -216,7 +216,7 @@ class OversizedDescriptionOptions(Options):
     {"messages": [user()], "tools": [tool(description="Read a file. " * 9)]},
     example_settings={"max_length": 90},
     stage="in place", everywhere=False, damage=True, lossy=True, local=True,
-    clues=[Clue(r"description", loses=True, breadth=5)],
+    guesses=[Guess(loses=True)],
     cures=[Cure("OpenAI", "Invalid 'tools[0].function.«description': string too long. Expected a string with maximum length N»", {"max_length": "N"})],
 )  # fmt: skip
 def oversized_description(history: History, options: OversizedDescriptionOptions) -> None:
@@ -242,7 +242,7 @@ def name_for_the_wire(namespace: str, name: str) -> str:
     {"messages": [user()], "tools": [tool("files.read")]},
     stage="in place", everywhere=False, scope="model", needs_mending=True,
     local=lambda history, _: history.request.get("n"),
-    clues=[Clue(r"\bname\b")],
+    guesses=[Guess()],
     cures=[
         Cure("OpenAI", "Invalid 'tools[0].«function.name': string does not match pattern»."),
         Cure("OpenAI", "Invalid 'tools[0].«function.name': string too long»."),

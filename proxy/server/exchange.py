@@ -12,7 +12,8 @@ from proxy.apis.api import Api
 from proxy.codec import label
 from proxy.errors import ProxyError, where_raised
 from proxy.headers import Headers, first, without
-from proxy.pipeline.answering import Handled
+from proxy.pipeline.answering import Answering
+from proxy.pipeline.handler import Handled
 from proxy.replies.rules import Defects
 from proxy.reply import Reply
 from proxy.telemetry.conversations import Account
@@ -43,7 +44,7 @@ class Exchange:
         try:
             asked, upstream = await self._ask_upstream(), self._upstream
             if isinstance(asked, Handled):
-                asked = await asked.for_the_client(self, upstream.reply_rules, upstream.renews_ids)
+                asked = await Answering(asked, self).reply(upstream.reply_rules, upstream.renews_ids)
         except ProxyError as error:
             await send_error(error, self._scope, self._client.send)
         else:
@@ -102,6 +103,7 @@ class Exchange:
         started = perf_counter()
         reply = await incoming.upstream.send(incoming.method, incoming.path, incoming.query, headers, upload or b"")
         tries.append(Try(status=reply.status, first_byte_seconds=perf_counter() - started))
+        self._services.reporter.metrics.count_response(incoming.upstream.name, reply.status)
         return reply
 
     def on_late_error(self, body: str) -> None:

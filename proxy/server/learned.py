@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from proxy.errors import ProxyError
 from proxy.learning.entry import CureEntry
+from proxy.learning.overrides import combine
 from proxy.store import records
 from proxy.store.backend import Backend, Key
 from proxy.store.records import Subject
@@ -21,8 +22,8 @@ async def describe(services: Services) -> dict[str, Any]:
     entries: dict[Key, tuple[Subject, CureEntry]] = {}
     for upstream in services.upstreams.by_name.values():
         for api, memory in upstream.cures.items():
-            for model, conversation, entry in memory.entries():
-                subject = Subject(str(upstream.address), api, model, conversation)
+            for model, owner, entry in memory.entries():
+                subject = Subject(str(upstream.address), api, model, owner)
                 entries[subject.key] = subject, entry
     if services.sync is None:
         return _description("memory", entries.values(), 0 if services.reasoning is None else services.reasoning.used)
@@ -64,11 +65,12 @@ def _description(place: str, entries: Iterable[tuple[Subject, CureEntry]], reaso
         if not entry.rules:
             continue
         about = {"upstream": subject.upstream, "api": subject.api, "model": subject.model}
-        shown = models.setdefault(
-            subject._replace(conversation=None), {**about, "rules": {}, "conversations": {}, "guesses": {}}
-        )
-        if subject.conversation is None:
-            shown["rules"] = entry.rules
+        blank: dict[str, Any] = {"rules": {}, "keys": {}, "conversations": {}, "guesses": {}}
+        shown = models.setdefault(subject._replace(owner=None), {**about, **blank})
+        if subject.reach != "conversation":
+            shown["rules"] = combine(shown["rules"], entry.rules)
+            for rule in entry.rules if subject.reach == "key" else ():
+                shown["keys"][rule] = shown["keys"].get(rule, 0) + 1
         else:
             for rule in filter(entry.rules.get, entry.rules):
                 shown["conversations"][rule] = shown["conversations"].get(rule, 0) + 1

@@ -10,13 +10,14 @@ from starlette.types import Scope as AsgiScope
 from proxy.apis.api import Api
 from proxy.errors import ProxyError
 from proxy.headers import Headers, end_to_end, first, replaced, without
-from proxy.learning.steps import Scope
+from proxy.learning.notes import Scope
 from proxy.learning.unrelated import Unrelated
-from proxy.pipeline.answering import Handled
+from proxy.pipeline import handler
 from proxy.pipeline.checkpoints import MIN_BODY, CheckpointCache
-from proxy.pipeline.handler import Handler
+from proxy.pipeline.handler import Handled
 from proxy.pipeline.policy import Policy
 from proxy.pipeline.prepare import Body, Prepared
+from proxy.pipeline.sender import Sender
 from proxy.replies.recall import Recall
 from proxy.replies.rules import unparsed_answer
 from proxy.reply import Reply
@@ -74,7 +75,7 @@ async def handle(
         await upstream.identify()
     policy = _policy(services, incoming, api, len(body.plain))
     link = _Link(incoming, name, body, allowance, services.sync if policy.repairing else None, reporter)
-    handled = await Handler(body, api, policy, link, upstream.cures[name], services.worker, tries).handle()
+    handled = await handler.handle(Sender(body, api, policy, link, services.worker, tries), upstream.cures[name])
     reply, findings = handled.reply, handled.sent.findings
     if findings.repairs:
         counts = ", ".join(f"{rule}={count}" for rule, count in findings.counts().items())
@@ -99,6 +100,7 @@ def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Poli
         recall=partial(Recall, services.reasoning, caller) if services.reasoning is not None and repairing else None,
         collects_ids=upstream.renews_ids or services.reporter.watches_ids(upstream.name),
         flags_images=bool(upstream.provider.image_headers),
+        names_initiator=upstream.provider.bills_by_initiator,
         cache=CheckpointCache(services.checkpoints, (caller, name))
         if services.checkpoints and size >= MIN_BODY
         else None,
@@ -109,6 +111,12 @@ def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Poli
         resends_unparsed=upstream.mends and unparsed_answer.name in upstream.reply_rules,
         only_counts=only_counts,
     )
+
+
+def _initiator(incoming: Incoming, version: Prepared) -> bytes:
+    """Return who has started this request, unless the client says so itself."""
+    is_agents = incoming.path.endswith(b"/compact") or any(first(incoming.headers, name) for name in _NAME_A_SUBAGENT)
+    return first(incoming.headers, b"x-initiator") or (b"agent" if is_agents or not version.is_from_user else b"user")
 
 
 @dataclass(slots=True)
@@ -134,22 +142,24 @@ class _Link:
             return "overflow"
         return "moderation" if status == provider.filter_status else None
 
-    async def send(self, attempt: Prepared) -> Reply:
+    async def send(self, version: Prepared, is_resend: bool) -> Reply:
         incoming, headers, data = self.incoming, self.incoming.forwarded, self.body.sent
-        if attempt.changed:
-            headers, data = without(headers, _DESCRIBE_THE_BODY), attempt.body
-        if incoming.upstream.mends or (incoming.upstream.renews_ids and attempt.call_ids is not None):
+        if version.changed:
+            headers, data = without(headers, _DESCRIBE_THE_BODY), version.body
+        if incoming.upstream.mends or (incoming.upstream.renews_ids and version.call_ids is not None):
             headers = replaced(headers, b"accept-encoding", b"identity")
-        if incoming.upstream.provider.bills_by_initiator and attempt.scope and not first(headers, b"x-initiator"):
-            is_users = attempt.is_from_user and not any(first(headers, name) for name in _NAME_A_SUBAGENT)
-            headers = [*headers, (b"x-initiator", b"user" if is_users else b"agent")]
+        if incoming.upstream.provider.bills_by_initiator and version.scope:
+            headers = replaced(headers, b"x-initiator", b"agent" if is_resend else _initiator(incoming, version))
         headers = replaced(headers, b"content-length", b"%d" % len(data))
-        self.allowance.add(extra := len(data) if attempt.changed else 0)
+        self.allowance.add(extra := len(data) if version.changed else 0)
         reply = await incoming.upstream.send(
-            "POST", incoming.path, incoming.query, headers, data, to_model=True, image=attempt.has_image
+            "POST", incoming.path, incoming.query, headers, data, to_model=True, image=version.has_image
         )
         self.allowance.add(-extra)
         return reply
+
+    def count_response(self, status: int) -> None:
+        self.reporter.metrics.count_response(self.incoming.upstream.name, status)
 
     async def render(self, body: bytes, api: Api) -> tuple[int, bytes]:
         incoming, upstream = self.incoming, self.incoming.upstream
@@ -162,10 +172,10 @@ class _Link:
     def warn_of_lost_text(self) -> None:
         self.reporter.note_lost_text(self.incoming.upstream.name, self.api)
 
-    async def catch_up(self, attempt: Prepared, with_reasoning: bool) -> bool:
-        if self.sync is None or attempt.scope is None:
+    async def catch_up(self, version: Prepared, with_reasoning: bool) -> bool:
+        if self.sync is None or version.scope is None:
             return False
-        return await self.sync.catch_up(self.incoming.upstream, self.api, attempt.scope, attempt, with_reasoning)
+        return await self.sync.catch_up(self.incoming.upstream, self.api, version.scope, version, with_reasoning)
 
     async def before_learning(self, scope: Scope) -> None:
         if self.sync:

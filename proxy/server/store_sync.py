@@ -6,8 +6,8 @@ from functools import partial
 from time import monotonic
 
 from proxy.learning.entry import CureEntry
-from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory
-from proxy.learning.steps import Scope
+from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory, all_owners_of
+from proxy.learning.notes import Scope
 from proxy.lru import Lru
 from proxy.pipeline.prepare import Prepared
 from proxy.replies.recall import ReasoningStore, Recall
@@ -59,7 +59,7 @@ class StoreSync:
     ) -> bool:
         """Fetch, in one look-up, what this request may lack. True if it has to be prepared again."""
         subjects, turns = _subjects(upstream, api, scope), _turns_in(attempt)
-        visit = self._visits.get(key := subjects[1].key) or _Visit()
+        visit = self._visits.get(key := subjects[2].key) or _Visit()
         self._visits.put(key, visit)
         # With one more turn than last time, no other process has answered a request of this conversation.
         was_elsewhere = visit.turns is None or not 0 <= turns - visit.turns <= 1
@@ -115,7 +115,9 @@ class StoreSync:
         """What is in use is written again now and then. That keeps it from ageing, and refills an emptied store."""
         fresh: dict[Key, bytes] = {}
         for each in subjects:
-            if (entry := memory.entry(each.model, each.conversation)) and (each.conversation or self._is_due(each.key)):
+            if (entry := memory.entry(each.model, each.owner)) and (
+                each.reach == "conversation" or self._is_due(each.key)
+            ):
                 fresh[each.key] = records.write_cures(each, entry)
         if upstream.announced and self._is_due(records.server_key(str(upstream.address))):
             self._save_server(upstream)
@@ -136,8 +138,8 @@ class StoreSync:
         if said := {key: records.write_reasoning(text) for key, text in texts.items() if text is not None}:
             self.store.put({("reasoning", key): value for key, value in said.items()})
 
-    def _save_cures(self, upstream: Upstream, api: str, model: str, conversation: str | None, entry: CureEntry) -> None:
-        subject = Subject(str(upstream.address), api, model, conversation)
+    def _save_cures(self, upstream: Upstream, api: str, model: str, owner: str | None, entry: CureEntry) -> None:
+        subject = Subject(str(upstream.address), api, model, owner)
         self.store.put({subject.key: records.write_cures(subject, entry)})
 
     def _save_server(self, upstream: Upstream) -> None:
@@ -146,15 +148,15 @@ class StoreSync:
 
 
 def _subjects(upstream: Upstream, api: str, scope: Scope) -> list[Subject]:
-    """The model, and this conversation with it."""
-    return [Subject(str(upstream.address), api, scope.model, each) for each in (None, *scope.conversation)]
+    """Return the model, the API key's use of it, and then the conversation under each of its names."""
+    return [Subject(str(upstream.address), api, scope.model, each) for each in all_owners_of(scope)]
 
 
 def _adopt_cures(upstream: Upstream, subjects: list[Subject], found: dict[Key, bytes]) -> bool:
     is_changed = False
     for each in subjects if upstream.settings.learn else ():
         if held := records.read_cures(found.get(each.key, b"")):
-            is_changed |= upstream.cures[each.api].adopt(each.model, each.conversation, held[1])
+            is_changed |= upstream.cures[each.api].adopt(each.model, each.owner, held[1])
     return is_changed
 
 

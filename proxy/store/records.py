@@ -8,9 +8,12 @@ import orjson
 
 from proxy import codec
 from proxy.learning.entry import CureEntry
+from proxy.learning.memory import KEY_PREFIX
+from proxy.learning.reach import Reach
 from proxy.repair.plan import check_overrides
 
 from .backend import Key
+from .migration import migrated
 
 MARKS: Key = "marks", b"forgotten"
 _MAX_MARKS = 128
@@ -22,7 +25,11 @@ class Subject(NamedTuple):
     upstream: str  # its URL, since its name can mean another in each process
     api: str
     model: str
-    conversation: str | None = None  # with its caller's digest in front; None for what all conversations share
+    owner: str | None = None  # the name of an API key's entry or of a conversation; None for what everyone shares
+
+    @property
+    def reach(self) -> Reach:
+        return "model" if self.owner is None else "key" if self.owner.startswith(KEY_PREFIX) else "conversation"
 
     @property
     def key(self) -> Key:
@@ -46,26 +53,30 @@ def write_cures(subject: Subject, entry: CureEntry) -> bytes:
     about = {"upstream": subject.upstream, "api": subject.api, "model": subject.model}
     served = [name.decode("latin-1") for name in entry.served]
     learned = {"cures": entry.cures, "set_aside": entry.set_aside, "served": served}
-    learned |= {"settled": sorted(entry.settled), "guessed": sorted(entry.guessed)}
-    times = {"changed": entry.changed, "rules_changed": entry.rules_changed}
-    return codec.encode({**about, "shared": subject.conversation is None, **learned, **times})
+    reach = {"shared": subject.reach == "model", "for_key": subject.reach == "key"}
+    times = {"changed": entry.changed, "rules_changed": entry.rules_changed, "recheck_at": entry.recheck_at}
+    return codec.encode({**about, **reach, **learned, "guessed": sorted(entry.guessed), **times})
 
 
 def read_cures(value: bytes) -> tuple[Subject, CureEntry] | None:
-    """None for what this version cannot use, such as an entry with a newer rule. Its conversation comes back blank."""
+    """Return None for what this version cannot use, such as a newer rule. The owner comes back without its digest."""
     held = _object(value)
     try:
         for overrides in (*held["cures"].values(), *held["set_aside"].values()):
             check_overrides(overrides)
+        owner = None if held["shared"] else KEY_PREFIX if held.get("for_key") else ""
+        subject = Subject(str(held["upstream"]), str(held["api"]), str(held["model"]), owner)
         served = tuple(name.encode("latin-1") for name in held["served"])
-        subject = Subject(str(held["upstream"]), str(held["api"]), str(held["model"]), None if held["shared"] else "")
-        times = {rule: float(when) for rule, when in held["rules_changed"].items()}
-        # The first entries of this format have neither.
-        settled, guessed = (frozenset(map(str, held.get(key, ()))) for key in ("settled", "guessed"))
-        changed = float(held["changed"])
-        return subject, CureEntry(held["cures"], held["set_aside"], served, settled, guessed, changed, times)
+        guessed, changed = frozenset(map(str, held.get("guessed", ()))), float(held["changed"])
+        recheck_at, times = _times(held.get("recheck_at", {})), _times(held["rules_changed"])
+        entry = CureEntry(held["cures"], held["set_aside"], served, guessed, recheck_at, changed, times)
+        return subject, entry if "recheck_at" in held else migrated(entry, owner is None, held.get("settled", ()))
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
+
+
+def _times(by_rule: dict[str, Any]) -> dict[str, float]:
+    return {rule: float(when) for rule, when in by_rule.items()}
 
 
 def is_about(model: str | None, key: Key, value: bytes | None) -> bool:

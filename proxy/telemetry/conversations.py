@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from proxy.learning.steps import Scope
+from proxy.learning.notes import Scope
 from proxy.lru import Lru
 from proxy.replies.rules import WATCHED
 from proxy.rules.rule import Overrides

@@ -117,13 +117,14 @@ class Metrics:
         self._api_requests = functools.cache(self.api_requests.labels)
         self._resumes, self._repairs = functools.cache(self.resumes.labels), functools.cache(self.repairs.labels)
 
+    def count_response(self, upstream: str, status: int) -> None:
+        self._responses(upstream, status).inc()
+
     def record(self, outcome: Outcome, new: list[Repair]) -> None:
         upstream = outcome.upstream
         self._requests(upstream, outcome.kind).inc()
         if outcome.api:
             self._api_requests(upstream, outcome.api).inc()
-        for status in outcome.statuses:
-            self._responses(upstream, status).inc()
         if outcome.first_byte_seconds is not None:
             self.first_byte[upstream].observe(outcome.first_byte_seconds)
         if outcome.error:

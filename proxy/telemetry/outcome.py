@@ -8,7 +8,8 @@ import msgspec
 
 from proxy.errors import ProxyError
 from proxy.history.records import Repair
-from proxy.learning.steps import Basis, Scope
+from proxy.learning.attempts import Basis
+from proxy.learning.notes import Scope
 from proxy.learning.unrelated import Unrelated
 from proxy.rules.rule import Overrides
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from proxy.apis import APIS
 from proxy.errors import ProxyError
-from proxy.learning.probes import is_template_error
+from proxy.learning.reading import is_template_error
 from proxy.learning.texts import words_of
 from proxy.learning.unrelated import Unrelated
 from proxy.replies.rules import REPLY_RULES, broken_stream, cut_call
@@ -44,9 +44,12 @@ _REPLY_ADVICE = {
 }
 _LOOP_ADVICE = "Send a new user message. If the server reuses tool call ids, set CHATMEND_UNIQUE_CALL_IDS=true."
 _UNRELATED: dict[Unrelated, tuple[str, str]] = {
-    "key": ("The upstream does not accept the API key.", "Check that the key is this upstream's, and still valid."),
+    "key": (
+        "The upstream does not accept the API key, or who is asking with it.",
+        "Check that the key is this upstream's and still valid, and that the account and its region are allowed.",
+    ),
     "quota": ("A rate limit or a quota was reached.", "Wait, or check the account's balance and limits."),
-    "model": ("The upstream does not offer this model.", "Check the model's name in the agent."),
+    "model": ("The upstream does not offer this model.", "Check the model's name in the agent, and that it is loaded."),
     "parameter": (
         "The upstream refuses one of the request's options.",
         "The agent's error names it. Turn it off in the agent; chatmend changes only the history and tools.",

@@ -227,7 +227,7 @@ def test_ids_are_left_alone_where_the_provider_stores_the_conversation(serve, mo
 
 
 @pytest.mark.parametrize("form", ["failed", "flat", "nested"])
-def test_an_error_inside_a_stream_passes_and_the_retry_is_cured(serve, mock, form):
+def test_an_error_inside_a_stream_passes_and_is_cured_once_it_has_come_twice(serve, mock, form):
     error = {"code": "invalid_encrypted_content", "message": "The encrypted content could not be verified."}
     last = {
         "failed": wire.named("response.failed", response=wire.response([], error=error, instructions="a" * 100_000)),
@@ -242,9 +242,9 @@ def test_an_error_inside_a_stream_passes_and_the_retry_is_cured(serve, mock, for
     mock.handler = lambda request: request.stream(*events) if b"cipher" in request.body else wire.answer(request, [])
     sealed = {"type": "reasoning", "summary": [], "encrypted_content": "cipher"}
     proxy, request = serve(), responses(said("user"), sealed, said("assistant"), said("user"), stream=True)
-    assert proxy.chat(request, RESPONSES).content == b"".join(events)
+    assert [proxy.chat(request, RESPONSES).content for _ in range(2)] == [b"".join(events)] * 2
     assert b"response.completed" in proxy.chat(request, RESPONSES).content
-    assert (outline(mock.last.json), len(mock.requests), proxy.metric("late_errors_total")) == ("u a u", 2, 1)
+    assert (outline(mock.last.json), len(mock.requests), proxy.metric("late_errors_total")) == ("u a u", 3, 2)
 
 
 def test_copilot_is_told_of_an_image_in_a_result(serve, mock):

@@ -248,6 +248,9 @@ KINDS = {
 }
 
 
+NEVER_GUESSED = ("a long system prompt", "long instructions", "the hint metadata", "the hint safety_identifier")
+
+
 def must_survive(request):
     written = json.dumps(request)
     return set(re.findall(r"KEEP[a-z ]+", written)), written.count("AAAA"), set(dict(declared(request)))
@@ -261,8 +264,11 @@ def test_it_is_edited_and_nothing_else_goes(proxy, upstream, name, api, is_bare)
     error = "Bad Request" if is_bare else kind.error
     upstream.handler = lambda sent: sent.refuse(error) if kind.is_refused(sent.json) else sent.reply()
 
-    reply = proxy.chat(request, PATHS[api])
+    reply = proxy.insist(request, PATHS[api])
 
+    if is_bare and name in NEVER_GUESSED:
+        assert (reply.status_code, all(kind.is_refused(each.json) for each in upstream.requests)) == (400, True)
+        return
     assert (reply.status_code, upstream.requests[0].json) == (200, request)
     assert kind.rule in reply.headers["x-chatmend-repairs"]
     assert must_survive(upstream.last.json) == must_survive(request)
@@ -315,40 +321,23 @@ def test_each_hint_goes_when_it_is_named(key, error):
     assert server.sent[1:] == [chat(user())]
 
 
-@pytest.mark.parametrize("key", ["safety_identifier", "user"])
-@pytest.mark.parametrize("error", ["This '{}' has been blocked.", "Access for '{}' was revoked.", "Denied: '{}'"])
-def test_a_blocked_user_is_not_sent_again_without_their_name(key, error):
-    server = Fake(lambda request: key in request and error.format(key))
-    server.ask(request := chat(user(), **{key: "a"}))
-    assert server.sent == [request]
+@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("error", ["Bad Request", "The input is too large for this model.", (413, "No.")])
+@pytest.mark.parametrize("long", [system("x" * 420_000), user("x" * 420_000)], ids=["system", "user"])
+def test_no_guess_shortens_the_users_or_the_systems_text(api, error, long):
+    server = Fake(lambda request: len(json.dumps(request)) > 300_000 and error, api=api)
+    for turn in range(4):
+        assert server.ask(written_in(api, [long, *[assistant(), user()] * turn])).status != 200
+        assert all("x" * 420_000 in json.dumps(each) for each in server.sent)
 
 
 @pytest.mark.parametrize("api", PATHS)
-@pytest.mark.parametrize("long", [system("x" * 300_000), user("x" * 300_000)], ids=["system", "user"])
-def test_a_text_that_was_accepted_is_not_guessed_to_be_too_long(api, long):
-    server = Fake(lambda request: len(json.dumps(request)) > 500_000 and "Bad Request", api=api)
-    server.ask(written_in(api, start := [long, assistant(), user()]))
-    assert len(server.sent) == 1
-    server.ask(written_in(api, [*start, calls(), result(content="y" * 210_000)]))
-    assert server.sent[1:] and all("x" * 300_000 in json.dumps(each) for each in server.sent)
-
-
-@pytest.mark.parametrize("api", PATHS)
-@pytest.mark.parametrize(("old", "limit"), [(9, 256_000), (300_000, 500_000)])
-def test_only_a_new_text_is_guessed_to_be_too_long(api, old, limit):
-    server = Fake(lambda request: max(map(len, strings(request))) > limit and "Bad Request", api=api)
-    server.ask(written_in(api, [question := user("x" * old)]))
-    server.ask(written_in(api, [question, calls(), result(content="y" * 600_000)]))
+def test_a_result_is_guessed_to_be_too_long_once_the_agent_is_stuck(api):
+    server = Fake(lambda request: max(map(len, strings(request))) > 500_000 and "Bad Request", api=api)
+    request = written_in(api, [user("x" * 300_000), calls(), result(content="y" * 600_000)])
+    assert [server.ask(request).status for _ in range(2)] == [400, 200]
     sent = json.dumps(server.sent[-1])
-    assert ("error" in server.text, sent.count("characters were left out"), "x" * old in sent) == (False, 1, True)
-
-
-@pytest.mark.parametrize("api", PATHS)
-def test_a_system_prompt_that_has_grown_is_guessed_to_be_too_long(api):
-    server = Fake(lambda request: max(map(len, strings(request))) > 256_000 and "Bad Request", api=api)
-    server.ask(written_in(api, [system(), user()]))
-    server.ask(written_in(api, [system("x" * 300_000), user(), *END]))
-    assert "error" not in server.text
+    assert (sent.count("characters were left out"), "x" * 300_000 in sent) == (1, True)
 
 
 @pytest.mark.parametrize("api", PATHS)

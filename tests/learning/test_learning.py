@@ -3,15 +3,14 @@
 import gzip
 import json
 import re
-from types import SimpleNamespace
 
 import brotli
 import pytest
 
 from proxy.apis import APIS
 from proxy.learning import memory
+from proxy.learning.notes import Lesson, Scope
 from proxy.learning.recognise import recognise
-from proxy.learning.steps import Lesson, Scope
 from proxy.repair.plan import check_overrides
 from tests.support.messages import IMAGE, assistant, call, calls, chat, cut_off, result, roles, say, system, user
 from tests.support.mock import OK
@@ -231,11 +230,11 @@ def test_a_failed_probe_teaches_nothing(serve, mock, headers, probe_status, prob
 def test_the_memory_is_bounded_and_renewed_by_use(monkeypatch):
     now, cure = [0], {"late-system": True}
     monkeypatch.setattr(memory, "monotonic", lambda: now[0])
-    cures, sent = memory.CureMemory(), SimpleNamespace(learned={})
-    cures.save(Scope("live"), Lesson(shared=cure), sent)
+    cures, lesson = memory.CureMemory(), Lesson(added=cure, basis="cure")
+    cures.save(Scope("live"), lesson)
     for number in range(1000):
         now[0] += 100
-        cures.save(Scope(str(number)), Lesson(shared=cure), sent)
+        cures.save(Scope(str(number)), lesson)
         assert cures.recall(Scope("live")) == cure
     assert len(cures.everything()) == memory.MAX_MODELS
     now[0] += memory.MAX_IDLE_SECONDS + 1

@@ -145,10 +145,8 @@ CURED = {
 def test_cured_and_remembered(name, known):
     request, words, error, shape = CURED[name]
     fake = refusing("responses" if "input" in request else "messages", words, error if known else "Bad Request")
-    outcome = fake.ask(request)
-    assert (outcome.status, outline(fake.sent[-1]) == shape or not known) == (200, True)
-    assert not outcome.cured_by_guess or fake.ask(request).statuses[-2:] == (400, 200)  # a guess has to be needed twice
-    assert fake.ask(request).statuses == (200,)
+    assert (fake.ask(request).status == 200 and outline(fake.sent[-1]) == shape) or not known
+    assert fake.settle(request).statuses == (200,)
 
 
 @pytest.mark.parametrize("says", [None, "Bad Request"])
@@ -164,7 +162,8 @@ def test_cured_and_remembered(name, known):
     ],
 )
 def test_a_provider_behind_an_unknown_url_is_learned(api, traits, says):
-    outcomes = [judged(api, *traits, says=says).ask(WRITERS[api](random.Random(seed)).damaged()) for seed in SEEDS]
+    outcomes = [judged(api, *traits, says=says).insist(WRITERS[api](random.Random(seed)).damaged()) for seed in SEEDS]
+    assert not says or any(each.cured_by_guess for each in outcomes)
     assert [seed for seed, each in enumerate(outcomes) if each.status != 200] == []
     assert any(len(each.statuses) > 1 for each in outcomes)
 
@@ -187,7 +186,7 @@ def test_lost_stored_state_is_sent_once_and_explained(request_body, status, erro
 
 def test_a_summary_of_earlier_turns_is_never_guessed_away():
     fake = refusing("messages", "compaction", "Bad Request")
-    assert fake.ask(messages(turn("assistant", {"type": "compaction", "content": "a"}, "b"), user())).status == 400
+    assert fake.insist(messages(turn("assistant", {"type": "compaction", "content": "a"}, "b"), user())).status == 400
     assert all("compaction" in json.dumps(each) for each in fake.sent)
 
 

@@ -90,18 +90,19 @@ def test_it_is_cured_and_all_that_is_healthy_survives(serve, mock, name, error):
     if sample["status"] == 200 and error != "Bad Request":  # it has passed untouched, and the agent tries again
         assert (reply.text, proxy.metric("late_errors_total")) == (": hello\n\n" + sample["error_body"], 1)
         reply = proxy.chat(request)
+    elif error == "Bad Request" and not reply.is_success:  # a guess removes nothing until the agent is stuck
+        reply = proxy.chat(request)
     if name == "two-systems-minimax" and "without" in error:  # its text names no cause
         assert (reply.status_code, len(mock.requests)) == (400, 1)
         return
     assert reply.json() == OK
+    assert proxy.metric("upstream_responses_total") <= 5 + 9
+    if proxy.metric("guesses_total", result="accepted") or "image" in name or "body" in name:
+        proxy.settle(mock, request)
     accepted, attempts = mock.last, len(mock.requests)
     assert [each for each in healthy if each not in accepted.body.decode()] == []
-    assert proxy.metric("upstream_responses_total") <= 12
 
     following = {**request, "messages": [*request["messages"], assistant("Done.")]}
-    if proxy.metric("guesses_total", result="accepted"):  # a guess has to be needed twice
-        assert proxy.chat(following).json() == OK
-        attempts = len(mock.requests)
     assert (proxy.chat(following).json(), len(mock.requests)) == (OK, attempts + 1)
     assert mock.last.json["messages"][: len(accepted.json["messages"])] == accepted.json["messages"]
 
@@ -124,7 +125,7 @@ def test_a_limit_that_says_only_bad_request_comes_back_as_it_came(serve, mock, n
     reply = proxy.chat(in_a_longer_history(name)[0])
     assert (reply.text, "x-chatmend-repairs" in reply.headers) == ("Bad Request 1", "deepseek" in name)
     sent, guesses = proxy.metric("upstream_responses_total"), proxy.metric("guesses_total", result="refused")
-    assert guesses > 0 and guesses + 2 <= sent <= min(guesses + 3, 12)  # also the first, twice, and the client's own
+    assert guesses > 0 and guesses + 2 <= sent <= min(guesses + 3, 5)  # also the first, twice, and the client's own
 
 
 @pytest.mark.parametrize("profile", ["vllm", "ollama"])
@@ -137,8 +138,8 @@ def test_a_lossy_repair_is_marked_as_such(serve, mock):
     name = "image-text-only-deepseek"
     mock.handler = lambda request: request.refuse("No.") if BREAKS[name](request.json) else request.reply()
     proxy = serve()
-    proxy.chat(SAMPLES[name]["request"])
-    assert [entry["lossy"] for entry in proxy.logs()[1:]] == [["unsupported-media"]] * 2
+    proxy.insist(SAMPLES[name]["request"])
+    assert ["unsupported-media" in entry["lossy"] for entry in proxy.logs()[2:]] == [True, True]
     assert (proxy.logs("refusal cured")[0]["guessed"], proxy.metric("guesses_total", result="accepted")) == (True, 1)
     assert proxy.client.get("/_chatmend/status.json").json()["rules"]["unsupported-media"]["lossy"]
-    assert serve(rules={"unsupported-media": False}).chat(SAMPLES[name]["request"]).status_code == 400
+    assert serve(rules={"unsupported-media": False}).insist(SAMPLES[name]["request"]).status_code == 400

@@ -3,12 +3,13 @@
 import itertools
 import json
 import random
+from collections import Counter
 
 import pytest
 from hypothesis import settings
 
 from proxy.errors import ProxyError
-from proxy.learning import memory, search
+from proxy.learning import learner, memory, notes, search
 from tests.support import demands
 from tests.support.fake import Fake
 from tests.support.messages import FILE, TOOLS, assistant, call, calls, chat, png, result, say, system, text, tool, user
@@ -65,9 +66,16 @@ def refusing(*hidden, error="Bad Request"):
     return lambda request: error if any(breaks(request) for breaks in hidden) else None
 
 
-def test_nine_in_ten_conversations_are_saved_from_up_to_two_hidden_demands():
+def innocent_images_lost(request, sent, hidden):
+    given, kept = demands.images(request), demands.images(sent)
+    broken = given.count(BROKEN["image_url"]["url"]) * (demands.broken_image in hidden)
+    surplus = len(given) - 20 if demands.over_twenty_images in hidden else 0
+    return 0 if demands.any_image in hidden else len(given) - len(kept) - max(broken, surplus)
+
+
+def test_conversations_are_saved_from_up_to_two_hidden_demands_and_only_the_offending_images_stay_out():
     """Each also holds up to four things that some other server would refuse, and this one takes."""
-    rng, saved = random.Random(13), []
+    rng, seen = random.Random(13), Counter()
     for _ in range(settings.default.max_examples * 5 // 2):
         hidden = rng.sample(list(FAULTS), rng.choice([1, 2]))
         if {demands.any_reasoning, demands.no_reasoning} <= set(hidden):
@@ -75,27 +83,38 @@ def test_nine_in_ten_conversations_are_saved_from_up_to_two_hidden_demands():
         makers = [round_of, *(FAULTS[each] for each in hidden), *rng.sample(list(FAULTS.values()), rng.randint(0, 4))]
         request = conversation(rng.sample(makers, len(makers)))
         fake = Fake(refusing(*hidden, error=f"Error {rng.random()}"))
-        statuses = fake.ask(request).statuses
-        assert (statuses[0], len(statuses) <= 12, 200 in statuses[:-1], fake.open_replies) == (400, True, False, 0)
-        assert len({json.dumps(each) for each in fake.sent[1:]}) == len(fake.sent[1:])
-        saved.append(statuses[-1] == 200)
-        if saved[-1]:
-            later = [fake.ask(request).statuses for _ in range(8)]  # each cure of a combination is checked once
-            assert ({each[-1] for each in later}, later[-1]) == ({200}, (200,))
-    print(f"saved {sum(saved)} of {len(saved)}")  # docs/refusals.md quotes this
-    assert sum(saved) >= 0.9 * len(saved)
+        seen["conversations"] += 1
+        for asked, most in ((1, 5), (2, 9)):
+            statuses = fake.ask(request).statuses
+            assert (statuses[0], len(statuses) <= most, 200 in statuses[:-1], fake.open_replies) == (
+                400,
+                True,
+                False,
+                0,
+            )
+            assert asked == 2 or {len(demands.images(each)) for each in fake.sent} == {len(demands.images(request))}
+            seen["attempts"] += len(statuses)
+            if statuses[-1] == 200:
+                seen.update({"saved": 1, f"by request {asked}": 1})
+                seen["images lost at first"] += innocent_images_lost(request, fake.sent[-1], hidden)
+                fake.settle(request)
+                assert innocent_images_lost(request, fake.sent[-1], hidden) == 0
+                break
+    print(dict(seen))  # docs/refusals.md quotes this
+    assert seen["saved"] >= 0.985 * seen["conversations"]
+    assert seen["images lost at first"] <= 0.2 * seen["conversations"]
 
 
 @pytest.mark.parametrize("demand", FAULTS, ids=lambda demand: demand.__name__)
 def test_one_cause_in_a_plain_history_takes_one_rule(demand):
-    outcome = Fake(refusing(demand)).ask(conversation([FAULTS[demand]]))
-    assert (outcome.status, len(outcome.cures)) == (200, 1)
+    outcome = Fake(refusing(demand)).settle(conversation([FAULTS[demand]]))
+    assert (outcome.status, len(outcome.learned)) == (200, 1)
 
 
-def test_a_guess_stays_with_its_conversation_and_others_try_it_first():
+def test_a_guess_stays_with_its_conversation():
     fake = Fake(refusing(demands.parallel_calls))
     first, second = (chat(user(name), *FAULTS[demands.parallel_calls]()[1:], user()) for name in "ab")
-    assert len(fake.ask(first).statuses) > 2
+    fake.settle(first)
     assert (fake.ask(second).statuses, fake.sent[0], fake.memory.everything()) == ((400, 400, 200), second, {})
 
 
@@ -103,8 +122,7 @@ def test_a_guess_stays_with_its_conversation_and_others_try_it_first():
 def test_the_oldest_images_go_and_newer_ones_still_pass(count, most, error):
     history = [message for n in range(count) for message in (user([png(n + 1)]), assistant())]
     fake = Fake(lambda request: error if len(demands.images(request)) > most else None)
-    for _ in range(2):
-        fake.ask(request := chat(*history, user()))
+    fake.settle(request := chat(*history, user()))
     assert demands.images(fake.sent[-1]) == demands.images(request)[-most:]
     fake.judge = lambda _: None
     fake.ask(chat(*history, user(), assistant(), user([png(1)]), assistant(), user()))
@@ -129,7 +147,7 @@ def test_the_oldest_images_go_and_newer_ones_still_pass(count, most, error):
 def test_only_the_part_that_is_unfit_or_named_goes(bad, error):
     refused = FILE["file"]["file_data"] if bad is FILE else bad  # under any name
     fake = Fake(lambda request: error if json.dumps(refused) in json.dumps(request) else None)
-    fake.ask(chat(user([png(1)]), assistant(), assistant(""), user([png(2), bad, png(3)]), assistant(), user()))
+    fake.insist(chat(user([png(1)]), assistant(), assistant(""), user([png(2), bad, png(3)]), assistant(), user()))
     first, note, last = fake.sent[-1]["messages"][2]["content"]
     assert (fake.sent[-1]["messages"][0]["content"], first, last) == ([png(1)], png(2), png(3))
     assert ("a.pdf" if bad is FILE else "image/png") in note["text"]
@@ -140,14 +158,13 @@ def test_what_the_user_has_just_attached_is_never_removed_and_the_next_message_g
     assert fake.ask(chat(*history)).status == 400
     assert all(png(2) in request["messages"][-1]["content"] for request in fake.sent)
     assert fake.ask(chat(*history, assistant("It is", prefix=True))).status == 400
-    assert fake.ask(chat(*history[:2], user("Edited"))).status == 200
-    assert fake.ask(chat(*history, user("Never mind"))).status == 200
+    assert fake.ask(chat(*history, user("Never mind, and tell me a joke"))).status == 200
+    assert Fake(fake.judge).insist(chat(*history[:2], user("Edited"))).status == 200
 
 
 def test_only_the_tokens_that_were_refused_are_broken_up():
     fake, history = Fake(refusing(demands.mentions("<|im_end|>"))), [user("<|im_end|> <video>"), assistant()]
-    for _ in range(2):
-        fake.ask(chat(*history, user()))
+    fake.settle(chat(*history, user()))
     fake.ask(chat(*history, user(), assistant(), user("<|im_end|> <|other|>")))
     assert [m["content"] for m in fake.sent[0]["messages"][::4]] == ["< |im_end|> <video>", "< |im_end|> <|other|>"]
 
@@ -161,10 +178,10 @@ def test_errors_behind_a_200_climb_with_each_retry_and_keep_only_what_worked():
         fake.ask(chat(*messages))
         return len(demands.images(fake.sent[-1]))
 
-    assert [images_sent(*history, user()) for _ in range(4)] == [4, 3, 3, 3]
-    assert bad not in demands.images(fake.sent[-1])
+    assert [images_sent(*history, user()) for _ in range(4)] == [4, 4, 3, 2]
+    assert (bad in demands.images(fake.sent[-1]), "error" in fake.text) == (False, False)
     fake, bad = Fake(fake.judge), png(9)["image_url"]["url"]
-    assert [images_sent(*history, user([png(9)])) for _ in range(3)] == [5, 4, 4]
+    assert [images_sent(*history, user([png(9)])) for _ in range(3)] == [5, 5, 4]
     assert images_sent(*history, user("Edited")) == 4
 
 
@@ -184,22 +201,22 @@ def test_newer_signatures_pass():
 
 def test_a_failure_gives_the_first_error_and_is_not_repeated_for_some_minutes(monkeypatch):
     now = [0]
-    monkeypatch.setattr(memory, "monotonic", lambda: now[0])
-    monkeypatch.setattr(search, "monotonic", lambda: now[0])
+    for module in (learner, memory, notes, search):
+        monkeypatch.setattr(module, "monotonic", lambda: now[0])
     fake = Fake(lambda _: f"Error {len(fake.sent)}")
     request = conversation(FAULTS.values())
     attempts = []
-    for now[0] in (0, 200, 290, 310):
+    for now[0] in (0, 0, 200, 290, 310):
         outcome = fake.ask(request)
         attempts.append(len(outcome.statuses))
         assert ("Error 1" in fake.text, outcome.kind, outcome.refusal.result) == (True, "clean", "unrecognised")
-    assert (attempts, fake.open_replies) == ([12, 3, 3, 12], 0)
+    assert (attempts, fake.open_replies) == ([4, 9, 3, 3, 9], 0)
 
 
 def test_guessing_ends_when_its_time_is_up(monkeypatch):
     fake = Fake(lambda _: "No.")
     monkeypatch.setattr(search, "monotonic", lambda: 11 * len(fake.sent))
-    assert len(fake.ask(conversation(FAULTS.values())).statuses) == 4
+    assert [len(fake.ask(conversation(FAULTS.values())).statuses) for _ in range(2)] == [4, 4]
 
 
 @pytest.mark.parametrize("then", [(429, "Slow down"), (500, "Oops"), ProxyError("upstream_failed", "gone")])
@@ -221,10 +238,10 @@ def test_an_overflow_behind_another_fault_reaches_the_agent():
     assert (outcome.refusal.kind, "too long" in fake.text) == ("overflow", True)
 
 
-def test_a_new_error_shows_that_a_guess_was_one_of_several():
+def test_three_causes_with_an_unknown_error_each():
     errors = {demands.odd_name: "First", demands.any_format: "Second", demands.extra_key: "Third"}
     fake = Fake(lambda request: next((error for breaks, error in errors.items() if breaks(request)), None))
-    assert fake.ask(conversation(FAULTS[each] for each in errors)).status == 200
+    assert len(fake.settle(conversation(FAULTS[each] for each in errors)).learned) == 3
 
 
 @pytest.mark.parametrize(
@@ -253,6 +270,14 @@ def test_a_new_error_shows_that_a_guess_was_one_of_several():
         (400, "Argument not supported on this model: store", "parameter"),
         (400, "'messages' must contain the word 'json' in some form, to use 'response_format'", "parameter"),
         (400, "Budget has been exceeded!", "quota"),
+        (422, "ExceededBudget: End User=bob over budget. Spend=11, Budget=10", "quota"),
+        (400, "User blocked from making LLM API Calls. User=bob", "key"),
+        (400, "Violated guardrail policy", "moderation"),
+        (400, "model is not loaded", "model"),
+        (400, 'Failed to load model "qwen3". Error: insufficient system resources', "model"),
+        (400, "User location is not supported for the API use.", "key"),
+        (400, "Your organization must be verified to stream this model.", "key"),
+        (400, "Your organization must be verified to generate reasoning summaries.", "key"),
         (400, "This organization has been disabled.", "key"),
         (400, "Content violates usage guidelines.", "moderation"),
         (400, "litellm.ContextWindowExceededError: too much", "overflow"),
@@ -302,8 +327,8 @@ def test_a_refusal_for_missing_reasoning_overrules_what_the_request_says(options
 
 def test_what_another_conversation_lost_is_not_taken_from_one_that_can_keep_it():
     fake = Fake(refusing(demands.broken_image, demands.image_in_result))
-    assert list(fake.ask(chat(user([BROKEN]), assistant(), user())).cures) == ["unsupported-media"]
-    assert list(fake.ask(conversation([FAULTS[demands.image_in_result]])).cures) == ["image-in-result"]
+    assert list(fake.settle(chat(user([BROKEN]), assistant(), user())).learned) == ["unsupported-media"]
+    assert list(fake.settle(conversation([FAULTS[demands.image_in_result]])).learned) == ["image-in-result"]
 
 
 def test_a_500_that_comes_after_the_history_has_rendered_is_not_guessed_at():
@@ -315,7 +340,7 @@ def test_a_500_that_comes_after_the_history_has_rendered_is_not_guessed_at():
     assert fake.ask(conversation([FAULTS[demands.no_items], round_of])).statuses == (500, 500)
 
 
-@pytest.mark.parametrize("broken", ["handler.read", "prepare.Survey.of"])
+@pytest.mark.parametrize("broken", ["sender.read", "prepare.Survey.of"])
 def test_a_bug_in_learning_leaves_the_client_the_upstreams_answer(monkeypatch, broken):
     monkeypatch.setattr(f"proxy.pipeline.{broken}", lambda *_: 1 / 0)
     fake = Fake(refusing(demands.id_not_nine))
@@ -323,6 +348,6 @@ def test_a_bug_in_learning_leaves_the_client_the_upstreams_answer(monkeypatch, b
 
 
 def test_a_bug_in_remembering_leaves_the_client_the_accepted_reply(monkeypatch):
-    monkeypatch.setattr("proxy.learning.search.needed", lambda *_: 1 / 0)
+    monkeypatch.setattr("proxy.learning.learner._difference", lambda *_: 1 / 0)
     fake = Fake(refusing(demands.id_not_nine))
     assert (fake.ask(conversation([round_of])).status, fake.open_replies) == (200, 0)

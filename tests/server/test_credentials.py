@@ -8,6 +8,7 @@ from proxy.upstream.routing import Upstreams
 from tests.support import items
 from tests.support.messages import IMAGE, assistant, calls, chat, result, system, user
 from tests.support.mock import Mock
+from tests.support.replies import Said, saying
 from tests.support.running import CHAT, chatmend
 
 HELLO = chat(user())
@@ -113,6 +114,9 @@ INITIATORS = [
     (CHAT, chat(user(), assistant(), assistant("")), {}, "agent"),  # whatever the repair puts behind it
     (CHAT, chat(user(), calls(), result()), {"x-initiator": "user"}, "user"),
     (CHAT, chat(user()), {"X-Initiator": "agent"}, "agent"),
+    (CHAT, chat(system(), user("<conversation>\n[User]: hi\n</conversation>\n\nSummarise it.")), {}, "agent"),
+    (CHAT, chat(user("Why does the agent say: You are a summarization agent?")), {}, "user"),
+    (items.RESPONSES + "/compact", {"input": "hi"}, {}, "agent"),
     (items.RESPONSES, {"input": "hi"}, {}, "user"),
     (items.RESPONSES, items.responses(user(), items.function_call(), items.output()), {}, "agent"),
     (items.MESSAGES, items.messages(user(), system()), {}, "user"),
@@ -139,3 +143,12 @@ def test_copilot_is_told_truthfully_who_started_a_request_and_others_are_not(ser
         assert [value for name, value in mock.last.headers if name == "x-initiator"] == [initiator], request
     serve().chat(chat(user()))
     assert mock.last.header("x-initiator") is None
+
+
+@pytest.mark.parametrize("given", [{}, {"x-initiator": "user"}])
+def test_copilot_is_told_that_every_resend_is_the_agents_and_each_is_counted(serve, mock, given):
+    replies = [lambda request: request.refuse("No."), saying(Said()), saying(Said("Hello."))]
+    mock.handler, copilot = lambda request: replies.pop(0)(request), serve(profile="copilot", mend_replies=True)
+    assert "Hello." in copilot.chat(chat(user()), headers=given).text
+    assert [each.header("x-initiator") for each in mock.requests] == ["user", "agent", "agent"]
+    assert [copilot.metric("upstream_responses_total", status=each) for each in ("400", "200")] == [1, 2]

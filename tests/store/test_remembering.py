@@ -60,7 +60,7 @@ def test_after_a_kill_the_next_turn_has_its_real_reasoning_and_draws_no_refusal(
 def test_a_removed_piece_stays_out_of_its_own_conversation_after_a_restart(serve, mock, store):
     mock.handler = lambda r: r.refuse("Bad Request") if b"image_url" in r.body else r.reply()
     history, first = [user([IMAGE]), assistant(), user("go on")], serve(store=store)
-    assert [first.chat(chat(*history)).status_code for _ in range(2)] == [200, 200]
+    first.settle(mock, chat(*history))
     first.process.terminate()
     first.process.wait(10)
     sent, second = mock.last.json["messages"], serve(store=store)
@@ -262,12 +262,16 @@ def test_the_commands_need_the_client_token(serve):
     assert chatmend("forget", "--all", "--url", url, env={"CHATMEND_CLIENT_TOKEN": "made-up-token"}).returncode == 0
 
 
-def test_a_file_in_format_1_still_opens(serve, mock, tmp_path):
-    """It was written by a proxy that reached this mock as an HTTP proxy, so that its upstream has a lasting URL."""
-    shutil.copy(ROOT / "tests/cases/store-v1.db", path := tmp_path / "store.db")
+def serve_with_old_store(serve, mock, tmp_path, name):
+    """Each was written by a proxy that reached this mock as an HTTP proxy, so that its upstream has a lasting URL."""
+    shutil.copy(ROOT / "tests/cases" / name, path := tmp_path / "store.db")
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         db.execute("UPDATE entries SET written = strftime('%s')")  # or they would be too old
-    proxy = serve("http://provider.invalid/v1", env={"HTTP_PROXY": mock.url}, store=path)
+    return serve("http://provider.invalid/v1", env={"HTTP_PROXY": mock.url}, store=path)
+
+
+def test_a_file_from_0186de6_still_opens(serve, mock, tmp_path):
+    proxy = serve_with_old_store(serve, mock, tmp_path, "store-v1.db")
     ask(proxy, 4)
     assert [reasonings(each.json)[1:] for each in mock.requests] == [[thought("a task", n) for n in (1, 2, 3)]]
     mock.reset()
@@ -276,3 +280,30 @@ def test_a_file_in_format_1_still_opens(serve, mock, tmp_path):
         proxy.chat(chat(user([IMAGE]), assistant(), user("go on"), model="sees"))
     assert [b"image_url" in each.body for each in mock.requests] == [True, False, False]
     assert [each["model"] for each in learned(proxy)["models"]] == ["m", "sees"]
+
+
+def test_a_file_from_da3c965_still_opens_without_the_cures_that_are_now_forbidden(serve, mock, tmp_path):
+    proxy = serve_with_old_store(serve, mock, tmp_path, "store-v1-da3c965.db")
+    ask(proxy, 4)
+    assert [reasonings(each.json)[1:] for each in mock.requests] == [[thought("a task", n) for n in (1, 2, 3)]]
+
+    def went_up(request, is_refused):
+        mock.requests, mock.handler = [], lambda r: r.refuse("Bad Request") if is_refused(r.body) else r.reply()
+        assert proxy.chat(request).status_code == 200
+        return [each.json for each in mock.requests]
+
+    # These were stripped for every key, guessed away, and cut on a hunch. Now each goes up as it came.
+    for request in (
+        chat(user("named"), model="shared", safety_identifier="ann"),
+        chat(user("banned"), model="guessed", user="ann"),
+        chat(user("x" * 300_000), model="cut"),
+    ):
+        assert went_up(request, lambda _: False) == [request]
+    # A guess that took an image still saves its conversation, once the image has been refused again.
+    sent = went_up(chat(user([IMAGE]), assistant(), user("go on"), model="sees"), lambda body: b"image_url" in body)
+    assert ["image_url" in str(each) for each in sent] == [True, True, False]
+    assert {each["model"]: [*each["rules"], *each["conversations"]] for each in learned(proxy)["models"]} == {
+        "m": ["missing-reasoning"],
+        "sees": ["unsupported-media"],
+        "shared": ["developer-role"],
+    }

@@ -8,9 +8,11 @@ from unittest.mock import Mock
 from proxy.apis import APIS
 from proxy.errors import ProxyError
 from proxy.learning.memory import CureMemory
-from proxy.pipeline.handler import Handler
+from proxy.pipeline.answering import Answering
+from proxy.pipeline.handler import handle
 from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
 from proxy.pipeline.prepare import Body
+from proxy.pipeline.sender import Sender
 from proxy.pipeline.worker import Worker
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import profile_layers
@@ -47,16 +49,29 @@ class Fake:
         self.sent = []
         return asyncio.run(self.asking(request, **headers))
 
+    def insist(self, request, **headers):
+        """As an agent does that is given an error: it asks once more. The last Outcome."""
+        outcome = self.ask(request, **headers)
+        return outcome if outcome.status == 200 else self.ask(request, **headers)
+
+    def settle(self, request, **headers):
+        """Asks until a guess has been narrowed down, so that a request takes one attempt. The last Outcome."""
+        outcome = self.insist(request, **headers)
+        for _ in range(20):
+            before, outcome = self.sent[-1], self.ask(request, **headers)
+            assert outcome.status == 200
+            if self.sent == [before]:
+                return outcome
+        raise AssertionError("it never settled")
+
     async def asking(self, request, **headers):
         data, tries, error = json.dumps(request).encode(), [], None
         pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
         options = {"caller": self.caller, "learns": True, "guesses": self.guess}
         policy = Policy(pairs, self.memory.recall, self._plan, ShapeLimits(), LoopLimits(reject=25), **options)
         try:
-            handled = await Handler(
-                Body(data, data), APIS[self.api], policy, self, self.memory, _WORKER, tries
-            ).handle()
-            reply = await handled.for_the_client(Mock(), REPLY_RULES, renews_ids=False)
+            handled = await handle(Sender(Body(data, data), APIS[self.api], policy, self, _WORKER, tries), self.memory)
+            reply = await Answering(handled, Mock()).reply(REPLY_RULES, renews_ids=False)
             self.text = b"".join([chunk async for chunk in reply.chunks()]).decode()
             await reply.close()
         except ProxyError as raised:
@@ -73,7 +88,7 @@ class Fake:
         status, text = verdict if isinstance(verdict, tuple) else (400, verdict) if verdict else (200, None)
         return status, json.dumps({"error": {"message": text}} if text else {"model": self.served}).encode()
 
-    async def send(self, attempt):
+    async def send(self, attempt, is_resend):
         self.sent.append(request := json.loads(attempt.body))
         await asyncio.sleep(0)  # lets requests that were asked together overlap
         status, body = self._verdict(request)
@@ -92,6 +107,9 @@ class Fake:
     async def render(self, body, api):
         self.probes.append(json.loads(body))
         return self._verdict(self.probes[-1])[0], json.dumps({"prompt": body.decode()}).encode()
+
+    def count_response(self, status):
+        pass
 
     def meaning(self, status, body):
         return None

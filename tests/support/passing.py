@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, field
 
+import pytest
+
 from proxy.apis import APIS
 from proxy.apis.api import MORE_TOOLS
 from proxy.replies.answer import as_said
+from proxy.replies.filter import ReplyFilter
 from proxy.replies.mending import Mender
 from proxy.replies.reading import Reading
 from proxy.replies.rules import REPLY_RULES, WATCHED
 from proxy.replies.unique_ids import UniqueIds
-from proxy.replies.watching import Watcher
 
 
 @dataclass
@@ -26,8 +28,11 @@ class Seen:
     def on_said(self, parts):
         self.said.append(as_said(parts))
 
-    def on_error(self, body):
-        self.errors.append(body)
+    def on_breakdown(self, error):
+        self.errors += [error] if error else []
+
+    def on_answer(self):
+        pass
 
     def on_defects(self, defects):
         self.defects |= defects
@@ -43,38 +48,37 @@ def watched(api, request, chunks, is_stream=True, encoding=b""):
     seen, reading = Seen(), Reading(APIS[api].wire(is_stream), encoding)
     asked = APIS[api].asked(request)
     asked.has_more_tools |= MORE_TOOLS in APIS[api].summarise(request).features
-    watcher = Watcher(reading, asked, WATCHED, seen, None)
-    for chunk in (*chunks, None):
-        watcher.feed(chunk)
-    return seen
+    return _through(ReplyFilter(reading, asked, WATCHED, seen, None), seen, chunks, False)
 
 
 def mended(api, request, chunks, is_stream=True, taken=None, kimi=False, is_cut=False):
-    """With `taken`, only ids are edited. Nothing here waits, so it needs no event loop."""
-    seen = Seen()
-
-    async def source():
-        for chunk in chunks:
-            seen.out.append(b"")
-            yield chunk
-        seen.out.append(b"")
-        if is_cut:
-            raise ConnectionError
+    """With `taken`, only ids are edited."""
 
     async def in_full():
         return APIS[api].asked(request, in_full=True)
 
-    async def never():
-        return None
+    seen, ids = Seen(), None if taken is None else UniqueIds(taken, kimi, lambda: None)
+    reading, asked = Reading(APIS[api].wire(is_stream)), APIS[api].asked(request)
+    return _through(
+        Mender(reading, asked, REPLY_RULES, seen, None, ids, None if ids else in_full), seen, chunks, is_cut
+    )
 
-    async def collect():
-        ids = None if taken is None else UniqueIds(taken, kimi, lambda: None)
-        reading, asked = Reading(APIS[api].wire(is_stream)), APIS[api].asked(request)
-        async for data in Mender(reading, seen, REPLY_RULES, asked, in_full, never, ids, not ids).passing(source()):
-            seen.out[-1] += data
 
-    try:
-        collect().send(None)
-    except (StopIteration, ConnectionError):
-        return seen
-    raise AssertionError("it waited")
+def _through(own, seen, chunks, is_cut):
+    """It never asks again. Nothing here waits, so it needs no event loop."""
+
+    def finish():
+        with pytest.raises(StopIteration):
+            own.finish(is_cut and len(seen.out) > len(chunks)).send(None)
+        seen.out[-1] += own.flush()
+
+    chunks, is_finished = list(chunks), False
+    for chunk in chunks:
+        seen.out.append(own.feed(chunk))
+        if own.awaits_finish:
+            finish()
+            is_finished = True
+    seen.out.append(b"")
+    if not is_finished:
+        finish()
+    return seen

@@ -104,6 +104,21 @@ class Proxy:
         body = json.dumps(request).encode() if isinstance(request, dict) else request
         return self.client.post(path, content=body, **options)
 
+    def insist(self, request, path=CHAT, **options):
+        """As an agent does that is given an error: it asks once more. The last reply."""
+        reply = self.chat(request, path, **options)
+        return reply if reply.is_success else self.chat(request, path, **options)
+
+    def settle(self, mock, request, path=CHAT, **options):
+        """Asks until a guess has been narrowed down, so that a request takes one attempt. The last reply."""
+        self.insist(request, path, **options)
+        for _ in range(20):
+            before, count = mock.last.body, len(mock.requests)
+            reply = self.chat(request, path, **options).raise_for_status()
+            if [each.body for each in mock.requests[count:]] == [before]:
+                return reply
+        raise AssertionError("it never settled")
+
     def connect(self, data=b""):
         sock = socket.create_connection(("127.0.0.1", self.port), timeout=20)
         sock.sendall(data)

@@ -9,7 +9,7 @@ from proxy.history.content import dig, is_blank, join, plain_text, read_id, text
 from proxy.history.item import Call, Item
 from proxy.history.text_calls import TextCall
 from proxy.rules import calls
-from proxy.rules.rule import Clue, Cure, Options, rule, same_as
+from proxy.rules.rule import Cure, Guess, Options, rule, same_as
 
 from .items import ChatItem
 from .request import ChatHistory
@@ -22,7 +22,7 @@ _LEGACY = assistant(None, function_call={"name": "read", "arguments": "{}"})
     "legacy call(s) were rewritten",
     [user(), _LEGACY, {"role": "function", "name": "read", "content": "hello"}],
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"function|\brole")],
+    guesses=[Guess()],
     cures=[Cure("DeepSeek", "messages[N].role: «unknown variant `function`», expected one of `system`, `user`, `assistant`, `tool`")],
 )  # fmt: skip
 def legacy_call(history: ChatHistory, _: Options) -> None:
@@ -100,7 +100,7 @@ def legacy_result(history: ChatHistory, _: Options) -> None:
     "refusal(s) or spoken answer(s) were sent as plain text",
     [user(), assistant(None, refusal="I cannot help with that."), user("Why not?")],
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"refusal|content")],
+    guesses=[Guess()],
 )  # fmt: skip
 def unread_refusal(history: ChatHistory, _: Options) -> None:
     """Its words become the answer's text."""

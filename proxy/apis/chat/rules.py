@@ -18,7 +18,7 @@ from proxy.history.content import (
 )
 from proxy.history.ids import SIGNATURE_MARK, Ids
 from proxy.rules import calls, keys, reasoning
-from proxy.rules.rule import PROBE_IDS, Clue, Cure, Options, Probe, option, rule, same_as
+from proxy.rules.rule import PROBE_IDS, Cure, Guess, Options, Probe, option, rule, same_as
 from proxy.rules.tools import plain_name
 
 from .call_lists import STRAY_KEYS
@@ -124,9 +124,9 @@ class CallContentOptions(Options):
     "blank content(s) beside a call were rewritten",
     [user(), calling(content=""), result()],
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[
-        Clue(r"empty|blank", {"value": None}, breadth=3, risky=True),
-        Clue(r"null|\bnil\b|\bnone\b|content", {"value": ""}, breadth=3, risky=True),
+    guesses=[
+        Guess({"value": None}, risky=True),
+        Guess({"value": ""}, risky=True),
     ],
     probes=[Probe([user(), calling(call(PROBE_IDS[0])), result(PROBE_IDS[0])], {"value": ""})],
     cures=[
@@ -148,7 +148,7 @@ def call_content(history: ChatHistory, options: CallContentOptions) -> None:
     "turn(s) with a thinking part were rewritten",
     [user(), assistant([{"type": "thinking", "thinking": "Hm."}, text_part("Done.")]), user("Thanks")],
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"thinking|content")],
+    guesses=[Guess()],
     cures=[Cure("DeepSeek", "messages[N]: «unknown variant `thinking`», expected `text`")],
 )  # fmt: skip
 def thinking_part(history: ChatHistory, _: Options) -> None:
@@ -201,7 +201,7 @@ class MissingSignatureOptions(Options):
     "call(s) were given a stand-in signature",
     [user(), calling(), result()],
     stage="finish", everywhere=False, scope="options", local=True,
-    clues=[Clue(r"signature", breadth=4, risky=True)],
+    guesses=[Guess(risky=True)],
     cures=[
         Cure("Gemini", "Function call is «missing a thought_signature» in functionCall parts."),
         Cure("Gemini", "Function call `X` in the `N.` content block is «missing a `thought_signature`»."),
@@ -292,7 +292,7 @@ class _Refusals:
     "result(s) were given the name of their tool",
     [user(), calling(), result()],
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"\bname\b", breadth=5, risky=True)],
+    guesses=[Guess(risky=True)],
     cures=[Cure("Gemini", "contents[2].parts[0].«function_response.name: Name cannot be empty».")],
 )  # fmt: skip
 def result_name(history: ChatHistory, _: Options) -> None:
@@ -309,7 +309,7 @@ def result_name(history: ChatHistory, _: Options) -> None:
     "speaker name(s) were rewritten",
     [user(), assistant("I vote yes.", name="First Speaker"), user("And you?")],
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"\bname\b")],
+    guesses=[Guess()],
     cures=[
         Cure("OpenAI", "Invalid 'messages[N«].name': string does not match pattern». Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'.", also={"tool-name-format": True}),
         Cure("OpenAI", "Invalid 'messages[N«].name': string too long»."),

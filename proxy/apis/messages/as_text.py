@@ -18,7 +18,7 @@ from proxy.history.content import (
 )
 from proxy.history.item import Item
 from proxy.history.media import kind_of, note_for, url_of
-from proxy.rules.rule import Clue, Options, option, rule
+from proxy.rules.rule import Guess, Options, option, rule
 
 from .items import Block
 from .request import MessagesHistory
@@ -36,7 +36,7 @@ _PDF = {"type": "document", "title": "Notes", "source": {"type": "url", "url": "
     "document(s) were sent as plain text",
     {"messages": [user([_DOCUMENT, text_part("Summarise")])]},
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"document|block")],
+    guesses=[Guess()],
 )  # fmt: skip
 def text_document(history: MessagesHistory, _: Options) -> None:
     """It becomes a text block, with its title, source and context."""

@@ -12,7 +12,7 @@ CURES = {
     "missing-call-id": [Cure("Ollama", "«tool_use block missing required 'id' field»")],
     "unsupported-item": [
         Cure("Claude", "«Invalid `encrypted_content` in» `search_result` block"),
-        Cure("vLLM", "«Input should be 'text', 'image', »'tool_use', 'tool_result' or 'thinking'", also={"text-document": True}, vague=True),
+        Cure("vLLM", "«Input should be 'text', 'image', »'tool_use', 'tool_result' or 'thinking'", also={"text-document": True, "unsupported-media": True}, vague=True),
     ],
     "image-in-result": [Cure("LM Studio", "«Only text tool_result blocks are supported»", also={"text-document": True, "unsupported-media": True})],
     "foreign-reasoning": [Cure("Claude", "messages.N.content.N.«thinking.signature: Field required»", {"refuses": "plain"})],

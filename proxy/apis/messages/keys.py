@@ -15,7 +15,7 @@ from proxy.history.content import (
     without_keys,
 )
 from proxy.rules import keys
-from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as
+from proxy.rules.rule import Cure, Guess, Options, option, rule, same_as
 
 from .items import Message
 from .request import MessagesHistory, essential_keys, inner_blocks
@@ -68,7 +68,7 @@ class CacheMarkersOptions(Options):
     {"messages": _TWO_MARKERS},
     example_settings={"limit": 1},
     stage="finish", everywhere=False, scope="model", lossy=True, local=True,
-    clues=[Clue(r"cache", loses=True)],
+    guesses=[Guess(loses=True)],
     cures=[
         Cure("Claude", "«A maximum of N blocks with cache_control» may be provided."),
         Cure("Claude", "a ttl='1h' «cache_control block must not come after» a ttl='5m' cache_control block"),

@@ -16,7 +16,7 @@ from proxy.history.item import Item, in_messages
 from proxy.history.records import Repair
 from proxy.rules import empties, roles, system, text
 from proxy.rules.results import move_out_of_results
-from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as
+from proxy.rules.rule import Cure, Guess, Options, option, rule, same_as
 
 from .items import Block, Message
 from .request import MessagesHistory
@@ -37,7 +37,7 @@ class MediaInErrorOptions(Options):
     "error result(s) were split, to send the attachment as the user's",
     {"messages": [*_TOOL_TURN[:2], user([_FAILED])]},
     stage="structure", everywhere=False, damage=True, scope="model", local=True,
-    clues=[Clue(r"error|image")],
+    guesses=[Guess()],
     cures=[Cure("Claude", "«all content must be type `text` if» `is_error` is true")],
 )  # fmt: skip
 def media_in_error(history: MessagesHistory, options: MediaInErrorOptions) -> None:
@@ -54,7 +54,7 @@ def media_in_error(history: MessagesHistory, options: MediaInErrorOptions) -> No
     "request(s) were sent with thinking off",
     {"messages": _TOOL_TURN, "thinking": {"type": "enabled", "budget_tokens": 1024}},
     stage="finish", everywhere=False, lossy=True,
-    clues=[Clue(r"thinking", loses=True)],
+    guesses=[Guess(loses=True)],
     cures=[Cure("Claude", "When `thinking` is enabled, «a final `assistant` message must start with a thinking block»")],
 )  # fmt: skip
 def thinking_mid_turn(history: MessagesHistory, _: Options) -> None:
@@ -104,7 +104,7 @@ class MisplacedSystemOptions(Options):
     "system message(s) were moved",
     {"messages": [user(), assistant("Done."), {"role": "system", "content": "Now answer in French."}, user("Thanks")]},
     stage="structure", again_after="text-beside-result", everywhere=False, damage=True, scope="model", local=True,
-    clues=[Clue(r"system|\brole", {"leading_too": True})],
+    guesses=[Guess({"leading_too": True})],
     cures=[Cure("Claude", "«role 'system' must» follow a 'user' message", {"leading_too": True})],
 )  # fmt: skip
 def misplaced_system(history: MessagesHistory, options: MisplacedSystemOptions) -> None:

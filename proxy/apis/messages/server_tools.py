@@ -22,7 +22,7 @@ from proxy.history.item import Item, in_messages
 from proxy.history.media import note_for
 from proxy.history.text_calls import TextCall
 from proxy.rules import media
-from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as, to_remove
+from proxy.rules.rule import Cure, Guess, Options, option, rule, same_as, to_remove
 
 from .as_text import UnreadPartOptions
 from .items import SERVER_CALLS, Block
@@ -43,7 +43,7 @@ class BrokenServerCallOptions(Options):
     "unmatched call(s) or result(s) of the provider's own tools were dropped",
     {"messages": [user(), assistant([text_part("Searching."), _SEARCH]), user("Go on")]},
     stage="structure", lossy=True, again_after="trailing-assistant", everywhere=False, damage=True, scope="model", local=True,
-    clues=[Clue(r"server|search", loses=True)],
+    guesses=[Guess(loses=True)],
     cures=[
         Cure("Claude", "`web_search` tool use with id X «was found without a corresponding» `web_search_tool_result` block"),
         Cure("Claude", "messages.N.content.N.«server_tool_use.id: String should match pattern» '^srvtoolu_[a-zA-Z0-9_]+$'", {"foreign": True}),
@@ -157,7 +157,7 @@ class MissingToolOptions(Options):
     "reference(s) to a missing tool were removed",
     {"messages": [user(), assistant([tool_use()]), user([tool_result(content=[_REFERENCE])])]},
     stage="in place", everywhere=False, damage=True, scope="model", local=_declared,
-    clues=[Clue(r"reference")],
+    guesses=[Guess()],
     cures=[Cure("Claude", "Tool reference 'X' «not found in available tools»")],
 )  # fmt: skip
 def missing_tool(history: MessagesHistory, options: MissingToolOptions) -> None:

@@ -7,7 +7,7 @@ from typing import cast
 from proxy.history.builders import assistant, user
 from proxy.history.history import History
 from proxy.rules import reasoning
-from proxy.rules.rule import Chosen, Clue, Cure, Options, Removal, rule, same_as, to_remove
+from proxy.rules.rule import Chosen, Cure, Guess, Options, Removal, rule, same_as, to_remove
 
 from .items import InputItem, is_reference
 from .request import ResponsesHistory, may_lose_id
@@ -46,7 +46,7 @@ def hollow_reasoning(history: ResponsesHistory, options: Options) -> None:
     "item id(s) in the wrong form were removed",
     {"input": [user(), _said("item_1"), user("Thanks")]},
     stage="in place", everywhere=False, lossy=True, scope="model", local=True,
-    clues=[Clue(r"\bids?\b|\bitem", also={"duplicate-item-id": True, "unbound-item": True}, loses=True)],
+    guesses=[Guess(also={"duplicate-item-id": True, "unbound-item": True}, loses=True)],
     cures=[
         Cure("OpenAI", "Invalid 'input[N].id': 'X'. «Expected an ID that begins with» 'rs'.", also={"refused-item-id": True}),
         Cure("OpenAI", "Invalid '«input[N].id': string too long»."),

@@ -24,7 +24,7 @@ from proxy.history.ids import Ids
 from proxy.history.item import Item
 from proxy.history.media import note_for
 from proxy.rules import calls, keys, media, system
-from proxy.rules.rule import Clue, Cure, Options, option, rule, same_as, to_remove
+from proxy.rules.rule import Cure, Guess, Options, option, rule, same_as, to_remove
 from proxy.rules.tools import name_for_the_wire
 
 from .items import NAMED_CALLS, OUTPUT_OF, InputItem, ResponsesCall
@@ -71,9 +71,9 @@ def malformed_call(history: ResponsesHistory, options: calls.MalformedCallOption
     "output(s) were given a call",
     {"input": [user(), {"type": "function_call_output", "name": "automation", "output": "Check the build."}]},
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[
-        Clue(r"call.id"),
-        Clue("", also={"missing-reasoning": True}, breadth=4, risky=True),
+    guesses=[
+        Guess(),
+        Guess(also={"missing-reasoning": True}, risky=True),
     ],
     cures=[
         Cure("DeepSeek", "input: «missing field `call_id`»"),
@@ -151,7 +151,7 @@ def unsupported_item(history: ResponsesHistory, options: media.UnsupportedItemOp
     "declaration(s) of tools were moved to `tools`",
     {"input": [{"type": "additional_tools", "role": "developer", "tools": [_SHELL]}, user()]},
     stage="in place", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"tools|\bitem")],
+    guesses=[Guess()],
 )  # fmt: skip
 def additional_tools(history: ResponsesHistory, _: Options) -> None:
     """They move to `tools`, where a later one replaces an earlier one of its name. Those in the default namespace are
@@ -188,7 +188,7 @@ def _united(tools: list[Any], depth: int = 2) -> list[Any]:
     "namespace(s), or calls into one, were flattened",
     {"input": [user()], "tools": [{"type": "namespace", "name": "files", "tools": [_SHELL]}]},
     stage="in place", everywhere=False, scope="model", local=True, needs_mending=True,
-    clues=[Clue(r"namespace|tools")],
+    guesses=[Guess()],
     cures=[Cure("LM Studio", "Invalid (param: «tools.N.type»)", vague=True)],
 )  # fmt: skip
 def tool_namespace(history: ResponsesHistory, _: Options) -> None:
@@ -231,7 +231,7 @@ class PartTypeOptions(Options):
     "message(s) were given the right type of text part",
     {"input": [user(), assistant([{"type": "input_text", "text": "Done."}]), user("Thanks")]},
     stage="in place", damage=False, local=True,
-    clues=[Clue(r"refusal", {"refusal": True})],
+    guesses=[Guess({"refusal": True})],
     cures=[
         Cure("OpenAI", "Invalid value: 'input_text'. «Supported values are: 'output_text' and 'refusal'»."),
         Cure("Ollama", "«unknown content type:» text", {"refusal": True}, vague=True),
@@ -269,7 +269,7 @@ class IncompleteItemOptions(Options):
     "item(s) were given a missing key",
     {"input": [user(), assistant("Done."), user("Thanks")]},
     stage="finish", everywhere=False, scope="model", local=True,
-    clues=[Clue(r"\bitem|null|\binput", {"drop_null": True})],
+    guesses=[Guess({"drop_null": True})],
     cures=[
         Cure("xAI", "422 data did not match any variant of «untagged enum ModelInput»", {"drop_null": True}, vague=True),
         Cure("OpenRouter", "«Invalid Responses API request»", {"drop_null": True}, vague=True),

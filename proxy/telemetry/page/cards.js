@@ -3,6 +3,7 @@ const FEW_PLACES = 12;
 const REACH = {
   model: "in every conversation with this model",
   options: "in this model's requests with the same options",
+  key: "in every conversation with this model and API key",
   conversation: "in this conversation",
   "next refusal": "only if this conversation is refused again",
 };
@@ -104,9 +105,10 @@ function upstreamCard(upstream) {
     upstream.advice && make("p", "", ...withCode(upstream.advice))));
 }
 
-function learnedCard({ upstream, api, model, rules, conversations, guesses }) {
+function learnedCard({ upstream, api, model, rules, keys, conversations, guesses }) {
   const shared = Object.entries(rules).map(([rule, value]) =>
-    [value === true ? rule : `${rule} ${value === false ? "off" : JSON.stringify(value)}`, "shared among conversations"]);
+    [value === true ? rule : `${rule} ${value === false ? "off" : JSON.stringify(value)}`,
+      keys[rule] ? `for ${counted(keys[rule], "API key")}` : "shared among conversations"]);
   const own = Object.entries(conversations).map(([rule, count]) =>
     [rule, `in ${counted(count, "conversation")}${guesses[rule] ? `, as a guess in ${guesses[rule]}` : ""}`]);
   return keyed(`learned ${upstream} ${api} ${model}`, make("div", "card",
@@ -115,12 +117,4 @@ function learnedCard({ upstream, api, model, rules, conversations, guesses }) {
       forgetButton(`learned?model=${encodeURIComponent(model)}`, `all for ${model}`)),
     make("ul", "", ...[...shared, ...own].map(([rule, where]) =>
       make("li", "", make("code", "", rule), " ", make("span", "soft", where))))));
-}
-
-// One that has worked once is not stored, so only its conversation's card knows of it.
-function guessCard(card) {
-  const rules = card.in_force.filter((each) => each.reach === "next refusal").map(switchOf);
-  return rules.length > 0 && keyed(`guess ${card.id}`, make("div", "card",
-    make("strong", "", theirs(card.model)), " ", make("code", "", rules.join(", ")), " ",
-    make("span", "soft", `a guess that has worked once, in conversation ${card.conversation}`)));
 }

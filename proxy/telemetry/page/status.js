@@ -46,7 +46,6 @@ function draw() {
   const lessons = [
     learned.error && make("p", "bad", learned.error.message),
     ...(learned.models ?? []).map(learnedCard),
-    ...status.conversations.map(guessCard),
   ].filter(Boolean);
   patch(byId("learned"), lessons);
   const used = Object.entries(status.rules).filter(([, rule]) => rule.repairs);

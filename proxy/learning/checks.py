@@ -1,0 +1,124 @@
+"""Checks: a request goes up without some of its cures first, and if it is accepted, they were not needed.
+
+A guess is on probation. It is checked whole on the next request, since it may have been accepted by chance, and then
+half by half until only the needed parts are left. After that, it is checked from time to time, like any cure that
+removes something. An accepted request is never sent again, so narrowing down takes a few of the agent's turns.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import chain, groupby
+
+from proxy.apis import RULES
+
+from .attempts import Attempt, Upstream, Version, in_effect
+from .notes import Doubt, Known
+from .overrides import Part, parts_of, without
+
+RECHECK_SECONDS = 600
+RECHECK_AFTER_BREAKDOWN_SECONDS = 3600  # A check that breaks the request costs the agent an error.
+MAX_PER_REQUEST = 4
+MAX_PER_GUESS = 24
+
+
+class Checks:
+    """The checks of one request."""
+
+    def __init__(self, first: Version, known: Known) -> None:
+        self._due = known.due
+        self._at_start = _doubts_about(first, known)
+        self.doubts = list(self._at_start)
+        self.made = known.notes.checks_made
+        self.needless: list[Part] = []
+        self._checked: set[str] = set()  # rules
+        self._last: Doubt | None = None
+
+    async def run(self, upstream: Upstream, first: Version) -> Attempt | None:
+        """Return the check whose reply the agent gets. None means that the request is to go up with its cures."""
+        for _ in range(MAX_PER_REQUEST):
+            if not (doubt := next((each for each in self.doubts if self._due.keys() & rules_in([each])), None)):
+                break
+            self.doubts.remove(doubt)
+            self._checked |= rules_in([doubt])
+            self.made += 1
+            version = await upstream.prepare(without(first.learned, [*self.needless, *doubt.parts]))
+            if version is None or version.body == first.body:
+                self.needless += doubt.parts if version else ()
+                continue
+            verdict = await upstream.send(version, "check")
+            if not verdict.is_about_this_version:
+                self._last = doubt
+                self.needless += doubt.parts if verdict.is_accepted else ()
+                return Attempt(version, "check", verdict)
+            self._note_needed(doubt)
+        return None
+
+    def discount_refusals(self) -> None:
+        """Call this if the request was refused with its cures too. The checks' refusals then show nothing."""
+        self.doubts = [each for each in self._at_start if not each.is_final]
+
+    def add(self, parts: Iterable[Part]) -> None:
+        """Put the parts of a new guess on probation."""
+        self.doubts.insert(0, Doubt(in_order_of_loss(parts)))
+        self.made = 0
+
+    def open_doubts(self) -> tuple[Doubt, ...]:
+        return tuple(self.doubts) if self.made < MAX_PER_GUESS else ()
+
+    def next_checks(self, new_rules: Iterable[str] = ()) -> dict[str, float]:
+        """Return the seconds until the next check, for these rules and for each that was checked."""
+        in_doubt = rules_in(self.open_doubts())
+        rules = {*self._checked, *new_rules, *rules_in(self.doubts).difference(in_doubt)}
+        return {rule: 0 if rule in in_doubt else RECHECK_SECONDS for rule in rules}
+
+    def postpone_after_breakdown(self) -> dict[str, float]:
+        """Call this if the last check has broken the request. Return the seconds until each rule's next check."""
+        if self._last is None:
+            return {}
+        self._note_needed(self._last)
+        return {
+            rule: RECHECK_SECONDS if is_new else RECHECK_AFTER_BREAKDOWN_SECONDS for rule, is_new in self._due.items()
+        }
+
+    def _note_needed(self, doubt: Doubt) -> None:
+        """Some of its parts seem to be needed. A single part is checked twice, because one refusal may be chance."""
+        if smaller := halves(doubt.parts):
+            self.doubts[:0] = map(Doubt, smaller)
+        elif not doubt.is_final:
+            self.doubts.append(doubt._replace(is_final=True))
+
+
+def _doubts_about(first: Version, known: Known) -> list[Doubt]:
+    """Return the open doubts, and new ones for the rules that have become due."""
+    doubts = [each for each in known.notes.doubts if rules_in([each]) & first.learned.keys()]
+    if not known.due:
+        return doubts
+    in_doubt = rules_in(doubts)
+    due = {rule: each for rule, each in in_effect(first).items() if rule in known.due and rule not in in_doubt}
+    # A rule is on probation without a doubt if another process has guessed it.
+    if on_probation := parts_of({rule: each for rule, each in due.items() if known.due[rule]}, {}):
+        doubts.append(Doubt(in_order_of_loss(on_probation)))
+    return doubts + [Doubt((Part(rule),), is_final=True) for rule in due if not known.due[rule]]
+
+
+def rules_in(doubts: Iterable[Doubt]) -> set[str]:
+    return {part.rule for doubt in doubts for part in doubt.parts}
+
+
+def in_order_of_loss(parts: Iterable[Part]) -> tuple[Part, ...]:
+    """Put first what is most worth having back: images before other losses, and the newest before older ones."""
+    return tuple(sorted(parts, key=lambda part: (_loss(part), part.rule)))[::-1]
+
+
+def halves(parts: tuple[Part, ...]) -> list[tuple[Part, ...]]:
+    """Split the parts in two, between kinds of loss or between rules where that can be done. A single part has none."""
+    ways: list[Callable[[Part], object]] = [_loss, lambda part: part.rule, lambda part: part]
+    for way in ways:
+        groups = [tuple(group) for _, group in groupby(parts, way)]
+        if middle := len(groups) // 2:
+            return [tuple(chain(*groups[:middle])), tuple(chain(*groups[middle:]))]
+    return []
+
+
+def _loss(part: Part) -> int:
+    rule = RULES[part.rule]
+    return rule.lossy + bool(rule.removal and rule.removal.is_content)
