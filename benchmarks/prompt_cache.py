@@ -39,7 +39,7 @@ def requests(api, task, damaged):
         history = history + _turn(number, DAMAGE.get(number), damaged)
 
 
-def _cached_and_all(usage):
+def cached_and_all(usage):
     if "cache_read_input_tokens" in usage:
         return usage["cache_read_input_tokens"], usage["cache_read_input_tokens"] + usage["input_tokens"]
     word = "prompt" if "prompt_tokens" in usage else "input"
@@ -50,7 +50,7 @@ def tokens(url, api, task, damaged=False):
     """For each request, how many came from the cache, and how many its prompt had."""
     with llama_client(url) as client:
         replies = [client.post(PATHS[api], json=each).raise_for_status() for each in requests(api, task, damaged)]
-    return [_cached_and_all(each.json()["usage"]) for each in replies]
+    return [cached_and_all(each.json()["usage"]) for each in replies]
 
 
 def share(counts):

@@ -91,6 +91,7 @@ class Api(ABC):
     dead_ends: ClassVar[Sequence[DeadEnd]] = ()
 
     wire: ClassVar[type[Wire]]
+    has_error_codes: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self.key = self.history.key
@@ -123,6 +124,10 @@ class Api(ABC):
 
     def error_body(self, error: ProxyError) -> bytes:
         return error.body()
+
+    def error_envelope(self, body: Json) -> Json:
+        """Return the body of an error with whatever this API has around its `error`."""
+        return body
 
     @staticmethod
     @abstractmethod
@@ -180,6 +185,7 @@ class Api(ABC):
         entries = self.history.entries(request)
         tools = dict(self.tools_in(request.get("tools")))
         asked = Asked(tools if in_full else dict.fromkeys(tools), ("", "") in tools or "prompt" in request)
+        asked.may_be_cut = request.get("truncation") == "auto" or _edits_context(request.get("context_management"))
         asked.is_stored = self.history.is_stored(request)
         if not request.keys().isdisjoint(_ABOUT_THE_ANSWER):
             _note_options(asked, request)
@@ -213,6 +219,22 @@ def _note_options(asked: Asked, request: Json) -> None:
         named = [choice, *listed(dig(choice, "tools") or dig(choice, "allowed_tools", "tools"))]
         names = frozenset(text_of(dig(each, "name") or dig(each, "function", "name")) for each in named) - {""}
         asked.allowed, asked.is_forced = None if kind in ("required", "any") else names, kind != "none"
+
+
+def _edits_context(setting: Any) -> bool:
+    """Return whether the provider is asked to clear or compact more than old thinking."""
+    edits = listed(dig(setting, "edits") or setting) if setting else ()
+    return any("thinking" not in type_of(each) for each in edits)
+
+
+def text_length(entries: list[Any]) -> int:
+    """Return the characters in the texts of these messages and results, without reasoning and calls."""
+    length = 0
+    for entry in entries:
+        if type(entry) is dict and entry.get("type") != "reasoning":
+            content = entry.get("content") or entry.get("output") or entry.get("text")
+            length += len(content) if type(content) is str else text_length(content) if type(content) is list else 0
+    return length
 
 
 def removing_key(key: str) -> Overrides:

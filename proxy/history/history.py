@@ -387,10 +387,18 @@ class History(ABC):
 
     # Reports
 
-    def report(self, where: Item | Call | None, *, harmless: bool = False, preview: Any = None, way: str = "") -> None:
+    def report(
+        self,
+        where: Item | Call | None,
+        *,
+        harmless: bool = False,
+        preview: Any = None,
+        way: str = "",
+        left_out: int = 0,
+    ) -> None:
         item, call = (where.item, where) if isinstance(where, Call) else (where, None)
         if item or not self.hints.open_end:  # the last part speaks for the request as a whole
-            self._record(item.index if item else None, item, call, harmless, preview, way)
+            self._record(item.index if item else None, item, call, harmless, preview, way, left_out)
 
     def reported(self) -> tuple[Repair, ...]:
         """In message order. What was dropped counts only under the rule that dropped it."""
@@ -407,7 +415,14 @@ class History(ABC):
         return (*placed, *in_order([each for each in kept if each.index is None]))
 
     def _record(
-        self, index: int | None, item: Item | None, call: Call | None, harmless: bool, preview: Any, way: str
+        self,
+        index: int | None,
+        item: Item | None,
+        call: Call | None,
+        harmless: bool,
+        preview: Any,
+        way: str,
+        left_out: int = 0,
     ) -> None:
         call = call or (item.owner if item else None)
         call_id = (call.client_id or call.id) if call else item.call_id if item and item.kind == "result" else None
@@ -421,5 +436,6 @@ class History(ABC):
                 preview[:PREVIEW_LENGTH] if isinstance(preview, str) and preview else None,
                 item.block if item else None,
                 way,
+                left_out,
             )
         )

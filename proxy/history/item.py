@@ -150,6 +150,11 @@ class Item:
         return self.raw.get("name")
 
     @property
+    def holds_text(self) -> bool:
+        """Whether a result's content can be replaced by words, as that of a structured one cannot."""
+        return True
+
+    @property
     def needs_text(self) -> bool:
         """Whether providers refuse it when it is blank."""
         return False
@@ -190,7 +195,7 @@ class Item:
 
     @property
     def signature(self) -> Any:
-        """Or its ciphertext."""
+        """Return the signature or the encrypted content."""
         raise NotImplementedError
 
     @property

@@ -18,11 +18,20 @@ class Repair:
     preview: str | None = field(default=None, repr=False)  # message text: never show it unasked
     block: int | None = None  # in that message's `content`; only the Messages API has it
     way: str = field(default="", repr=False, compare=False)  # how it was done, if not in the rule's usual way
+    left_out: int = field(default=0, repr=False)  # the characters that went so that the conversation fits
 
     def moved_by(self, places: int) -> "Repair":
         index = None if self.index is None else self.index + places
         return Repair(
-            self.rule, index, self.call_id, self.function, self.corruption, self.preview, self.block, self.way
+            self.rule,
+            index,
+            self.call_id,
+            self.function,
+            self.corruption,
+            self.preview,
+            self.block,
+            self.way,
+            self.left_out,
         )
 
 
@@ -47,6 +56,7 @@ class Hints:
     answered: frozenset[str] = frozenset()  # the ids of calls that share another call's result
     is_stored: bool = False  # in a file, which no provider has to accept, so damage may stay
     own_forms: Set[tuple[str, int | None]] = frozenset()  # a dataset's, each as a rule and the index that it must leave
+    betas: Set[str] = frozenset()  # the values of the request's beta headers
 
 
 def in_order(unplaced: Iterable[Repair]) -> list[Repair]:

@@ -8,17 +8,19 @@ from proxy.codec import Json
 from proxy.history.records import Repair
 from proxy.rules.rule import Overrides
 
+from .overflow import Bulk
 from .reading import ParsedError
 from .survey import Survey
 
 # The reason for an attempt.
 Basis = Literal[
-    "known",  # It has the profile's repairs and the cures that were learned earlier.
+    "usual",  # It has the profile's repairs and the cures that were learned earlier.
     "check",  # It leaves out some of those cures, to see whether they are needed.
     "retry",  # It has a cure for a failure that the agent has just met, and that could not be answered at the time.
     "again",  # It has the same bytes as a refused attempt, in case the fault has passed.
     "cure",  # A known error states what it changes.
-    "remedy",  # A known error points to a rule, but does not say which pieces that rule has to remove.
+    "hint",  # A known error points to a rule, but does not say which pieces that rule has to remove.
+    "fit",  # It is smaller, because the conversation was too long.
     "guess",  # Nothing speaks for it.
     "original",  # It has the agent's own bytes.
 ]
@@ -31,6 +33,9 @@ class Version(Protocol):
     def body(self) -> bytes: ...
 
     @property
+    def dropped_betas(self) -> tuple[str, ...]: ...
+
+    @property
     def learned(self) -> Overrides: ...
 
     @property
@@ -38,6 +43,15 @@ class Version(Protocol):
 
     @property
     def repairs(self) -> Sequence[Repair]: ...
+
+
+def digest_of(body: bytes, dropped_betas: tuple[str, ...] = ()) -> int:
+    """Return a number that is the same for two attempts that send the same."""
+    return hash((body, dropped_betas))
+
+
+def is_same(one: Version, other: Version) -> bool:
+    return (one.body, one.dropped_betas) == (other.body, other.dropped_betas)
 
 
 def in_effect(version: Version) -> Overrides:
@@ -75,14 +89,10 @@ class Verdict:
         return self.error.unrelated if self.error else None
 
     @property
-    def is_refusal(self) -> bool:
-        """Return whether the request was turned down, and its history may be why."""
-        return self.error is not None and not self.error.unrelated
-
-    @property
     def is_about_this_version(self) -> bool:
-        """Return whether another version might get another verdict, as it would not after a wrong key or a 429."""
-        return self.error is not None and self.unrelated not in ("key", "quota", "busy", "generation")
+        """Return whether it was turned down, and another version might not be. That is not so after a 429."""
+        is_about_something_else = self.unrelated in ("key", "quota", "busy", "generation")
+        return self.status in (403, 404) or (self.error is not None and not is_about_something_else)
 
     @property
     def is_busy(self) -> bool:
@@ -98,8 +108,10 @@ class Attempt:
 
 def should_return_response(basis: Basis, verdict: Verdict) -> bool:
     """Return whether this reply takes the place of any earlier one, as the reply that the agent will get."""
-    if verdict.is_accepted or basis in ("known", "cure"):
+    if verdict.is_accepted or basis in ("usual", "cure"):
         return True
+    if basis == "fit":  # An agent that compacts needs the numbers of the request that it sent.
+        return verdict.unrelated != "overflow"
     if basis in ("check", "retry"):  # These go first. If one is turned down, the usual version follows.
         return not verdict.is_about_this_version
     # A failed trial is not the agent's business, unless it brings to light something that the agent must act on.
@@ -115,15 +127,21 @@ class Upstream(Protocol):
     @property
     def can_render(self) -> bool: ...
 
+    @property
+    def forbidden(self) -> Collection[str]:
+        """Return the rules that the user has switched off."""
+
     async def prepare(self, cures: Overrides | None) -> Version | None:
         """Repair the request with these cures, or not at all if they are None. Return None if that fails."""
 
     async def survey(self, version: Version, rules: Collection[str]) -> Survey:
         """List the pieces that these rules could remove."""
 
+    async def weigh(self, version: Version, by_bytes: bool) -> Bulk: ...
+
     async def send(self, version: Version, basis: Basis) -> Verdict: ...
 
-    async def read_error(self, body: str, version: Version, is_repeat: bool) -> ParsedError:
+    async def read_error(self, status: int, body: str, version: Version, is_repeat: bool) -> ParsedError:
         """Read an error that an earlier request of this conversation has drawn."""
 
     async def renders(self, version: Version) -> bool | None:

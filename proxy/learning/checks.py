@@ -10,7 +10,7 @@ from itertools import chain, groupby
 
 from proxy.apis import RULES
 
-from .attempts import Attempt, Upstream, Version, in_effect
+from .attempts import Attempt, Upstream, Version, in_effect, is_same
 from .notes import Doubt, Known
 from .overrides import Part, parts_of, without
 
@@ -23,25 +23,27 @@ MAX_PER_GUESS = 24
 class Checks:
     """The checks of one request."""
 
-    def __init__(self, first: Version, known: Known) -> None:
-        self._due = known.due
-        self._at_start = _doubts_about(first, known)
+    def __init__(self, usual: Version, known: Known) -> None:
+        self._known = known
+        self._at_start = _doubts_about(usual, known)
         self.doubts = list(self._at_start)
         self.made = known.notes.checks_made
         self.needless: list[Part] = []
         self._checked: set[str] = set()  # rules
         self._last: Doubt | None = None
 
-    async def run(self, upstream: Upstream, first: Version) -> Attempt | None:
+    async def run(self, upstream: Upstream, usual: Version) -> Attempt | None:
         """Return the check whose reply the agent gets. None means that the request is to go up with its cures."""
         for _ in range(MAX_PER_REQUEST):
-            if not (doubt := next((each for each in self.doubts if self._due.keys() & rules_in([each])), None)):
+            if not (
+                doubt := next((each for each in self.doubts if rules_in([each]).intersection(self._known.due)), None)
+            ):
                 break
             self.doubts.remove(doubt)
             self._checked |= rules_in([doubt])
             self.made += 1
-            version = await upstream.prepare(without(first.learned, [*self.needless, *doubt.parts]))
-            if version is None or version.body == first.body:
+            version = await upstream.prepare(without(usual.learned, [*self.needless, *doubt.parts]))
+            if version is None or is_same(version, usual):
                 self.needless += doubt.parts if version else ()
                 continue
             verdict = await upstream.send(version, "check")
@@ -49,15 +51,15 @@ class Checks:
                 self._last = doubt
                 self.needless += doubt.parts if verdict.is_accepted else ()
                 return Attempt(version, "check", verdict)
-            self._note_needed(doubt)
+            self._narrow_down(doubt)
         return None
 
     def discount_refusals(self) -> None:
         """Call this if the request was refused with its cures too. The checks' refusals then show nothing."""
         self.doubts = [each for each in self._at_start if not each.is_final]
 
-    def add(self, parts: Iterable[Part]) -> None:
-        """Put the parts of a new guess on probation."""
+    def put_on_probation(self, parts: Iterable[Part]) -> None:
+        """Have the parts of a new guess checked on the next request."""
         self.doubts.insert(0, Doubt(in_order_of_loss(parts)))
         self.made = 0
 
@@ -74,30 +76,29 @@ class Checks:
         """Call this if the last check has broken the request. Return the seconds until each rule's next check."""
         if self._last is None:
             return {}
-        self._note_needed(self._last)
-        return {
-            rule: RECHECK_SECONDS if is_new else RECHECK_AFTER_BREAKDOWN_SECONDS for rule, is_new in self._due.items()
-        }
+        self._narrow_down(self._last)
+        due, on_probation = self._known.due, self._known.on_probation
+        return {rule: RECHECK_SECONDS if rule in on_probation else RECHECK_AFTER_BREAKDOWN_SECONDS for rule in due}
 
-    def _note_needed(self, doubt: Doubt) -> None:
-        """Some of its parts seem to be needed. A single part is checked twice, because one refusal may be chance."""
+    def _narrow_down(self, doubt: Doubt) -> None:
+        """Split a doubt whose check has failed. A single part is checked once more, as one refusal may be chance."""
         if smaller := halves(doubt.parts):
             self.doubts[:0] = map(Doubt, smaller)
         elif not doubt.is_final:
             self.doubts.append(doubt._replace(is_final=True))
 
 
-def _doubts_about(first: Version, known: Known) -> list[Doubt]:
+def _doubts_about(usual: Version, known: Known) -> list[Doubt]:
     """Return the open doubts, and new ones for the rules that have become due."""
-    doubts = [each for each in known.notes.doubts if rules_in([each]) & first.learned.keys()]
+    doubts = [each for each in known.notes.doubts if rules_in([each]) & usual.learned.keys()]
     if not known.due:
         return doubts
     in_doubt = rules_in(doubts)
-    due = {rule: each for rule, each in in_effect(first).items() if rule in known.due and rule not in in_doubt}
-    # A rule is on probation without a doubt if another process has guessed it.
-    if on_probation := parts_of({rule: each for rule, each in due.items() if known.due[rule]}, {}):
+    due = {rule: each for rule, each in in_effect(usual).items() if rule in known.due and rule not in in_doubt}
+    # The notes lack a guess that another process has made, so its narrowing down starts afresh.
+    if on_probation := parts_of({rule: each for rule, each in due.items() if rule in known.on_probation}, {}):
         doubts.append(Doubt(in_order_of_loss(on_probation)))
-    return doubts + [Doubt((Part(rule),), is_final=True) for rule in due if not known.due[rule]]
+    return doubts + [Doubt((Part(rule),), is_final=True) for rule in due if rule not in known.on_probation]
 
 
 def rules_in(doubts: Iterable[Doubt]) -> set[str]:

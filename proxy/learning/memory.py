@@ -67,15 +67,17 @@ class CureMemory:
             return Known(self._notes_for(scope))
         entries, now = self._entries_for(scope), time()
         times = (pair for entry in entries.values() for pair in entry.recheck_at.items())
-        due = {rule: at == 0 for rule, at in times if rule in cures and at <= now}
-        return Known(self._notes_for(scope), due, entries["conversation"].guessed)
+        due = {rule: at for rule, at in times if rule in cures and at <= now}
+        return Known(
+            self._notes_for(scope), due, [rule for rule in due if not due[rule]], entries["conversation"].guessed
+        )
 
     def save(self, scope: Scope, lesson: Lesson) -> None:
         """Write only the difference, because another request may have learned something meanwhile."""
         if lesson.notes:
             for each in (scope.answered, scope.turns[-1]) if lesson.notes.failure else scope.turns[-1:]:
                 self._notes.put((scope.model, hash(each)), lesson.notes)
-        if not (lesson.changes_cures or lesson.has_added_turn):
+        if not (lesson.changes_cures or lesson.was_continued):
             return
         added = _by_reach(lesson)
         for reach, old in self._entries_for(scope).items():
@@ -84,7 +86,7 @@ class CureMemory:
             cures = _united(
                 _without(old.cures, _variants_of(scope), [*lesson.removed, *hidden]), _by_variant(added[reach], scope)
             )
-            if reach == "conversation" and lesson.has_added_turn:  # A signed reply needs it under any later options.
+            if reach == "conversation" and lesson.was_continued:  # A signed reply needs it under any later options.
                 cures = _united(cures, {"": BEFORE_SIGNED})
             guessed = old.guessed.union(added[reach]) if lesson.basis == "guess" else old.guessed
             checked = (rule for rule in lesson.recheck if rule in added[reach] or rule in old.recheck_at)
@@ -204,9 +206,14 @@ def all_owners_of(scope: Scope) -> list[str | None]:
 def _by_reach(lesson: Lesson) -> dict[Reach, Overrides]:
     """Probes use no one's request, so what they prove of a template holds for every key."""
     reaches = {
-        rule: reach_of(rule, each) if lesson.basis == "cure" else "conversation" for rule, each in lesson.added.items()
+        rule: reach_of(rule, each) if lesson.basis in ("cure", "fit") else "conversation"
+        for rule, each in lesson.added.items()
     }
-    unproven = {rule: each for rule, each in lesson.added.items() if lesson.proven.get(rule) != each}
+    unproven = {
+        rule: each
+        for rule, each in lesson.added.items()
+        if lesson.proven.get(rule) != each and RULES[rule].scope != "request"
+    }
     found: dict[Reach, Overrides] = {"model": lesson.proven, "key": {}, "conversation": {}}
     return {
         reach: {**given, **{rule: each for rule, each in unproven.items() if reaches[rule] == reach}}

@@ -21,7 +21,7 @@ class Part(NamedTuple):
 
 
 def combine(*layers: Overrides) -> Overrides:
-    """Lay each over the one before it. The later setting wins, except that lists of keys and pieces add up."""
+    """Lay each over the one before it. The later setting wins, except that lists and mappings add up."""
     merged: dict[str, bool | RuleSettings] = {}
     for name, override in (pair for layer in layers for pair in layer.items()):
         before = merged.get(name)
@@ -30,7 +30,10 @@ def combine(*layers: Overrides) -> Overrides:
         elif not isinstance(override, bool):
             lists = (key for key in _MOST_LISTED if key in before and key in override)
             united = {key: list(dict.fromkeys([*before[key], *override[key]]))[-_MOST_LISTED[key] :] for key in lists}
-            merged[name] = {**before, **override, **united}
+            mappings = {
+                key: {**before[key], **each} for key, each in override.items() if isinstance(before.get(key), dict)
+            }
+            merged[name] = {**before, **override, **united, **mappings}
     return merged
 
 
@@ -42,6 +45,20 @@ def parts_of(cures: Overrides, beyond: Overrides) -> list[Part]:
             names = [Part(rule, key, name) for key in _LISTS_OF_REMOVED for name in _new_in(rule, key, cures, beyond)]
             parts += names or [Part(rule)]
     return parts
+
+
+def only_new(cures: Overrides, beyond: Overrides) -> Overrides:
+    """Return the cures that differ from `beyond`. Their lists have only the names that `beyond` lacks."""
+    found: dict[str, bool | RuleSettings] = {}
+    for rule, override in cures.items():
+        if override != beyond.get(rule):
+            found[rule] = override if isinstance(override, bool) else _with_new_names(rule, override, beyond)
+    return found
+
+
+def _with_new_names(rule: str, settings: RuleSettings, beyond: Overrides) -> RuleSettings:
+    lists = {key: _new_in(rule, key, {rule: settings}, beyond) for key in _LISTS_OF_REMOVED if key in settings}
+    return {key: lists.get(key, value) for key, value in settings.items() if lists.get(key) != []}
 
 
 def _new_in(rule: str, setting: str, cures: Overrides, beyond: Overrides) -> list[str]:

@@ -13,7 +13,11 @@ Reach = Literal["model", "key", "conversation"]
 
 def reach_of(rule: str, override: bool | RuleSettings) -> Reach:
     """Return the reach of a cure that a known error has stated. Any other cure stays with its conversation."""
-    if RULES[rule].scope == "conversation" or removes_identity(rule, override) or _removes_bare_key(rule, override):
+    if (
+        RULES[rule].scope in ("conversation", "request")
+        or removes_identity(rule, override)
+        or _removes_bare_key(rule, override)
+    ):
         return "conversation"
     return "key" if RULES[rule].lossy else "model"
 

@@ -10,6 +10,8 @@ from proxy.rules.keys import HINTS, IDENTITY, refused_hint
 from proxy.rules.media import unsupported_media
 from proxy.rules.rule import Overrides
 
+from .excess import Excess, excess_in
+from .instructions import instructions_in
 from .recognise import cures_in, overrides_of
 from .texts import Sent, gist, words_of
 from .unrelated import Unrelated, is_named, objects_to_the_field, unrelated_kind
@@ -40,7 +42,8 @@ class ParsedError:
     is_specific: bool = False  # Its words name one cause.
     unrelated: Unrelated | None = None
     advice: str | None = None  # for the user, should no repair help
-    is_hopeless: bool = False
+    is_hopeless: bool = False  # No guess can help.
+    excess: Excess = field(default_factory=Excess)  # for an overflow
 
     @property
     def gist(self) -> str:
@@ -62,6 +65,10 @@ class ParsedError:
     def is_about_size(self) -> bool:
         """Return whether the whole request is too large. Some gateways keep a 413's words, but not its status."""
         return self.status == 413 or self.mentions(r"(\brequest(.(entity|payload|body))?|^payload).(is )?too.large")
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.unrelated == "overflow" or (self.is_about_size and not self.unrelated)
 
     @property
     def rules_out_other_causes(self) -> bool:
@@ -87,18 +94,27 @@ def read(
     api: Api,
     features: Collection[str] = (),
     meaning: Unrelated | None = None,
+    betas: Collection[str] = (),
 ) -> ParsedError:
     """Return what an error says about the request that drew it.
 
     `parameters` are the request's top-level keys, and `features` those that a DeadEnd asks about.
-    `meaning` is what this provider means by such a reply, unless its words are those of a known cure.
+    `meaning` is what this provider means by such a reply, unless its words are those of a known cure. `betas` are
+    the values of the request's beta headers.
     """
     words = words_of(body)
     fitting = (each for each in (*api.dead_ends, _SAME_NAME) if not each.feature or each.feature in features)
     end = next((each for each in fitting if re.search(each.error, words[:1000], re.IGNORECASE)), None)
     if end and end.is_certain:
         return ParsedError(status, words, advice=end.advice, is_hopeless=True)
-    reading = _read(status, words, Sent(request), parameters, api, meaning, MENDS in features)
+    reading = _read(status, words, sent := Sent(request), parameters, api, meaning, MENDS in features)
+    if reading.unrelated == "overflow":
+        return replace(reading, excess=excess_in(words, sent))
+    may_instruct = (
+        status in (200, 400, 422) and reading.unrelated in (None, "parameter", "feature") and not reading.cures
+    )
+    if may_instruct and (cures := instructions_in(words, sent, betas)):
+        return ParsedError(status, words, cures, is_specific=True, is_hopeless=True)
     return replace(reading, advice=end.advice) if end else reading
 
 

@@ -103,8 +103,8 @@ class Removable:
         counts = (2**power for power in range(len(pieces).bit_length()))
         return self._removing(pieces[:count] for count in counts)
 
-    def everything(self, sparing_sound_media: bool = False) -> Overrides:
-        pieces = self._unfit() if sparing_sound_media and self.rule == _MEDIA else self.pieces
+    def everything(self, spares_good_media: bool = False) -> Overrides:
+        pieces = self._unfit() if spares_good_media and self.rule == _MEDIA else self.pieces
         # A key for reasoning goes with the reasoning, which has a rule of its own.
         return next(self._removing([[each for each in pieces if not each.name.startswith("reasoning")]]), {})
 

@@ -6,11 +6,12 @@ from time import monotonic
 
 from proxy.rules.keys import unsupported_field
 from proxy.rules.media import unsupported_media
+from proxy.rules.overflow import context_overflow
 
 from . import candidates
-from .attempts import Attempt, Basis, Candidate, Upstream, Version, in_effect, key_of, should_return_response
+from .attempts import Attempt, Basis, Candidate, Upstream, Version, digest_of, in_effect, key_of, should_return_response
 from .candidates import RuleGuesses, likeliest_first, lossless_of
-from .notes import Failure, Known
+from .notes import Failure, Known, Outlook
 from .reading import ParsedError
 from .removals import REMOVALS, Removable, is_unstated, seen_attachments
 from .survey import Survey
@@ -25,40 +26,51 @@ MAX_SECONDS = 30
 
 
 class Search:
-    """`stuck_on` is the refusal that the agent was given last, if it has now sent that conversation again."""
+    """`stuck_on` is the refusal that the agent was given last, if it has now sent that conversation again.
+
+    `may_trim` allows old tool output to be left out of a conversation that is too long.
+    """
 
     answer: Attempt  # The agent gets its reply.
 
-    def __init__(self, upstream: Upstream, known: Known, stuck_on: Failure | None, may_guess: bool) -> None:
-        self._upstream, self._known, self._stuck_on, self._may_guess = upstream, known, stuck_on, may_guess
-        self._sent: list[int] = []  # a hash of each body
-        self._errors: set[str] = set()
+    def __init__(
+        self, upstream: Upstream, known: Known, stuck_on: Failure | None, may_guess: bool, may_trim: bool
+    ) -> None:
+        self._upstream, self._known, self._stuck_on = upstream, known, stuck_on
+        self._may_guess, self._may_trim = may_guess, may_trim
+        self._sent: list[int] = []  # a digest of each attempt
+        self._errors: set[str] = set()  # the gist of each one that has been answered
         self._causes_cured = 0
         self._deadline = 0.0
         self.template = Template(upstream)
         self.tried = set(stuck_on.tried if stuck_on else ())  # the versions that have not helped this conversation
-        self.seen: frozenset[str] = frozenset()  # the user's new attachments that may be removed
+        self.seen_attachments: frozenset[str] = frozenset()  # The user has seen these refused, so they may be removed.
         self.was_refused = False  # in a way that shows that the model has not run
+        self.outlook: Outlook = ""
 
     async def run(self, first: Version) -> None:
-        attempt: Attempt | None = await self._send(first, "known")
+        attempt: Attempt | None = await self._send(first, "usual")
         if self.answer.verdict.is_accepted:
             return
         self._deadline = monotonic() + MAX_SECONDS
         if self._stuck_on and self._stuck_on.attached:
             survey = await self._upstream.survey(first, [unsupported_media.name])
-            self.seen = seen_attachments(survey, self._stuck_on.attached)
+            self.seen_attachments = seen_attachments(survey, self._stuck_on.attached)
         # A request can have several faults. Each round answers one error, and may bring the next to light.
-        while attempt and attempt.verdict.is_refusal and (error := attempt.verdict.error):
+        while attempt and (error := attempt.verdict.error) and error.unrelated in (None, "overflow"):
             self._errors.add(error.gist)
             self.was_refused |= error.came_before_generation
-            attempt = (
-                await self._cure(attempt, error)
-                or await self._probe(attempt, error)
-                or await self._guess(attempt, error)
-            )
+            attempt = await self._answer(attempt, error)
         if self._original_may_help(first) and (original := await self._upstream.prepare(None)):
             await self._send(original, "original")
+
+    async def _answer(self, refused: Attempt, error: ParsedError) -> Attempt | None:
+        """Return the first attempt that gets further than the refused one, if any does."""
+        if further := await self._cure(refused, error):
+            return further
+        if error.is_too_long:
+            return await self._fit(refused, error)
+        return await self._probe(refused, error) or await self._guess(refused, error)
 
     async def _cure(self, refused: Attempt, error: ParsedError) -> Attempt | None:
         """Try what a known error calls for."""
@@ -67,6 +79,14 @@ class Search:
         rules = likeliest_first(list(filter(is_unstated, error.likely_cures)), error)
         removable = self._removable(await self._upstream.survey(refused.version, rules), error, rules) if rules else []
         return await self._try(candidates.for_known_error(refused.version, error, removable), refused, MAX_ATTEMPTS)
+
+    async def _fit(self, refused: Attempt, error: ParsedError) -> Attempt | None:
+        """Try to make a conversation fit. Nothing is left out before the agent has had its chance to compact."""
+        bulk = await self._upstream.weigh(refused.version, by_bytes=not error.unrelated)
+        less_room, less_output = candidates.when_too_long(refused.version, error, bulk)
+        if context_overflow.name not in self._upstream.forbidden:
+            self.outlook = "ask again" if less_output and not self._may_trim else "cannot fit"
+        return await self._try([*less_room, *less_output] if self._may_trim else less_room, refused, MAX_ATTEMPTS)
 
     async def _probe(self, refused: Attempt, error: ParsedError) -> Attempt | None:
         """Ask a server that can render a request whether its template is at fault, and try what the template needs."""
@@ -86,11 +106,13 @@ class Search:
         survey = await self._upstream.survey(version, {*rules, unsupported_field.name})
         guesses, removable = RuleGuesses(survey), self._removable(survey, error, rules)
         if not may_remove:
+            self.outlook = "ask again"
             limit = MAX_WHEN_STUCK if removable else MAX_ON_FIRST_SIGHT
             return await self._try(candidates.on_first_sight(version, guesses, removable), refused, limit)
-        listed: Iterable[Candidate] = candidates.when_stuck(version, guesses, removable, not self._known.notes.accepted)
+        was_ever_accepted = self._known.notes.accepted > 0
+        listed: Iterable[Candidate] = candidates.when_stuck(version, guesses, removable, was_ever_accepted)
         if self.template.can_judge:  # Rendering is free, and its verdict is no hunch.
-            listed = await self.template.least_that_renders(listed, version, self._deadline)
+            listed = await self.template.smallest_change(listed, version, self._deadline)
         return await self._try(listed, refused, MAX_WHEN_STUCK)
 
     def _original_may_help(self, first: Version) -> bool:
@@ -98,9 +120,11 @@ class Search:
         verdict = self.answer.verdict
         if verdict.is_accepted or not self._original_untried:
             return False
+        if verdict.unrelated == "overflow":
+            return _size_without_spaces(self._upstream.original) < _size_without_spaces(first.body)
         if verdict.unrelated == "moderation":  # A filter is not asked twice, unless a cure has changed the words.
             return bool(in_effect(first))
-        return verdict.unrelated in ("overflow", "feature", "parameter") or (self.was_refused and not verdict.unrelated)
+        return verdict.unrelated in ("feature", "parameter") or (self.was_refused and not verdict.unrelated)
 
     async def _try(self, listed: Iterable[Candidate], refused: Attempt, limit: int) -> Attempt | None:
         """Send these in order. Return the first that is accepted, ends the search, or shows the next fault."""
@@ -109,41 +133,43 @@ class Search:
             if version is None or monotonic() > self._deadline:
                 break
             attempt = await self._send(version, _weaker(candidate.basis, refused.basis))
-            if not attempt.verdict.is_about_this_version or self.answer.verdict.unrelated:
-                return attempt
             if self._shows_next_fault(candidate, attempt):
                 return replace(attempt, basis=refused.basis) if candidate.basis == "again" else attempt
             self.tried.add(key)
+            if not attempt.verdict.is_about_this_version or self.answer is attempt:
+                return attempt
         return None
 
     async def _choose(self, listed: list[Candidate], limit: int) -> list[tuple[Candidate, int]]:
         """Return the candidates that there are attempts for, each with a key that lasts from request to request.
 
-        A candidate is passed over if it gives a body that was sent, or if it was in vain when the agent last asked.
+        A candidate is passed over if the same has just been sent, or if it was in vain when the agent last asked.
         """
-        room = min(MAX_ATTEMPTS, (MAX_IN_BACKOFF if self.in_backoff else limit) + self._causes_cured)
-        room -= len(self._sent) + (self._original_untried and candidates.ORIGINAL not in listed)
-        chosen: dict[int, tuple[int, int]] = {}  # by the body's hash, a place in the list and a key
+        room = min(MAX_ATTEMPTS, (MAX_IN_BACKOFF if self.in_backoff else limit) + self._causes_cured) - len(self._sent)
+        if self._original_untried and candidates.ORIGINAL not in listed:
+            room -= 1  # It is sent last.
+        chosen: dict[int, tuple[int, int]] = {}  # by digest, a place in the list and a key
         for place, candidate in sorted(enumerate(listed), key=lambda pair: not pair[1].is_essential):
             if len(chosen) >= room or monotonic() > self._deadline:
                 break
-            if candidate.basis == "again":
-                chosen[0] = place, 0
-            elif version := await self._upstream.prepare(candidate.cures):
-                body, key = hash(version.body), key_of(version)
-                if body not in self._sent and (key not in self.tried or candidate.basis in ("cure", "original")):
-                    chosen[body] = min((place, key), chosen.get(body, (place, key)))
+            if version := await self._upstream.prepare(candidate.cures):
+                digest, key = digest_of(version.body, version.dropped_betas), key_of(version)
+                was_in_vain = key in self.tried and candidate.basis in ("hint", "guess")
+                if candidate.basis == "again" or not (digest in self._sent or was_in_vain):
+                    chosen[digest] = min((place, key), chosen.get(digest, (place, key)))
         return [(listed[place], key) for place, key in sorted(chosen.values())]
 
     def _shows_next_fault(self, candidate: Candidate, attempt: Attempt) -> bool:
         """Return whether later attempts should build on this one, although it was refused too."""
         error = attempt.verdict.error
-        if error is None or error.unrelated or candidate.basis == "original":
+        if error is None or candidate.basis == "original":
             return False
+        if error.unrelated:
+            return error.unrelated == "overflow"
         is_another_error = error.gist not in self._errors
-        if candidate.basis in ("cure", "remedy"):
+        if candidate.basis in ("cure", "hint", "fit"):
             self._causes_cured += is_another_error
-            return is_another_error or candidate.basis == "cure"
+            return is_another_error or candidate.basis != "hint"
         if not (error.came_before_generation or error.is_from_template):
             return True  # The model may have run, so the next round will send no more guesses.
         # A guess may have caused the error itself, so what that error would remove waits until the agent is stuck.
@@ -155,26 +181,32 @@ class Search:
         if should_return_response(basis, attempt.verdict):
             self.answer = attempt
         if not attempt.verdict.is_accepted:  # Most are accepted, and hashing a large body takes time.
-            self._sent.append(hash(version.body))
+            self._sent.append(digest_of(version.body, version.dropped_betas))
         return attempt
 
     def _removable(self, survey: Survey, error: ParsedError, rules: Collection[str]) -> list[Removable]:
-        found = (Removable(rule, survey, error, self._known.notes, self.seen) for rule in rules)
+        found = (Removable(rule, survey, error, self._known.notes, self.seen_attachments) for rule in rules)
         return [each for each in found if each.pieces]
 
     @property
     def _original_untried(self) -> bool:
-        return hash(self._upstream.original) not in self._sent
+        return digest_of(self._upstream.original) not in self._sent
 
     @property
     def in_backoff(self) -> bool:
         """Return whether a full search has failed lately. It is made again once it may remove another attachment."""
-        return bool(self._stuck_on and self._stuck_on.in_backoff and self.seen <= self._stuck_on.seen)
+        earlier = self._stuck_on
+        return bool(earlier and earlier.in_backoff and self.seen_attachments <= earlier.seen_attachments)
 
 
 def _weaker(basis: Basis, underlying: Basis) -> Basis:
     """Return the basis of an attempt that builds on another. It is no surer than either of them."""
-    for doubtful in ("guess", "remedy"):
-        if basis in ("cure", "remedy", "again") and doubtful in (basis, underlying):
+    for doubtful in ("guess", "hint"):
+        if basis in ("cure", "fit", "hint", "again") and doubtful in (basis, underlying):
             return doubtful
     return basis
+
+
+def _size_without_spaces(body: bytes) -> int:
+    """Return a size that does not depend on how the JSON is laid out."""
+    return len(body) - sum(map(body.count, (b" ", b"\n", b"\t", b"\r")))

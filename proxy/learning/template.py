@@ -43,13 +43,11 @@ class Template:
         stated = {rule: override for rule, override in error.cures.items() if not is_unstated(rule)}
         return combine(without(refused.learned, shared), stated, self.proven)
 
-    async def least_that_renders(
-        self, listed: Iterable[Candidate], refused: Version, deadline: float
-    ) -> list[Candidate]:
-        """Return the first candidate that renders, if any does, without each part that it renders without."""
+    async def smallest_change(self, listed: Iterable[Candidate], refused: Version, deadline: float) -> list[Candidate]:
+        """Return a list of the first candidate that renders, cut down to the parts that the template needs."""
         for candidate in islice(listed, _MAX_RENDERED):
             if candidate.cures is not None and await self._renders(candidate.cures, refused, deadline):
-                return [Candidate(await self._narrowed(candidate.cures, refused, deadline), "remedy")]
+                return [Candidate(await self._narrowed(candidate.cures, refused, deadline), "hint")]
         return []
 
     async def _narrowed(self, cures: Overrides, refused: Version, deadline: float) -> Overrides:

@@ -8,6 +8,8 @@ from typing import Any
 
 import orjson
 
+from proxy import codec
+from proxy.codec import Json
 from proxy.inflate import Inflater, Unreadable
 
 _MAX_BODY = 4 * 1024 * 1024
@@ -55,6 +57,10 @@ class Sent:
             letters = _letters(words.encode("utf-8", "replace"))
             self._found[words] = bool(letters) and letters in self._letters
         return self._found[words]
+
+    @cached_property
+    def request(self) -> Json:
+        return codec.object_in(self._body)
 
     @cached_property
     def _letters(self) -> bytes:

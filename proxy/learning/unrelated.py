@@ -9,6 +9,13 @@ from .texts import Sent
 
 Unrelated = Literal["key", "quota", "model", "parameter", "overflow", "moderation", "generation", "busy", "feature"]
 
+NAMES_THE_ANSWER_LIMIT = r"max.?(completion|output|new)?.?tokens|maximum (output )?tokens|(completion|output) tokens"
+_ABOUT_THE_PROMPT = re.compile(
+    r"prompt|messages|in request|\binputs?\b(?! should)|context_length_exceeded|got -", re.IGNORECASE
+)
+_OTHERS_MAY_FILL_IT = (
+    "Context size has been exceeded."  # llama-server says so of the cache that all its requests share.
+)
 _BY_STATUS: dict[int, Unrelated] = {401: "key", 403: "key", 402: "quota", 429: "quota"}
 _WORDS: dict[Unrelated, str] = {
     "generation": r"tool_use_failed|json_validate_failed|output_parse_failed|failed.generation"
@@ -20,12 +27,20 @@ _WORDS: dict[Unrelated, str] = {
     r"|logprobs is not supported|cannot use custom grammar|support effort level|\bschema_? is required"
     r"|invalid (schema for response_format|json_schema format)|structured outputs? not support",
     "quota": r"quota|rate.?limit|billing|credit balance|insufficient.(balance|funds|credit)|tokens per (min|day)"
-    r"|too many requests|usage limit|budget (has been |is )?exceeded|exceeded.?budget|extra usage|余额不足",
+    r"|too many tokens\W{1,3}please wait|too many requests"
+    r"|usage limit|budget (has been |is )?exceeded|exceeded.?budget|extra usage|余额不足",
     "overflow": r"context.?(length|window|size|limit)|(prompt|input|conversation|request) (is |was )?too long"
     r"|too many (\w+ )?tokens|tokens?\b.{0,60}\bexceed|exceed.{0,60}\btokens?\b|token.limit|reduce the length"
     r"|input length|max(imum)?.?(prompt|model|seq\w{0,6}).len|prompt exceeds|\d\W?tokens\b|tokens\W.{0,40}must be|超长"
     r"|more than max tokens|current length is \d+ while limit|max input token|超过最大长度|上下文长度"
-    r"|\bcontent\W{1,3}string too long",
+    r"|\bcontent\W{1,3}string too long|\bn_ctx\b|tokens must be at least 1, got -"
+    r"|\b(prompts?|inputs?|conversation|context|history|messages?)( text| length| size)?( \([^)]{1,30}\))? "
+    r"(is |are |was )?(too (long|large|big)|longer than|exceeds? (\w+ ){0,4}(length|limit|max))"
+    r"|(total|combined) length"
+    r"|(输入|上下文|内容|对话|消息|提示词|请求|prompt).{0,12}(过长|太长|過長|(超过|超出).{0,12}(长度|上限|限制))"
+    r"|(入力|プロンプト|コンテキスト).{0,12}(長すぎ|超え)|(입력|프롬프트|컨텍스트).{0,12}(너무 [길깁]|초과)"
+    r"|(запрос|контекст|промпт).{0,20}(слишком длин|превыш)|(eingabe|anfrage|prompt) ist zu lang"
+    r"|(entrée|requête|prompt) est trop long|(entrada|solicitud|prompt) es demasiado larg",
     "busy": r"overloaded|(server|service|system|model|engine) (is )?(too |currently )?busy|at capacity"
     r"|no available (channel|provider|endpoint|server|worker|instance)"
     r"|temporarily unavailable|service (is )?unavailable|(download|fetch)\w*( \w+){0,4} timed? ?out"
@@ -88,11 +103,13 @@ def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str
     words = _QUOTED_NAME.sub("function", words)
     if any("safety" in key and objects_to_the_field(key, words) for key in islice(parameters, 200)):
         return "parameter"  # The word alone would read as a content filter's.
+    if words.startswith(_OTHERS_MAY_FILL_IT):
+        return "busy"
     place = _POINTS_INTO_IT.search(words[:300])
     even_then: list[Unrelated] = ["overflow", "moderation"]
     for kind in _PATTERNS if place is None else [*even_then, _FEATURE] if place[1] == "tools" else even_then:
         if any(not _is_quoted(match, sent) for match in islice(_PATTERNS[kind].finditer(words), 8)):
-            return kind
+            return (kind == "overflow" and _in_place_of_overflow(status, words)) or kind
     if status in _BY_STATUS:
         return _BY_STATUS[status]
     option = None if place else _ABOUT_AN_OPTION.search(words[:500])
@@ -103,6 +120,13 @@ def unrelated_kind(status: int, words: str, sent: Sent, parameters: Iterable[str
     if may_be_a_parameter and any(is_named(key, words) for key in islice(parameters, 200)):
         return "parameter"
     return None
+
+
+def _in_place_of_overflow(status: int, words: str) -> Unrelated | None:
+    """Return the real kind of an error that only speaks of tokens or lengths. Agents compact after an overflow."""
+    if re.search(NAMES_THE_ANSWER_LIMIT, words[:500], re.IGNORECASE) and not _ABOUT_THE_PROMPT.search(words[:500]):
+        return "parameter"
+    return _BY_STATUS.get(status)
 
 
 def objects_to_the_field(key: str, words: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Protocol
 from proxy import codec
 from proxy.headers import without
 from proxy.inflate import is_identity
+from proxy.learning.attempts import Verdict
 from proxy.replies.answer import Asked, Part, as_said
 from proxy.replies.filter import ReplyFilter
 from proxy.replies.mending import Mender
@@ -113,13 +114,13 @@ class Answering:
 
     def on_answer(self) -> None:
         handled = self._handled
-        if handled.learner and handled.sent.scope and handled.learner.is_tentative:
+        if handled.learner and handled.sent.scope and handled.learner.awaits_reply:
             handled.memory.save(handled.sent.scope, handled.learner.lesson)
 
     def on_breakdown(self, error: str) -> None:
         handled = self._handled
         if handled.learner and handled.sent.scope:
-            handled.memory.save(handled.sent.scope, handled.learner.of_breakdown(error))
+            handled.memory.save(handled.sent.scope, handled.learner.of_breakdown(Verdict(200, None, error)))
         if error:
             self._observer.on_late_error(error)
 

@@ -50,6 +50,7 @@ class Progress:
     anchor: int = 0  # of the last entry, for a defect in the next
     call_ids: frozenset[str] | None = frozenset()
     has_image: bool = False
+    text_length: int = 0  # in characters, as repaired
     cursor: Cursor | None = None
     packed: Packed = _EMPTY
     pieces: list[Stretch] | None = None  # of the last part, if the list has to be written

@@ -7,19 +7,27 @@ import structlog
 
 from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
-from proxy.learning.learner import Learner
+from proxy.learning.learner import Learner, has_been_compacted
 from proxy.learning.memory import CureMemory
-from proxy.learning.notes import Known, Lesson, Request, Scope
+from proxy.learning.notes import Known, Lesson, Outlook, Request, Scope, turns_in
 from proxy.learning.overrides import Part
 from proxy.learning.probes import is_only_probed, loses_text, probe
 from proxy.reply import Reply
+from proxy.rules.overflow import context_overflow
 from proxy.telemetry.outcome import Try
 
 from .prepare import Prepared, prepare
+from .rewording import is_known_to_agents, reworded
 from .sender import Sender
 
 _MAX_CATCH_UPS = 3
 _MAX_PROBE_SECONDS = 5
+_OVERFLOW_ADVICE = {
+    "ask again": "Compact the conversation, or tell the agent to go on. "
+    "Old tool results are then left out so that it fits.",
+    "cannot fit": "It would not fit even without old tool results. "
+    "Compact it, shorten what you wrote, or give the server a larger context.",
+}
 
 log = structlog.get_logger()
 
@@ -44,7 +52,7 @@ async def handle(sender: Sender, memory: CureMemory) -> Handled:
     try:
         learner = await _send_and_learn(sender, memory, first, first.scope) if policy.learns and first.scope else None
         if sender.answer is None:
-            await sender.send(first, "known")
+            await sender.send(first, "usual")
         if policy.resends_unparsed:
             await sender.ask_again_while_unparsed()
     except BaseException:
@@ -55,7 +63,25 @@ async def handle(sender: Sender, memory: CureMemory) -> Handled:
     assert sender.answer
     if not policy.mends:
         sender.answered.body = b""
-    return Handled(sender.answer, sender.answered, sender.api, memory, learner, sender if policy.mends else None)
+    reply = _with_advice(sender, sender.answer, learner.outlook) if learner and sender.verdict.error else sender.answer
+    return Handled(reply, sender.answered, sender.api, memory, learner, sender if policy.mends else None)
+
+
+def _with_advice(sender: Sender, reply: Reply, outlook: Outlook) -> Reply:
+    """Note what would help after this error, and return it as the client is to get it."""
+    verdict, kept = sender.verdict, _kept(sender.tries)
+    is_too_long = verdict.unrelated == "overflow"
+    advice = _OVERFLOW_ADVICE.get(outlook) if is_too_long else None
+    if kept.refusal:
+        kept.refusal = replace(kept.refusal, advice=advice or kept.refusal.advice, may_try_more=outlook == "ask again")
+    if not (is_too_long and verdict.error) or is_known_to_agents(verdict.body, sender.api):
+        return reply
+    return reworded(reply, verdict.body, verdict.error, sender.api, f"(chatmend: {advice})" if advice else "")
+
+
+def _kept(tries: list[Try]) -> Try:
+    """Return the attempt whose reply the client gets."""
+    return next(each for each in reversed(tries) if not each.discarded)
 
 
 async def _prepare_first(sender: Sender) -> Prepared:
@@ -74,16 +100,26 @@ async def _send_and_learn(sender: Sender, memory: CureMemory, first: Prepared, s
     try:
         if sender.can_render and memory.is_to_probe(scope):
             first = await _with_probed_cures(sender, memory, first, scope)
-        request = Request(len(sender.original), len(first.findings.roles), first.tools, first.opening)
+        if (
+            context_overflow.name in first.learned
+            and not only_counts
+            and has_been_compacted(first, memory.load(scope, first.learned).notes)
+        ):
+            memory.save(scope, Lesson(removed=[Part(context_overflow.name)]))
+            first = await _prepare_first(sender)
+        roles = first.findings.roles
+        request = Request(
+            len(sender.original), len(roles), turns_in(roles), first.tools, first.opening, first.ends_unanswered
+        )
         learner = Learner(request, first, Known() if only_counts else memory.load(scope, first.learned))
         await learner.run(sender, first, sender.policy.guesses)
         lesson = learner.lesson
         if lesson.basis:
-            kept = next(each for each in reversed(sender.tries) if not each.discarded)
+            kept = _kept(sender.tries)
             kept.cures, kept.refusal = {**lesson.proven, **{k: v for k, v in lesson.added.items() if v}}, None
         if lesson.changes_cures:
             await sender.link.before_learning(scope)
-        if not learner.is_tentative:
+        if not learner.awaits_reply:
             memory.save(scope, replace(lesson, notes=None) if only_counts else lesson)
     except ProxyError:
         raise

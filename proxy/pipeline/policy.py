@@ -55,6 +55,7 @@ class Policy:
     names_initiator: bool = False  # The upstream is told whether the user or the agent has started a request.
     cache: CheckpointCache | None = None
     caller: bytes = b""
+    forbidden: frozenset[str] = frozenset()  # the rules that the user has switched off
     learns: bool = False
     guesses: bool = False
     mends: bool = False  # the reply

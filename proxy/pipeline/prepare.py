@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import random
+import re
 from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -17,16 +18,17 @@ from proxy.apis.repeats import repeats
 from proxy.codec import Json, has_more_values
 from proxy.errors import ProxyError, where_raised
 from proxy.history.before import NeedsFullHistory
-from proxy.history.content import listed, type_of
+from proxy.history.content import dig, listed, type_of
 from proxy.history.records import Hints, Repair, in_order
 from proxy.learning.notes import Scope
+from proxy.learning.overflow import Bulk
 from proxy.learning.reading import MENDS
 from proxy.learning.survey import Survey
 from proxy.repair import RuleError
 from proxy.repair.engine import run
 from proxy.replies.answer import Asked
 from proxy.replies.recall import Recall
-from proxy.rules.keys import IDENTITY
+from proxy.rules.parameters import refused_beta
 from proxy.rules.reasoning import MissingReasoningOptions, missing_reasoning, needs_reasoning
 from proxy.rules.rule import Overrides, Plan
 from proxy.telemetry.identity import Thread, conversation_name, fingerprints, kinds_of
@@ -41,6 +43,7 @@ _MAX_PARAMETERS = 200
 _MAX_TOOLS = 512
 _TEMPLATE_OPTIONS = ("model", "chat_template_kwargs", "reasoning_effort")
 _MAX_CHECKPOINTS_TRIED = 3
+_UNANSWERED, _MAX_UNANSWERED = re.compile(r"(?:t|a[s?]*u)[s?]*u[us?]*\Z"), 32
 _PRIMES = [number for number in range(400, 800) if all(number % each for each in range(2, 29))]
 
 
@@ -71,6 +74,8 @@ class Prepared:
     tool_types: frozenset[str] = frozenset()  # of those that go up
     template_options: Json = field(default_factory=dict)
     is_from_user: bool = False  # It is no step of the agent's own. This is set only if the policy asks.
+    ends_unanswered: bool = False  # The user has written again although the model never took its turn.
+    dropped_betas: tuple[str, ...] = ()  # from its headers
     opening: str = field(default="", repr=False)  # the user's first message, until the model has answered it
 
     @property
@@ -185,6 +190,7 @@ class _Preparing:
             marks=() if name else thread.marks[: thread.answered + 1],
         )
         asked, changed = api.asked(text.request), bool(repairs) and policy.repairing
+        asked.text_length = progress.text_length
         asked.has_more_tools |= MORE_TOOLS in features
         asked.has_prefill = api.letters(api.history.entries(repaired if changed else text.request)[-1:]) == "a"
         return Prepared(
@@ -204,6 +210,10 @@ class _Preparing:
             ),
             template_options={key: text.request[key] for key in _TEMPLATE_OPTIONS if key in text.request},
             is_from_user=policy.names_initiator and _is_from_user(text.entries, roles, summary),
+            ends_unanswered=bool(_UNANSWERED.search(roles[-_MAX_UNANSWERED:])) or summary.has_words_behind_results,
+            dropped_betas=tuple(getattr(plan[refused_beta.name], "remove", ()))
+            if changed and refused_beta.name in tally.counts
+            else (),
             opening="" if "a" in roles else summary.opening,
             tools=_kept_once(frozenset([hash(name) for _, name in asked.tools])),
             asked=None if policy.only_counts else asked,
@@ -232,15 +242,15 @@ def _scope(summary: Summary, caller: str, asker: str, name: str, thread: Thread)
     Cures go by the client's own name for the conversation. Notes do not, because agents make side requests under it.
     """
     marks = thread.marks if thread.answered else (thread.start, *thread.marks)
-    turns = tuple([f"{caller}{name} {each}" for each in marks])
+    turns = tuple([f"{caller}{asker}{name} {each}" for each in marks])
     conversation = (caller + name,) if name else tuple([caller + each for each in thread.marks])
     return Scope(summary.model, summary.options, conversation, turns, turns[thread.answered], caller, asker)
 
 
 def _asker(request: Json) -> str:
-    if request.keys().isdisjoint(IDENTITY):
-        return "nobody"
-    return "asker " + hashlib.sha256(codec.encode([request.get(key) for key in IDENTITY])).hexdigest()[:16]
+    """Return a digest of who is asking. The rest of `metadata` may change with every request."""
+    names = [request.get("user"), request.get("safety_identifier"), dig(request, "metadata", "user_id")]
+    return "asker " + hashlib.sha256(codec.encode(names)).hexdigest()[:16] if any(names) else "nobody"
 
 
 def _is_from_user(entries: list[Any], roles: str, summary: Summary) -> bool:
@@ -265,6 +275,11 @@ def survey(body: Body, api: Api, attempt: Prepared, rules: Collection[str]) -> S
     sources = run(request, attempt.plan, api).sources if attempt.changed else ()
     with closing(api.history(request, Hints())) as history:
         return Survey.of(history, rules, sources, attempt.plan, api)
+
+
+def bulk(body: Body, api: Api, version: Prepared, by_bytes: bool) -> Bulk:
+    with closing(api.history(codec.load(body.plain), Hints())) as history:
+        return Bulk.of(history, codec.load(version.body), version.learned, by_bytes)
 
 
 def _may_be_crowded(body: bytes, limit: int) -> bool:

@@ -5,15 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.apis.api import Api
+from proxy.apis.api import Api, text_length
 from proxy.codec import Json
 from proxy.history.before import NeedsFullHistory
 from proxy.history.records import Hints, Repair
 from proxy.repair.engine import run_part
 from proxy.replies.recall import Recall
+from proxy.rules.parameters import refused_beta
 from proxy.rules.rule import Plan
 from proxy.telemetry.identity import Thread, anchor_of, kinds_of
 
+from .betas import betas_in
 from .checkpoints import MIN_LENGTH, NOTHING, Checkpoint, CheckpointCache, Progress
 from .policy import Policy
 from .text import RequestText, list_pieces
@@ -41,6 +43,7 @@ class Work:
             self.recall.look_up(api.turns_said(api.history.entries(request)), earlier.cursor) if self.recall else {}
         )
         hints = Hints(recalled, policy.nudge, not text.is_exact, earlier.before, is_kept)
+        hints.betas = betas_in(policy.headers) if refused_beta.name in self.plan else hints.betas
         repaired, before = run_part(request, self.plan, api, hints)
         entries, repairs = request[key] if text.entries else [], repaired.repairs
 
@@ -49,6 +52,8 @@ class Work:
         if repairs:
             self._add_repairs(progress, earlier, entries, repairs)
         progress.has_image = policy.flags_images and (earlier.has_image or api.has_image(repaired.request))
+        sent = repaired.request if policy.repairing else request
+        progress.text_length = earlier.text_length + text_length(api.history.entries(sent))
         if policy.collects_ids:
             # The upstream also sees the ids that a repair made.
             requests = (request, repaired.request) if repairs else (request,)

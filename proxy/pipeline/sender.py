@@ -12,6 +12,7 @@ from proxy.codec import Json
 from proxy.errors import ProxyError
 from proxy.learning.attempts import Basis, Verdict, Version, should_return_response
 from proxy.learning.notes import Scope
+from proxy.learning.overflow import Bulk
 from proxy.learning.prefill import with_prefill_doubted
 from proxy.learning.reading import ParsedError, read
 from proxy.learning.survey import Survey
@@ -22,8 +23,9 @@ from proxy.reply import Reply
 from proxy.rules.rule import Overrides
 from proxy.telemetry.outcome import Refusal, RefusalResult, Try
 
+from .betas import betas_in
 from .policy import Policy
-from .prepare import Body, Prepared, prepare, survey, unrepaired
+from .prepare import Body, Prepared, bulk, prepare, survey, unrepaired
 from .worker import Worker
 
 MAX_ASKED_AGAIN = 2
@@ -71,16 +73,15 @@ class Sender:
     tries: list[Try]  # The caller has these however the request ends.
     answer: Reply | ProxyError | None = field(default=None, init=False)
     answered: Prepared = field(init=False)  # the version that drew the answer
-    error_body: str = field(default="", init=False)  # of the answer
+    verdict: Verdict = field(init=False)  # on the answer
     asked_again: int = field(default=0, init=False)
 
     async def send(self, version: Version, basis: Basis) -> Verdict:
         """Send one attempt. Its reply becomes the answer, or is closed."""
         assert isinstance(version, Prepared)
         record = Try(version.findings, version.learned, version.seconds, basis=basis)
-        record.discarded = (
-            basis not in ("known", "cure") and self.answer is not None
-        )  # This stands if the client hangs up.
+        # If the client hangs up during a trial, the request is reported with the answer that it had before.
+        record.discarded = basis not in ("usual", "cure", "fit") and self.answer is not None
         reply = await self._transmit(version, record)
         verdict = Verdict(record.status)
         try:
@@ -91,7 +92,7 @@ class Sender:
             if record.discarded:
                 await _close(reply)
             else:
-                earlier, self.answer, self.answered, self.error_body = self.answer, reply, version, verdict.body
+                earlier, self.answer, self.answered, self.verdict = self.answer, reply, version, verdict
                 await _close(earlier)
         return verdict
 
@@ -105,10 +106,10 @@ class Sender:
 
     async def ask_again_while_unparsed(self) -> None:
         """llama-server answers 500 if it cannot parse what its model wrote, and the next answer may be better."""
-        while self.asked_again < MAX_ASKED_AGAIN and is_parse_failure(self.error_body):
+        while self.asked_again < MAX_ASKED_AGAIN and is_parse_failure(self.verdict.body):
             self.asked_again += 1
             self.tries[:] = [replace(each, discarded=True) for each in self.tries]
-            await self.send(self.answered, "known")
+            await self.send(self.answered, "usual")
 
     async def _transmit(self, version: Prepared, record: Try) -> Reply | ProxyError:
         is_resend, started = bool(self.tries), perf_counter()
@@ -140,7 +141,13 @@ class Sender:
         return Verdict(status, error if is_whole else None, text), refusal
 
     async def _read(self, status: int, text: str, sent: Prepared) -> ParsedError:
-        context = sent.parameters, self.api, sent.features, self.link.meaning(status, text)
+        context = (
+            sent.parameters,
+            self.api,
+            sent.features,
+            self.link.meaning(status, text),
+            betas_in(self.policy.headers),
+        )
         return await self.worker.share(len(sent.body), read, status, text, sent.body, *context)
 
     # The rest is for learning, and runs no model.
@@ -153,6 +160,10 @@ class Sender:
     def can_render(self) -> bool:
         return self.link.can_render
 
+    @property
+    def forbidden(self) -> Collection[str]:
+        return self.policy.forbidden
+
     async def prepare(self, cures: Overrides | None) -> Prepared | None:
         policy = replace(unrepaired(self.policy) if cures is None else self.policy, cache=None)
         version = await self.worker.share(len(self.body.plain), prepare, self.body, self.api, policy, cures or {})
@@ -163,8 +174,13 @@ class Sender:
             len(self.body.plain), survey, self.body, self.api, cast(Prepared, version), rules
         )
 
-    async def read_error(self, body: str, version: Version, is_repeat: bool) -> ParsedError:
-        error = await self._read(200, body, cast(Prepared, version))
+    async def weigh(self, version: Version, by_bytes: bool) -> Bulk:
+        return await self.worker.share(
+            len(self.body.plain), bulk, self.body, self.api, cast(Prepared, version), by_bytes
+        )
+
+    async def read_error(self, status: int, body: str, version: Version, is_repeat: bool) -> ParsedError:
+        error = await self._read(status, body, cast(Prepared, version))
         if not is_repeat:  # The first time may be the model's bad luck.
             return error
         return await self.worker.share(len(version.body), with_prefill_doubted, error, version.body, self.api)

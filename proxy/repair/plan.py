@@ -9,6 +9,12 @@ from proxy.history.content import is_blank
 from proxy.replies.rules import REPLY_RULES
 from proxy.rules.rule import Option, Overrides, Plan
 
+_HELD: dict[tuple[type, ...], str] = {
+    (list,): "lists of keys",
+    (str,): "keys",
+    (int,): "whole numbers",
+    (int, float): "numbers",
+}
 _USUAL = {name: rule.options() for name, rule in RULES.items()}
 
 
@@ -42,11 +48,11 @@ def check_overrides(overrides: Mapping[str, Any]) -> None:
         for key, value in override.items():
             if key not in RULES[name].settings:
                 raise ValueError(unknown(f"{name} setting", key, RULES[name].settings))
-            if problem := _problem(key, RULES[name].settings[key], value):
+            if problem := _problem(RULES[name].settings[key], value):
                 raise ValueError(f"{name}.{key}: {problem}")
 
 
-def _problem(key: str, setting: Option, value: Any) -> str | None:
+def _problem(setting: Option, value: Any) -> str | None:
     default = setting.default
     if setting.choices:
         return None if value in setting.choices else unknown("value", value, map(_spelled, setting.choices))
@@ -60,9 +66,10 @@ def _problem(key: str, setting: Option, value: Any) -> str | None:
         return None if fine else "must be text" + ("" if setting.may_be_blank else ", and not blank")
     if isinstance(default, tuple):
         return None if _is_key_list(value) else "must be a list of keys"
-    lists = key == "allow"
-    fine = isinstance(value, Mapping) and all(_is_key_list(v) if lists else isinstance(v, str) for v in value.values())
-    return None if fine else "must map names to " + ("lists of keys" if lists else "keys")
+    lists = list in setting.holds
+    values = value.values() if isinstance(value, Mapping) else [None]
+    fine = all(_is_key_list(each) if lists else type(each) in setting.holds for each in values)
+    return None if fine else f"must map names to {_HELD.get(setting.holds, 'values')}"
 
 
 def _is_key_list(value: Any) -> bool:

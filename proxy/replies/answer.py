@@ -58,6 +58,7 @@ class Answer:
     has_end: bool = False  # the stream's last event came
     error: str = ""  # in which it ended
     is_stored: bool = False  # by the provider, for a later request to name
+    usage: Any = None
 
     def new(self, kind: Literal["text", "reasoning", "call", "other"], raw: Json) -> Part:
         self.parts.append(part := Part(kind, raw))
@@ -99,4 +100,6 @@ class Asked:
     has_stop_sequence: bool = False
     has_prefill: bool = False  # as it went up, since a repair can drop the last turn or add one
     is_stored: bool = False  # the provider holds the conversation, and so must see each answer as it gave it
+    text_length: int = 0  # the characters in the messages that went up
+    may_be_cut: bool = False  # The request lets the provider leave old messages out.
     heard: Callable[[], Iterable[str]] = field(default=tuple, compare=False)  # the texts of users and tools

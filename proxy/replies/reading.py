@@ -49,6 +49,8 @@ class Reading:
             frame.is_ending = frame.is_last = True
         elif data:
             self.wire.read(frame, value)
+            if self.wire.usage and self.wire.answers:
+                self.wire.answer.usage = self.wire.usage
             if not self.start and b'"model"' in data:
                 self.start = data[: 64 * 1024]
         self.is_over |= frame.is_last

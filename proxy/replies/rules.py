@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from proxy import codec
+from proxy.history.content import dig
 from proxy.history.ids import Ids
 from proxy.history.markup import OPENER, WrittenCall, read_run
 from proxy.history.values import Cursor, Unreadable, typed
@@ -21,6 +22,9 @@ Defects = dict[str, bool | None]  # by rule: True if it was mended, False if it 
 _Body = Callable[[Answer, Asked], bool | None]  # True if it mended, None if it found what it cannot mend
 _ANY_OPENER = re.compile(OPENER.pattern + r'|\{\s*+"(?:name|type)"|\[[\w.-]{1,128}\(')
 _MAX_ECHO_WORK = 4_000_000  # characters
+_PROMPT_TOKENS = ("prompt_tokens", "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_MOST_CHARACTERS_PER_TOKEN = 8  # Prose and code have three to five.
+_LEAST_CUT_TEXT, _LEAST_CONTEXT = 8000, 200  # A server that reports fewer tokens than that does not count them.
 _SPELLING = re.compile(r"""\\+[nrt]?|[\s"']+""")
 
 
@@ -53,7 +57,7 @@ def mend(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
 
 def report_only(answer: Answer, asked: Asked, names: Collection[str]) -> Defects:
     """Return what mending would have done, had nothing gone out yet."""
-    if _is_plain_text(answer):
+    if _is_plain_text(answer) and not _was_cut_silently(answer, asked):
         return {}
     for part in answer.parts:
         part.place, part.sent = None, 0
@@ -310,6 +314,21 @@ def unparsed_answer(answer: Answer, asked: Asked) -> bool | None:
 
 def _is_unparsed(answer: Answer) -> bool:
     return bool(answer.error) and not answer.has_output and is_parse_failure(answer.error)
+
+
+@_rule("The server read far less than it was sent, so it has dropped part of the conversation without an error.")
+def silent_cut(answer: Answer, asked: Asked) -> bool | None:
+    """This is only reported. It shows in the reply's usage, which a chat stream has only if the agent asks for it."""
+    return None if _was_cut_silently(answer, asked) else False
+
+
+def _was_cut_silently(answer: Answer, asked: Asked) -> bool:
+    if asked.text_length < _LEAST_CUT_TEXT or asked.may_be_cut or not isinstance(usage := answer.usage, dict):
+        return False
+    cached = (dig(usage, f"{each}_tokens_details", "cached_tokens") for each in ("prompt", "input"))
+    read = sum(each for each in map(usage.get, _PROMPT_TOKENS) if type(each) is int)
+    read += sum(each for each in cached if type(each) is int and each > read)  # Some gateways count these apart.
+    return _LEAST_CONTEXT <= read < asked.text_length / _MOST_CHARACTERS_PER_TOKEN
 
 
 def is_parse_failure(error: str) -> bool:

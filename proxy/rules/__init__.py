@@ -3,21 +3,40 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from . import arguments, calls, empties, keys, media, reasoning, results, roles, system, text, tools, unread
+from . import (
+    arguments,
+    calls,
+    empties,
+    keys,
+    media,
+    overflow,
+    parameters,
+    reasoning,
+    results,
+    roles,
+    system,
+    text,
+    tools,
+    unread,
+)
 from .rule import Rule, Stage, rules_in
 
-SHARED = rules_in(arguments, calls, empties, keys, media, reasoning, results, roles, system, text, tools, unread)
+SHARED = rules_in(
+    arguments, calls, empties, keys, media, overflow, parameters, reasoning, results, roles, system, text, tools, unread
+)
 
 # Within each stage. An API runs those that it has, and a rule that is not listed comes last in its stage.
 ORDER = (
     *("invalid-unicode", "legacy-result"),
-    # In place. The first five find their pieces as the client sent them.
+    # In place. The first six find their pieces as the client sent them.
+    "context-overflow",
     *("unsupported-media", "refused-signature", "refused-reasoning", "refused-item-id", "unsupported-item"),
     "additional-tools",  # before all that reads the tools
     *("hollow-reasoning", "foreign-reasoning", "thinking-part", "unread-refusal"),
     *("part-type", "media-type", "text-document"),
     "unread-part",  # once all that can be text is
     *("untyped-part", "file-name", "refused-hint", "duplicate-tool", "oversized-description"),
+    *("refused-beta", "refused-parameter", "answer-limit"),
     *("channel-tags", "incomplete-schema", "unsupported-schema", "empty-tools", "developer-role"),
     # These make calls, which the next rules complete.
     *("legacy-call", "foreign-call", "standalone-output", "unread-server-call"),

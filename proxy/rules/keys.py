@@ -17,7 +17,7 @@ class UnsupportedFieldOptions(Options):
     )
     rename: Mapping[str, Any] = option({}, "Message keys to rename, unless the new key already holds something.")
     allow: Mapping[str, Any] = option(
-        {}, "For a role or `call`, the optional keys that may stay. All others are removed."
+        {}, "For a role or `call`, the optional keys that may stay. All others are removed.", holds=(list,)
     )
 
 

@@ -132,7 +132,7 @@ def _last_reasoning(items: list[Item]) -> list[Item]:
     "text(s) beside a call were moved into the reasoning",
     [user(), {**calling(content="Reading."), "reasoning_content": "Hm."}, result()],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
-    guesses=[Guess(loses=("part.cache_control",))],
+    guesses=[Guess(loses=("part.",))],
     probes=[Probe([user(), {**calling(call(PROBE_IDS[0]), content="Reading."), "reasoning_content": "Hm."}, result(PROBE_IDS[0])])],
     cures=[Cure("gpt-oss templates", "«Cannot pass both content and thinking» in an assistant message with tool calls!")],
 )  # fmt: skip

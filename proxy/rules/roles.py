@@ -164,15 +164,16 @@ class MissingUserOptions(Options):
     cures=[
         Cure("Gemini", "Please ensure that «function call turn comes immediately after a user turn» or after a function response turn."),
         Cure("GLM", "«The messages parameter is illegal». Please check the documentation.", vague=True),
+        Cure("Claude", "«messages: at least one message is required»"),
         Cure("Qwen templates", "«No user query found in messages»."),
     ],
 )  # fmt: skip
 def missing_user(history: History, options: MissingUserOptions) -> None:
-    """A short user turn is inserted after the system block."""
+    """A short user turn is inserted after the system block. That is also done for a system prompt with no messages."""
     place = len(system_block(history))
     first = history.items[place] if place < len(history.items) else None
     # An item of a kind that we do not know may stand for earlier turns.
-    if history.items and history.at_start and (first is None or first.role not in ("user", None)):
+    if (history.items or history.prompt) and history.at_start and (first is None or first.role not in ("user", None)):
         history.items = [*history.items[:place], history.speech("user", options.text), *history.items[place:]]
         history.report(first)
 

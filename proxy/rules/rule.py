@@ -25,8 +25,8 @@ Body = Callable[[Any, Any], None]  # takes a History and the rule's Options
 Stage = Literal["read", "in place", "structure", "finish"]
 
 # How widely it holds once it has cured a known error: for the model, for the model's requests with the same options,
-# or for one conversation.
-Reach = Literal["model", "options", "conversation"]
+# for one conversation, or only for the request that drew the error.
+Reach = Literal["model", "options", "conversation", "request"]
 
 # Whether a checkpoint may skip earlier turns. True says that the rule's work on a turn depends on no other turn, but
 # for what it keeps in `history.state`. A function says the same, and returns what it reads from outside the list.
@@ -42,10 +42,18 @@ class Option(NamedTuple):
     choices: tuple[Any, ...]
     minimum: int
     may_be_blank: bool
+    holds: tuple[type, ...]  # the kinds of a mapping's values
 
 
-def option(default: Any, help: str, choices: tuple[Any, ...] = (), minimum: int = 0, may_be_blank: bool = False) -> Any:
-    about = Option(default, help, choices, minimum, may_be_blank)
+def option(
+    default: Any,
+    help: str,
+    choices: tuple[Any, ...] = (),
+    minimum: int = 0,
+    may_be_blank: bool = False,
+    holds: tuple[type, ...] = (str,),
+) -> Any:
+    about = Option(default, help, choices, minimum, may_be_blank, holds)
     return field(default_factory=lambda: default, metadata={"option": about})
 
 
@@ -96,7 +104,7 @@ class Guess:
     settings: RuleSettings = field(default_factory=dict)
     also: Overrides = field(default_factory=dict)  # other rules to switch
     risky: bool = False  # Some providers refuse what it does, so it is kept out of the first guess.
-    loses: bool | tuple[str, ...] = False  # It leaves something out: always, or in a request with one of these keys.
+    loses: bool | tuple[str, ...] = False  # It leaves something out: always, or where an optional key starts so.
 
 
 @dataclass(frozen=True)

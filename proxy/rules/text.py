@@ -77,7 +77,7 @@ def _is_plainly_valid(value: Any) -> bool:
     "list(s) of text parts were joined",
     [user([text_part("Read"), text_part("a.txt")])],
     stage="finish", everywhere=False, lossy=True, scope="model", local=True,
-    guesses=[Guess(loses=("part.cache_control",))],
+    guesses=[Guess(loses=("part.",))],
     probes=[
         Probe([user([text_part("probe-one")]), assistant([text_part("probe-two")]), user()], marks=("probe-one", "probe-two")),
         Probe([user(), calling(call(PROBE_IDS[0]), content=""), result(PROBE_IDS[0], [text_part("probe-one")])], marks=("probe-one",)),

@@ -13,6 +13,7 @@ from proxy.headers import Headers, end_to_end, first, replaced, without
 from proxy.learning.notes import Scope
 from proxy.learning.unrelated import Unrelated
 from proxy.pipeline import handler
+from proxy.pipeline.betas import without_betas
 from proxy.pipeline.checkpoints import MIN_BODY, CheckpointCache
 from proxy.pipeline.handler import Handled
 from proxy.pipeline.policy import Policy
@@ -80,6 +81,8 @@ async def handle(
     if findings.repairs:
         counts = ", ".join(f"{rule}={count}" for rule, count in findings.counts().items())
         reply.headers.append((b"x-chatmend-repairs", counts.encode()))
+    if findings.tally.left_out:
+        reply.headers.append((b"x-chatmend-left-out-characters", b"%d" % findings.tally.left_out))
     if reply.status == 200:
         reporter.note_watched(upstream.name)
         for kind in handled.sent.tool_types.intersection(upstream.provider.skipped_tools):
@@ -105,6 +108,7 @@ def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Poli
         if services.checkpoints and size >= MIN_BODY
         else None,
         caller=caller,
+        forbidden=upstream.forbidden,
         learns=own.learn and repairing,
         guesses=own.guess and not only_counts,
         mends=upstream.mends,
@@ -146,6 +150,8 @@ class _Link:
         incoming, headers, data = self.incoming, self.incoming.forwarded, self.body.sent
         if version.changed:
             headers, data = without(headers, _DESCRIBE_THE_BODY), version.body
+        if version.dropped_betas:
+            headers = without_betas(headers, version.dropped_betas)
         if incoming.upstream.mends or (incoming.upstream.renews_ids and version.call_ids is not None):
             headers = replaced(headers, b"accept-encoding", b"identity")
         if incoming.upstream.provider.bills_by_initiator and version.scope:

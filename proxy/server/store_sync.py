@@ -7,7 +7,7 @@ from time import monotonic
 
 from proxy.learning.entry import CureEntry
 from proxy.learning.memory import MAX_CONVERSATIONS, CureMemory, all_owners_of
-from proxy.learning.notes import Scope
+from proxy.learning.notes import Scope, turns_in
 from proxy.lru import Lru
 from proxy.pipeline.prepare import Prepared
 from proxy.replies.recall import ReasoningStore, Recall
@@ -58,7 +58,7 @@ class StoreSync:
         self, upstream: Upstream, api: str, scope: Scope, attempt: Prepared, with_reasoning: bool
     ) -> bool:
         """Fetch, in one look-up, what this request may lack. True if it has to be prepared again."""
-        subjects, turns = _subjects(upstream, api, scope), _turns_in(attempt)
+        subjects, turns = _subjects(upstream, api, scope), turns_in(attempt.findings.roles)
         visit = self._visits.get(key := subjects[2].key) or _Visit()
         self._visits.put(key, visit)
         # With one more turn than last time, no other process has answered a request of this conversation.
@@ -158,7 +158,3 @@ def _adopt_cures(upstream: Upstream, subjects: list[Subject], found: dict[Key, b
         if held := records.read_cures(found.get(each.key, b"")):
             is_changed |= upstream.cures[each.api].adopt(each.model, each.owner, held[1])
     return is_changed
-
-
-def _turns_in(attempt: Prepared) -> int:
-    return sum(map(attempt.findings.roles.count, ("ua", "ta", "sa", "?a")))

@@ -100,6 +100,7 @@ def _write_findings(
             profile=outcome.profile,
             counts=findings.counts(),
             **_lossy(findings.counts()),
+            **({"left_out_characters": findings.tally.left_out} if findings.tally.left_out else {}),
             new=len(new),
             repairs=[describe(repair, previews) for repair in listed[:MAX_LISTED]],
         )

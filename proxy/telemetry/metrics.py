@@ -60,6 +60,7 @@ class Metrics:
             "unrelated_refusals", "Refusals that are not about the history.", upstream=names, kind=get_args(Unrelated)
         )
         self.guesses = counter("guesses", "Attempts that were a guess.", upstream=names, result=["accepted", "refused"])
+        self.left_out = counter("left_out_characters", "Characters left out so that a request fits.", upstream=names)
         self.late_errors = counter("late_errors", "Replies that opened with an error behind a 200.", upstream=names)
         self.reply_defects = counter("reply_defects", "Defects in replies.", rule=REPLY_RULES, upstream=names)
         self.reply_repairs = counter("reply_repairs", "Those that were mended.", rule=REPLY_RULES, upstream=names)
@@ -150,6 +151,8 @@ class Metrics:
         if findings.repairs:
             for rule, count in findings.counts().items():
                 self._repairs(rule, upstream).inc(count)
+        if findings.tally.left_out:
+            self.left_out.labels(upstream).inc(findings.tally.left_out)
         if findings.resumed is not None:
             self._resumes(upstream, "hit" if findings.resumed else "miss").inc()
         if findings.failed_rule:

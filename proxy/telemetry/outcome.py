@@ -57,6 +57,7 @@ class Refusal:
     rules: tuple[str, ...] = ()  # that the error points to
     kind: Unrelated | None = None
     advice: str | None = None  # in our own words
+    may_try_more: bool = False  # once the agent has sent the conversation again
 
 
 @dataclass(slots=True)
@@ -70,7 +71,7 @@ class Try:
     first_byte_seconds: float | None = None
     refusal: Refusal | None = None
     cures: Overrides | None = None  # set if it got past a refusal: the rules that this took
-    basis: Basis = "known"
+    basis: Basis = "usual"
     discarded: bool = False  # a trial whose reply the client does not get
 
 

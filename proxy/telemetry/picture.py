@@ -26,12 +26,13 @@ class Picture:
         for repair in tally.damage:
             if repair.index is not None:
                 self._damaged[repair.rule, _told_way(repair.rule, repair.way)].append(repair.index)
-        self.has_damage = bool(tally.damage)
+        self.has_damage, self._left_out = bool(tally.damage), tally.left_out
 
     @cached_property
     def as_json(self) -> dict[str, Any]:
         lines = [self._line(rule, way, count) for rule in self._counts for way, count in self._by_way(rule) if count]
-        return {"repairs": sorted(lines, key=lambda each: each["harmless"]), "turns": self._turns()}
+        repairs = sorted(lines, key=lambda each: each["harmless"])
+        return {"repairs": repairs, "left_out_characters": self._left_out, "turns": self._turns()}
 
     def _by_way(self, rule: str) -> list[tuple[str, int]]:
         others = [(way, count) for (name, way), count in self._ways.items() if name == rule and _told_way(rule, way)]

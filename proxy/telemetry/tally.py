@@ -28,6 +28,7 @@ class Tally:
     damage: tuple[Repair, ...]
     latest_harmless: tuple[Mark, ...] = ()
     latest_damage: tuple[Mark, ...] = ()
+    left_out: int = 0  # the characters that went so that the conversation fits
 
     def with_more(self, repairs: Sequence[Repair]) -> "Tally":
         if not repairs:
@@ -41,7 +42,8 @@ class Tally:
         for each in routine:
             harmless[each.rule] = harmless.get(each.rule, 0) + 1
         marks = _latest(self.latest_harmless, routine), _latest(self.latest_damage, damage)
-        return Tally(dict(sorted(counts.items())), harmless, ways, (*self.damage, *damage), *marks)
+        left_out = self.left_out + sum(each.left_out for each in damage)
+        return Tally(dict(sorted(counts.items())), harmless, ways, (*self.damage, *damage), *marks, left_out)
 
     @property
     def marks(self) -> tuple[Mark, ...]:

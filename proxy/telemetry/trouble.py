@@ -8,7 +8,7 @@ from proxy.errors import ProxyError
 from proxy.learning.reading import is_template_error
 from proxy.learning.texts import words_of
 from proxy.learning.unrelated import Unrelated
-from proxy.replies.rules import REPLY_RULES, broken_stream, cut_call
+from proxy.replies.rules import REPLY_RULES, broken_stream, cut_call, silent_cut
 
 from .outcome import MANY_REPEATS, Outcome, Refusal
 
@@ -41,6 +41,8 @@ SKIPPED_TOOLS = {
 _REPLY_ADVICE = {
     cut_call.name: "Raise the limit on the answer's length, or ask for the work in smaller steps.",
     broken_stream.name: CUT.advice,
+    silent_cut.name: "Give the server a larger context: OLLAMA_CONTEXT_LENGTH or num_ctx for Ollama, and the model's "
+    "context length in LM Studio. For OpenRouter, turn its compression off.",
 }
 _LOOP_ADVICE = "Send a new user message. If the server reuses tool call ids, set CHATMEND_UNIQUE_CALL_IDS=true."
 _UNRELATED: dict[Unrelated, tuple[str, str]] = {
@@ -52,7 +54,7 @@ _UNRELATED: dict[Unrelated, tuple[str, str]] = {
     "model": ("The upstream does not offer this model.", "Check the model's name in the agent, and that it is loaded."),
     "parameter": (
         "The upstream refuses one of the request's options.",
-        "The agent's error names it. Turn it off in the agent; chatmend changes only the history and tools.",
+        "The agent's error names it, but not what to use instead. Change it in the agent.",
     ),
     "overflow": (
         "The conversation is too long for the model.",
@@ -131,7 +133,8 @@ class Adviser:
 
     def _refused(self, refusal: Refusal, observing: bool) -> Trouble:
         if refusal.kind:
-            return Trouble(refusal.kind, *_UNRELATED[refusal.kind])
+            what, advice = _UNRELATED[refusal.kind]
+            return Trouble(refusal.kind, what, refusal.advice or advice)
         if refusal.advice:
             return Trouble("history", "The upstream refuses the request, and no repair can help.", refusal.advice)
         if refusal.status == 413:
@@ -142,7 +145,9 @@ class Adviser:
         if observing:
             advice = "chatmend is only observing. Start it without `--mode observe` to let it repair."
             return Trouble(kind, f"The upstream refused the request. {cause}", advice)
-        return Trouble(kind, f"The upstream refused the request, and no repair cured that. {cause}", self._look_closer)
+        advice = f"Tell the agent to go on: chatmend tries more once it has asked again. {self._look_closer}"
+        what = f"The upstream refused the request, and no repair cured that. {cause}"
+        return Trouble(kind, what, advice if refusal.may_try_more else self._look_closer)
 
 
 def _suspect(refusal: Refusal) -> tuple[str, str | None]:

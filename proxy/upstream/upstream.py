@@ -58,6 +58,7 @@ class Upstream:
         self.renews_ids = own.unique_call_ids and own.mode == "repair"
         self.mends = own.mend_replies and own.mode == "repair"
         chosen = {name: on for layer in self._user_layers for name, on in layer.items()}
+        self.forbidden = frozenset(name for name, on in chosen.items() if on is False)
         offered = REPLY_RULES if self.mends or own.watch_replies else ()
         self.reply_rules = frozenset(name for name in offered if chosen.get(name, True))
         self._configured = known or PROVIDERS.get(self._base, ANY_PROVIDER)

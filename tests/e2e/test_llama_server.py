@@ -126,8 +126,10 @@ def test_media_parts_and_schemas_are_cured_with_only_a_url(serve, template):
             request, proxy = {**case, **STOP_AT_ONCE}, serve(url)
             assert post(url + CHAT, request).status_code in (400, 500), name
             assert proxy.chat(request).status_code == 200, name
-            attempts = proxy.metric("upstream_responses_total")
-            assert proxy.chat({**request, "messages": [*request["messages"], assistant(), user()]}).status_code == 200
+            following = {**request, "messages": [*request["messages"], assistant(), user()]}
+            for _ in range(4):  # Checks first show that each removed part has to stay out.
+                attempts = proxy.metric("upstream_responses_total")
+                assert proxy.chat(following).status_code == 200
             assert proxy.metric("upstream_responses_total") == attempts + 1, name
 
 

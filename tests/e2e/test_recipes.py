@@ -1,13 +1,12 @@
 """The recipes in docs/agents.md, as they are written there, with the real programs and a mock upstream."""
 
-import re
 import shlex
 import shutil
 
 import pytest
 import yaml
 
-from tests.support.agents import all_done, installed, one_turn, place, set_up_codex, set_up_hermes, write
+from tests.support.agents import all_done, installed, one_turn, place, recipe, set_up_codex, set_up_hermes, write
 from tests.support.isolated import run_isolated
 from tests.support.running import ROOT
 
@@ -40,11 +39,6 @@ def follow(proxy, upstream, tmp_path):
     return run
 
 
-def recipe(heading, proxy):
-    block = re.search(rf"^## {heading}\n.*?```\w+\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.M | re.S)[1]
-    return block.replace("8484", str(proxy.port))
-
-
 def in_shell(line, program, command):
     return ["/bin/sh", "-c", line.replace(program, shlex.join(command))]
 
@@ -52,26 +46,26 @@ def in_shell(line, program, command):
 def test_codex(follow, proxy, tmp_path):
     set_up_codex(tmp_path)
     file = tmp_path / ".codex/config.toml"
-    write(file, file.read_text() + recipe("Codex", proxy))
+    write(file, file.read_text() + recipe("Codex", proxy.port))
     follow(one_turn("codex", "Say it"))
 
 
 def test_claude_code(follow, proxy):
-    follow(in_shell(recipe("Claude Code", proxy), "claude", one_turn("claude", "Say it")))
+    follow(in_shell(recipe("Claude Code", proxy.port), "claude", one_turn("claude", "Say it")))
 
 
 def test_opencode(follow, proxy, tmp_path):
-    write(tmp_path / "work/opencode.json", recipe("opencode", proxy))
+    write(tmp_path / "work/opencode.json", recipe("opencode", proxy.port))
     follow(one_turn("opencode", "Say it"))
 
 
 def test_pi(follow, proxy, tmp_path):
-    write(tmp_path / ".pi/agent/models.json", recipe("pi", proxy))
+    write(tmp_path / ".pi/agent/models.json", recipe("pi", proxy.port))
     follow([*one_turn("pi", "Say it"), "--provider", "chatmend", "--model", "MODEL"])
 
 
 def test_hermes(follow, proxy, tmp_path):
-    set_up_hermes(tmp_path, **yaml.safe_load(recipe("Hermes Agent", proxy))["model"])
+    set_up_hermes(tmp_path, **yaml.safe_load(recipe("Hermes Agent", proxy.port))["model"])
     follow(one_turn("hermes", "Say it"))
 
 
@@ -81,4 +75,4 @@ def test_frameworks(follow, proxy, tmp_path, program):
     if program is VERCEL:
         (tmp_path / "node_modules").symlink_to(ROOT / ".tools/agents/node_modules")
         command = [shutil.which("node"), "--input-type=module", "-e", program]
-    follow(in_shell(recipe("SDKs and frameworks", proxy), "python app.py", command))
+    follow(in_shell(recipe("SDKs and frameworks", proxy.port), "python app.py", command))

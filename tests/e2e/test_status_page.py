@@ -11,6 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.limits import limited_to
 from tests.support.llama import STOP_AT_ONCE, TEMPLATES, llama_server
 from tests.support.messages import CUT, assistant, call, calls, chat, empty, looping, png, result, system, user
 from tests.support.mock import event
@@ -80,13 +81,22 @@ def test_the_page_starts_empty_refreshes_itself_and_keeps_markup_as_text(serve, 
 def test_a_lossy_repair_and_an_overflow_are_named(serve, mock, page):
     proxy = serve()
     mock.handler = lambda request: request.refuse("No.") if b"image_url" in request.body else request.reply()
-    proxy.chat(chat(user([png()]), assistant(), user()))
+    proxy.insist(chat(user([png()]), assistant(), user()))
     mock.handler = lambda request: request.refuse("The prompt is too long")
     proxy.chat(chat(user("other")))
     page.goto(proxy.url + "/_chatmend/")
     expect(page.locator(".conversation").first).to_contain_text("The conversation is too long for the model.")
     expect(page.locator(".conversation").last).to_contain_text("Lossy: it can leave out")
     expect(page.locator(".cures")).to_contain_text("for no known reason, and took it after a guess: unsupported-media.")
+
+
+def test_a_trimmed_conversations_card_says_how_much_was_left_out(serve, mock, page):
+    proxy, mock.handler = serve(), limited_to(1500)
+    turns = [each for n in "abcd" for each in (calls(call(n)), result(n, "word " * 400))]
+    proxy.insist(chat(user(), *turns))
+    card = cards(page, proxy)
+    expect(card.locator(".repairs")).to_contain_text("3 tool outputs or images were left out to fit the context.")
+    expect(card.locator(".left-out")).to_contain_text("6,000 characters did not reach the model.")
 
 
 def test_a_card_says_what_was_done_and_where_without_a_tooltip(serve, page):
@@ -146,7 +156,7 @@ def test_each_kind_of_trouble_has_a_card_with_its_reason_id_and_next_step(serve,
     mock.reset()
     ask(proxy, chat(user()), "key")
     expect(shown.last).to_contain_text("Working again")
-    expect(shown.last).to_contain_text("Earlier: The upstream does not accept the API key.")
+    expect(shown.last).to_contain_text("Earlier: The upstream does not accept the API key")
 
 
 def test_side_requests_neither_end_trouble_nor_make_any(serve, mock, page):
@@ -300,8 +310,9 @@ def test_a_guess_is_shown_as_one_with_its_loss_until_it_is_forgotten(serve, mock
     proxy, mock.handler = serve(), refusing_images
     ask(proxy, with_image(1), "s")
     card = cards(page, proxy)
+    expect(card).to_contain_text("Tell the agent to go on")
+    ask(proxy, with_image(1), "s")
     expect(card.locator(".in-force")).to_contain_text("A guess, unsupported-media, applies only if this conversation")
-    expect(page.locator("#learned")).to_contain_text("unsupported-media a guess that has worked once")
     ask(proxy, with_image(2), "s")
     expect(card.locator(".in-force")).to_contain_text("in this conversation. What it loses: attachments are replaced")
     expect(page.locator("#learned")).to_contain_text("unsupported-media in 1 conversation, as a guess in 1")
@@ -313,7 +324,7 @@ def test_a_guess_is_shown_as_one_with_its_loss_until_it_is_forgotten(serve, mock
     mock.reset()
     ask(proxy, with_image(3), "s")
     assert b"image_url" in mock.last.body
-    expect(card.locator("h3")).to_have_text("Healthy")
+    expect(card.locator("h3")).to_have_text("Working again")
     expect(card.locator(".earlier")).to_contain_text("1 attachment was replaced by a note.")
 
 
@@ -324,7 +335,7 @@ def test_what_a_store_holds_is_shown_after_a_restart_and_can_be_forgotten(serve,
 
     first, mock.handler = serve(store=tmp_path / "store.db"), picky
     ask(first, chat(user(), calls(), result(), model="thinker"), "known")
-    for turns in (1, 2):
+    for turns in (1, 1, 2):
         ask(first, {"model": "blind", "messages": with_image(turns)["messages"]}, "guessed")
     expect(cards(page, first).locator(".in-force")).to_contain_text(
         ["A guess", "A cure, missing-reasoning, applies in"]
@@ -381,7 +392,7 @@ def test_a_cure_that_did_not_get_the_request_through_is_not_claimed(serve, mock,
 def test_forgetting_reaches_a_conversations_older_names_and_other_options(serve, mock, page):
     proxy, mock.handler = serve(), refusing_images
     for turns in range(1, 6):
-        proxy.chat(with_image(turns))
+        proxy.insist(with_image(turns))
     mock.handler = lambda r: r.reply() if b"reasoning_content" in r.body else r.refuse("reasoning_content is missing")
     thinking = [chat(user("other"), calls(), result(), model="t", reasoning_effort=each) for each in ("low", "high")]
     for request in thinking:

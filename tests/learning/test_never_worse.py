@@ -11,7 +11,7 @@ from proxy.errors import ProxyError
 from proxy.learning import learner, memory, notes, search
 from tests.support.fake import Fake
 from tests.support.growing import FEATURES, Growing
-from tests.support.messages import chat, user
+from tests.support.messages import assistant, chat, user
 
 CONVERSATIONS = max(30, settings.default.max_examples // 2)
 DEMANDS = [each for each in FEATURES if each not in ("plain", "png")]
@@ -237,3 +237,68 @@ def test_a_conversation_that_comes_back_shorter_is_not_stuck():
     for words in ("A long question", "A short one", "Less"):
         fake.ask({**conversation.request(), "messages": [*conversation.entries, user(words)]})
         assert [conversation.missing_from(each) for each in fake.sent] == [set()] * len(fake.sent)
+
+
+OTHER_ERRORS = [(404, "Nope"), (403, "Nope"), (400, "tool_use_failed"), (500, "Service temporarily unavailable")]
+
+
+@pytest.mark.parametrize("error", OTHER_ERRORS)
+def test_a_check_that_draws_any_error_gives_way_to_the_cure(now, error):
+    (conversation := Growing("chat")).grow("gif")
+    (fake := Fake(upstream := Moody(conversation, ["gif"]))).settle(request := conversation.request())
+    upstream.error, now[0] = error, now[0] + 601
+    assert [is_answered(fake, request) for _ in range(3)][1:] == [True, True]
+
+
+@pytest.mark.parametrize("error", OTHER_ERRORS)
+@pytest.mark.parametrize("is_repair_refused", [True, False])
+def test_whichever_of_the_repaired_and_the_own_bytes_works_is_reached_after_any_error(error, is_repair_refused):
+    (conversation := Growing("chat")).grow("no result")
+    upstream, request = Moody(conversation, [], error), conversation.request()
+    upstream.faults, upstream.burst, upstream.passing = (
+        lambda sent: (sent != request) == is_repair_refused,
+        2,
+        (502, ""),
+    )
+    fake = Fake(upstream)
+    assert any(is_answered(fake, request) for _ in range(6))
+
+
+@pytest.mark.parametrize("error", [VAGUE, (500, "Oops"), *OTHER_ERRORS])
+def test_a_guess_that_the_upstream_objects_to_does_not_hold_up_the_one_that_works(error):
+    (conversation := Growing("chat")).grow("gif")
+    fake = Fake(
+        lambda sent: (
+            error
+            if "call_" not in json.dumps(sent).replace("tool_call_id", "")
+            else conversation.refusing("gif")(sent) and VAGUE
+        )
+    )
+    assert any(is_answered(fake, conversation.request()) for _ in range(12))
+
+
+@pytest.mark.parametrize(("turns", "who"), [(1, "bob"), (2, "ann")])
+def test_a_strangers_error_does_not_make_a_conversation_stuck(turns, who):
+    conversation, fake = Growing("chat"), Fake(lambda _: VAGUE)
+    fake.ask({**conversation.request(), "user": "ann"})
+    for _ in range(turns):
+        conversation.grow("png")
+    fake.ask({**conversation.request(), "user": who})
+    assert not any(map(conversation.missing_from, fake.sent))
+
+
+def test_a_known_cure_does_not_carry_a_guess_to_other_conversations():
+    fake = Fake(lambda sent: "reasoning_content" in json.dumps(sent) and VAGUE)
+    history = [user("One"), assistant(reasoning_content="hm"), user()]
+    fake.settle(chat(*history))
+    fake.judge = lambda sent: "bar" in json.dumps(sent) and "property 'messages.3.assistant.bar' is unsupported"
+    fake.ask(chat(*history, assistant(bar=1), user()))
+    fake.ask(other := chat(user("Two"), *history[1:]))
+    assert fake.sent == [other]
+
+
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_no_first_guess_drops_a_key_of_a_text_part(api):
+    (conversation := Growing(api)).ask("Look", conversation.text("cited", citations=[conversation.mark("key")]))
+    (fake := Fake(lambda _: VAGUE, api=api)).ask(conversation.request())
+    assert not any(map(conversation.missing_from, fake.sent))

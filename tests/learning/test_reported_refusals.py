@@ -111,7 +111,8 @@ def test_it_is_cured_and_all_that_is_healthy_survives(serve, mock, name, error):
 def test_a_limit_passes_through_after_one_attempt_and_is_named(serve, mock, name, kind):
     mock.handler = lambda request: refuse_as_reported(request, SAMPLES[name])
     proxy = serve(profile=SAMPLES[name]["profile"])
-    assert (proxy.chat(in_a_longer_history(name)[0]).json(), len(chats(mock))) == (SAMPLES[name]["error_body"], 1)
+    given, error = SAMPLES[name]["error_body"]["error"], proxy.chat(in_a_longer_history(name)[0]).json()["error"]
+    assert (given["message"] in error["message"], error == given, len(chats(mock))) == (True, kind != "overflow", 1)
     assert (
         proxy.metric("unrelated_refusals_total", kind=kind) == proxy.metric("refusals_total", result="unrelated") == 1
     )

@@ -87,7 +87,7 @@ def test_a_guess_that_was_kept_and_is_then_refused_is_dropped(ask, upstream):
     assert (status, len(sent), sent[-1], ask(request)) == (200, 3, request, (200, [request]))
 
 
-@pytest.mark.parametrize("error", [VAGUE, "prompt is too long", "Store must be false", "No tool output found for it"])
+@pytest.mark.parametrize("error", [VAGUE, "Store must be false", "No tool output found for it"])
 @pytest.mark.parametrize("guess", [True, False])
 def test_if_only_the_clients_own_bytes_are_taken_it_gets_its_answer(serve, mock, error, guess):
     body = json.dumps(cut_off(), indent=1).encode()

@@ -348,6 +348,6 @@ def test_a_bug_in_learning_leaves_the_client_the_upstreams_answer(monkeypatch, b
 
 
 def test_a_bug_in_remembering_leaves_the_client_the_accepted_reply(monkeypatch):
-    monkeypatch.setattr("proxy.learning.learner._difference", lambda *_: 1 / 0)
+    monkeypatch.setattr("proxy.learning.learner.difference", lambda *_: 1 / 0)
     fake = Fake(refusing(demands.id_not_nine))
     assert (fake.ask(conversation([round_of])).status, fake.open_replies) == (200, 0)

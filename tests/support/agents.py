@@ -1,6 +1,7 @@
 """Unmodified agents, from the copies that `make judges` installs. Each gets a scratch environment and home."""
 
 import json
+import re
 import shutil
 import time
 
@@ -71,6 +72,12 @@ def one_turn(agent, prompt, resume=False, flags=()):
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+def recipe(heading, port):
+    """The first block of code under this heading of the manual."""
+    block = re.search(rf"^## {heading}\n.*?```\w+\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.M | re.S)[1]
+    return block.replace("8484", str(port))
 
 
 def place(home, **variables):

@@ -17,10 +17,10 @@ _TEMPLATE = (
 
 
 @contextlib.contextmanager
-def ollama(home):
+def ollama(home, context=16384):
     """Yields its URL. Its one model is named m, and stops after a token."""
     url = f"http://127.0.0.1:{free_port()}"
-    env = {"HOME": str(home), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": "16384"}
+    env = {"HOME": str(home), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": str(context)}
     parameters = "PARAMETER num_predict 1\nPARAMETER num_thread 1\nPARAMETER temperature 0"
     (home / "Modelfile").write_text(f'FROM {TOOLS_FOLDER / "tiny.gguf"}\nTEMPLATE """{_TEMPLATE}"""\n{parameters}\n')
     process = subprocess.Popen([PROGRAM, "serve"], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

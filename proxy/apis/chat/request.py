@@ -15,6 +15,7 @@ from proxy.history.content import (
     marker_of,
     text_of,
     text_part,
+    type_of,
     without_blank_parts,
 )
 from proxy.history.history import History
@@ -211,8 +212,11 @@ class ChatHistory(History):
         for message, calls in self.messages():
             keys = [key for key in message.raw if key not in _USUAL_KEYS and key not in _SIGNED_KEYS]
             keys += [f"call.{key}" for each in calls for key in each.raw if key not in _USUAL_CALL_KEYS]
-            if any(map(marker_of, listed(message.content))):
-                keys.append("part.cache_control")
+            for part in listed(message.content):
+                if type_of(part) == "text":
+                    keys += [f"part.{key}" for key in part if key not in ("type", "text")]
+                elif marker_of(part):
+                    keys.append("part.cache_control")
             yield from ((message.index or 0, key) for key in keys)
 
 

@@ -46,6 +46,7 @@ class Messages(Api):
     history, wire = MessagesHistory, MessagesWire
     own_rules, lacks = rules_in(rules, as_text, keys, server_tools), (system.developer_role,)
     defaults: ClassVar[Overrides] = {"empty-tools": False, "consecutive-assistant": False, "media-type": True}
+    has_error_codes = False
     cures, dead_ends = errors.CURES, errors.DEAD_ENDS
     for_refused_key = staticmethod(errors.for_refused_key)
 
@@ -60,6 +61,9 @@ class Messages(Api):
 
     def error_body(self, error: ProxyError) -> bytes:
         return orjson.dumps({"type": "error", "error": error.fields(_ERROR_TYPES.get(error.status, "api_error"))})
+
+    def error_envelope(self, body: Json) -> Json:
+        return {**body, "type": "error"}
 
     @staticmethod
     def is_shown_by(entry: Json) -> bool:

@@ -37,6 +37,8 @@ function conversationCard(card, status) {
       make("span", "soft", about.filter(Boolean).join(" · "))),
     card.state === "trouble" && keyed("trouble", trouble(card.trouble, card)),
     lines.length > 0 && keyed("repairs", make("ul", "repairs", ...lines)),
+    card.history?.left_out_characters > 0 && keyed("left out", make("p", "left-out",
+      `${counted(card.history.left_out_characters, "character")} did not reach the model. Compacting the conversation in the agent ends this.`)),
     card.cured_by && keyed("cures", cureLine(card)),
     card.history && strip(card, status.rules),
     card.in_force.length > 0 && keyed("in force", make("ul", "in-force", ...card.in_force.map((each) => inForce(each, card)))),
