@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.runtime
 DEV := .venv/.dev
+STUDY := .tools/study/.ready
 PYTEST = pytest -n auto --dist worksteal $(ARGS)
 
-.PHONY: install demo test check format docs judges benchmark soak study pins newest
+.PHONY: install demo test check format docs judges benchmark soak study real-model pins newest
 
 install: $(READY)  ## Put chatmend in .venv/bin
 
@@ -42,10 +43,11 @@ benchmark: $(DEV)  ## Needs nginx; installs LiteLLM in .tools/
 soak: $(DEV)
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-study:  ## A real model's calls after a repair; downloads 3.5 GB and takes about half an hour on two cores
-	test -x .tools/study/bin/pip || $(PYTHON) -m venv .tools/study
-	.tools/study/bin/pip install -q -r benchmarks/study/requirements.txt
+study: $(STUDY)  ## A real model's calls after a repair; downloads 3.5 GB and takes about half an hour on two cores
 	.tools/study/bin/python -m benchmarks.study
+
+real-model: $(STUDY) judges  ## The same model for llama-server, which the benchmarks named real_* need
+	test -f .tools/smollm2.gguf || .tools/study/bin/python -m benchmarks.study.to_gguf .tools/smollm2.gguf
 
 pins:  ## Needs uv
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra redis \
@@ -63,4 +65,9 @@ $(READY): pyproject.toml requirements.txt
 
 $(DEV): $(READY) requirements-dev.txt
 	$(BIN)/pip install -q -r requirements-dev.txt
+	touch $@
+
+$(STUDY): benchmarks/study/requirements.txt
+	$(PYTHON) -m venv .tools/study
+	.tools/study/bin/pip install -q -r benchmarks/study/requirements.txt
 	touch $@

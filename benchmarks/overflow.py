@@ -21,7 +21,10 @@ _CONTEXT, _RESULT_LENGTH = 45056, 1000  # The toy model takes a token for each b
 def never_compacting(api):
     """The errors that the client sees, its turns after the first of them, and those turns' share from the cache."""
     history, errors, counts = [user("Read them all")], 0, []
-    with llama_server(_TEMPLATE, UNPARSED, "--cache-ram", "0", "-c", str(_CONTEXT)) as url, Proxy(url) as proxy:
+    with (
+        llama_server(_TEMPLATE, UNPARSED, "-fa", "on", "--cache-ram", "0", "-c", str(_CONTEXT)) as url,
+        Proxy(url) as proxy,
+    ):
         for number in range(10 * TURNS):
             call_id = f"call{number:05}"
             history += [

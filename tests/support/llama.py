@@ -39,6 +39,13 @@ def llama_server(template, *flags, port=None):
         stop(process)
 
 
+def real_model(context, template=TEMPLATES / "llama.cpp/Qwen-Qwen2.5-7B-Instruct.jinja"):
+    """Serve SmolLM2 1.7B, which `make real-model` provides. It gets Qwen's template, since its own has no tools."""
+    return llama_server(
+        template, "-m", TOOLS_FOLDER / "smollm2.gguf", "-t", "2", "-c", str(context), "--cache-ram", "0"
+    )
+
+
 def llama_client(url="", timeout=120):
     """It reuses no connection, because the server closes one after a stream without saying so."""
     limits = httpx.Limits(max_keepalive_connections=0)
