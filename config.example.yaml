@@ -25,6 +25,7 @@ watch_replies: true              # report damage in replies, without changing or
 mend_replies: false              # make real calls of those in text, ask again after an empty answer (docs/replies.md)
 unique_call_ids: false           # give reused or missing call ids in replies fresh ones
 connect_timeout: 10
+# stall_timeout: 240             # without content; such a stream is reported, and ended only with mend_replies
 # read_timeout: 1800             # of silence; by default 600 for hosted providers and 1800 for others
 # ca_file: /etc/ssl/private-ca.pem
 # rules:                         # these win over profiles and over what is learned (docs/rules.md)

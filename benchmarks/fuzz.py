@@ -20,8 +20,10 @@ with atheris.instrument_imports(include=["proxy"]):
     from proxy.history.records import Hints
     from proxy.history.values import typed
     from proxy.repair import repair
-    from proxy.replies.finding import CallFinder
+    from proxy.replies.answer import Asked
     from proxy.replies.sse import EventReader
+    from proxy.replies.tools import Tools
+    from proxy.replies.written.finding import CallFinder, last_run
     from proxy.rules.recovery import recover
     from proxy.transcripts.finding import Wanted
     from proxy.transcripts.forms import Unreadable, is_message
@@ -63,11 +65,12 @@ def fuzz_arguments(data):
 
 def fuzz_markup(data):
     """Whatever is found in the whole text was still held when it streamed."""
-    text, finder, sent = data.decode("utf-8", "replace"), CallFinder(), 0
+    asked = Asked(Tools({("", "run"): None, ("", "get_weather"): None}))
+    text, finder, sent = data.decode("utf-8", "replace"), CallFinder(asked), 0
     for end in range(3, len(text) + 3, 3):
         finder.feed(text[end - 3 : end])
         sent = sent if finder.in_doubt else end
-    if (found := CallFinder.last_run(text)) and found[1].calls and not found[1].is_broken:
+    if (found := last_run(text, asked)) and found[1].calls and not found[1].is_broken:
         assert sent <= found[0] + len("to")
         assert all(isinstance(typed(each.arguments, None), dict) for each in found[1].calls)
 

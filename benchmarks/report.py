@@ -63,6 +63,7 @@ def tables(figures):
         chunk, took = ({name: median(each) for name, each in figures[key].items()} for key in ("chunk", "streams"))
         rest += [
             row("Processor time of an SSE chunk", chunk, duration),
+            row("The same without `watch_replies`", {"chatmend": chunk["not watching"]}, duration),
             row("The same while reasoning is recalled", {"chatmend": chunk["recall"]}, duration),
             row("The same with `mend_replies`", {"chatmend": chunk["mending"]}, duration),
             *[

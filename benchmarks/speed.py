@@ -106,7 +106,9 @@ async def measure(peers, options):
         "pause": {},
     }
     for _ in range(options.stream_rounds):
-        plain = ((each.name, each, "generic") for each in (*others, *baseline, ours, peers["mending"]))
+        plain = (
+            (each.name, each, "generic") for each in (*others, *baseline, ours, peers["not watching"], peers["mending"])
+        )
         for name, peer, profile in (*plain, ("recall", ours, "deepseek")):
             took, processor = await streams(peer, profile)
             figures["streams"][name].append(took)
@@ -154,6 +156,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     starters = {"direct": None, **{name: PROXIES[name] for name in options.peers}, "chatmend": chatmend()}
     starters["no checkpoints"] = chatmend(checkpoints=False)
+    starters["not watching"] = chatmend(watch_replies=False)
     starters["mending"] = chatmend(mend_replies=True)
     if options.baseline:
         starters["baseline"] = chatmend([options.baseline])

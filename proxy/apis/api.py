@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from proxy.history.history import History
 from proxy.history.item import Item, unlink
 from proxy.replies.answer import Asked
 from proxy.replies.recall import Said
+from proxy.replies.tools import Tools
 from proxy.replies.wire import Wire
 from proxy.rules import SHARED, in_rule_order, in_stages
 from proxy.rules.rule import Cure, Overrides, Rule
@@ -27,6 +28,7 @@ MORE_TOOLS = "more tools"  # a feature: its entries declare some too
 _ABOUT_THE_ANSWER = frozenset(
     ("tool_choice", "stop", "stop_sequences", "parallel_tool_calls", "response_format", "text", "output_config")
 )
+_ANSWER_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _MAX_OPENING = 65536
 _OPTION = re.compile(
     r"think|reason|template|prefi(x|ll)|continue|generation_prompt|format|grammar|provider|extra_body|tool_choice"
@@ -183,22 +185,24 @@ class Api(ABC):
     def asked(self, request: Json, in_full: bool = False) -> Asked:
         """Unless it is `in_full`, this holds no schema and no message, and reads no entry."""
         entries = self.history.entries(request)
-        tools = dict(self.tools_in(request.get("tools")))
-        asked = Asked(tools if in_full else dict.fromkeys(tools), ("", "") in tools or "prompt" in request)
+        tools = Tools(self.tools_in(request.get("tools")))
+        asked = Asked(tools if in_full else Tools(dict.fromkeys(tools)), ("", "") in tools or "prompt" in request)
         asked.may_be_cut = request.get("truncation") == "auto" or _edits_context(request.get("context_management"))
+        asked.max_tokens = next((each for each in map(request.get, _ANSWER_LIMITS) if type(each) is int), None)
         asked.is_stored = self.history.is_stored(request)
         if not request.keys().isdisjoint(_ABOUT_THE_ANSWER):
             _note_options(asked, request)
         if in_full:
             tools.update(each for entry in entries for each in self.tools_in(dig(entry, "tools")))
-            asked.heard = partial(self._heard, entries)
+            asked.heard = cache(partial(self._heard, request))
         return asked
 
-    def _heard(self, entries: list[Any]) -> list[str]:
+    def _heard(self, request: Json) -> list[str]:
+        entries = self.history.entries(request)
         items = [item for index, entry in enumerate(entries) for item in self.history.read_entry(entry, index)]
-        texts = [text for item in items if item.role in ("user", "tool") for text in strings_in(item.content)]
+        texts = [text for item in items if item.role != "assistant" for text in strings_in(item.content)]
         unlink(items)
-        return texts
+        return [*strings_in([request.get("system"), request.get("instructions")]), *texts]
 
     def turns_said(self, entries: list[Any]) -> Iterator[Said]:
         """For recalled reasoning. The store keeps digests of these, so what goes into them must never change."""

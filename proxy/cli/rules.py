@@ -14,7 +14,8 @@ from proxy.learning.recognise import cures_of, recognise
 from proxy.repair.engine import run
 from proxy.repair.plan import make_plan
 from proxy.repair.profiles import PROFILES, profile_layers
-from proxy.replies.rules import REPLY_RULES, ReplyRule
+from proxy.replies.rules import REPLY_RULES
+from proxy.replies.rules.rule import ReplyRule
 from proxy.rules.rule import Rule
 
 _INTRODUCTION = """\

@@ -63,6 +63,7 @@ class Shared(_Strict):
     unique_call_ids: Switch = False
     connect_timeout: Seconds = 10
     read_timeout: Seconds | None = None  # by default 600 for hosted providers, else 1800
+    stall_timeout: Seconds = 240
     ca_file: OptionalPath = None
 
 

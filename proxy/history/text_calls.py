@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from proxy import codec
 from proxy.codec import Json
 
+from .arguments import WrittenCall
 from .content import listed, plain_text
-from .markup import OPENER, WrittenCall, read_run, shows_a_call
+from .markup import OPENER, read_run, shows_a_call
 from .values import typed
 
 _CALL_PARTS = ("tool_use", "tool_call", "tool-call", "function_call")

@@ -114,6 +114,24 @@ def typed(value: Any, schema: Any, root: Any = None, depth: int = 0) -> Any:
     return {key: typed(each, inner("object", key), root, depth + 1) for key, each in value.items()}
 
 
+def has_required(arguments: Json, schema: Any) -> bool:
+    return all(key in arguments for key in map(text_of, listed(dig(schema, "required"))))
+
+
+def fits(arguments: Json, schema: Any) -> bool:
+    """Return whether the arguments are the schema's own and have its types. A tool's signature does not fit."""
+    known = dig(schema, "properties")
+    if not isinstance(known, dict):
+        return not (arguments.get("type") == "object" and "properties" in arguments)
+    for key, value in arguments.items():
+        if key not in known and not dig(schema, "additionalProperties"):
+            return False
+        allowed = _allowed(_branches(_member(schema, key), schema))
+        if allowed.isdisjoint((_type_of(value), _ANY)) or (isinstance(value, str) and value in (*allowed, "str")):
+            return False
+    return has_required(arguments, schema)
+
+
 def _member(schema: Any, key: str | int) -> Any:
     if isinstance(key, int):
         first = listed(dig(schema, "prefixItems") or dig(schema, "items"))
@@ -156,7 +174,7 @@ def _from_text(text: str, allowed: set[str]) -> Any:
     is_untyped = isinstance(text, Untyped)
     if is_untyped and not text.strip() and allowed in ({"array"}, {"object"}):
         return [] if "array" in allowed else {}
-    if ("string" in allowed and not (is_untyped and text in ("null", "None"))) or (_ANY in allowed and not is_untyped):
+    if ("string" in allowed and not (is_untyped and text == "null")) or (_ANY in allowed and not is_untyped):
         return str(text)
     for read in (Cursor.json, Cursor.literal) if is_untyped and allowed != {_ANY} else (Cursor.json,):
         try:

@@ -1,7 +1,8 @@
 """An accepted request's reply on its way to the client: watched, or mended and perhaps asked for again."""
 
 from collections.abc import AsyncIterator, Collection
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from proxy import codec
 from proxy.headers import without
@@ -9,14 +10,25 @@ from proxy.inflate import is_identity
 from proxy.learning.attempts import Verdict
 from proxy.replies.answer import Asked, Part, as_said
 from proxy.replies.filter import ReplyFilter
-from proxy.replies.mending import Mender
+from proxy.replies.mending import Mender, Room
 from proxy.replies.reading import MAX_REPLY_BYTES, Reading
-from proxy.replies.rules import WATCHED, Defects, unparsed_answer
+from proxy.replies.rules import WATCHED, Defects
+from proxy.replies.rules.streams import stalled_stream
+from proxy.replies.stall import StallWatch
 from proxy.replies.unique_ids import UniqueIds
 from proxy.reply import Reply
 from proxy.rules.calls import call_id_format
 
 from .handler import Handled
+
+_SHARE_BEFORE_GIVING_UP = 1 / 8  # A client that leaves after this much of `stall_timeout` has met a stall.
+
+
+class ReplySettings(NamedTuple):
+    rules: Collection[str]
+    renews_ids: bool
+    stall_timeout: float
+    is_local: bool  # Its first token may take any time.
 
 
 class ReplyObserver(Protocol):
@@ -28,81 +40,139 @@ class ReplyObserver(Protocol):
 
     def on_defects(self, defects: Defects) -> None: ...
 
+    def on_resume(self) -> None:
+        """Note that a reply which had stalled goes on."""
+
+
+class Unfinished(Exception):
+    """The reply is only half an answer, so the client's connection has to be cut."""
+
 
 class Answering:
     """It passes a reply through its filter, and tells memory and the observer what the filter finds."""
 
-    def __init__(self, handled: Handled, observer: ReplyObserver) -> None:
-        self._handled, self._observer = handled, observer
-        self._reply = handled.reply  # of the latest attempt
+    _filter: ReplyFilter
 
-    async def reply(self, rules: Collection[str], renews_ids: bool) -> Reply:
+    def __init__(self, handled: Handled, settings: ReplySettings, observer: ReplyObserver, room: Room) -> None:
+        self._handled, self._settings, self._observer, self._room = handled, settings, observer, room
+        self._reply = handled.reply  # of the latest attempt
+        self._watch: StallWatch | None = None
+
+    async def reply(self) -> Reply:
         """Return the reply as the client is to get it."""
         reply, asked, sender = self._reply, self._handled.sent.asked, self._handled.sender
+        body, self._handled.body = self._handled.body, b""
         if reply.status != 200 or asked is None:
             return reply
-        if sender and sender.asked_again:
-            self.on_defects({unparsed_answer.name: True})
-        own = self._filter(asked, rules, renews_ids)
-        filtered = Reply(200, reply.headers, self._through(own), self._close)
-        return await _with_its_length(filtered) if isinstance(own, Mender) else filtered
+        if sender and sender.asked_again_for:
+            self.on_defects(dict.fromkeys(sender.asked_again_for, True))
+        self._filter = self._new_filter(asked, body)
+        filtered = Reply(200, reply.headers, self._through(), self._close)
+        return await _with_its_length(filtered) if isinstance(self._filter, Mender) else filtered
 
-    def _filter(self, asked: Asked, rules: Collection[str], renews_ids: bool) -> ReplyFilter:
+    def _new_filter(self, asked: Asked, body: bytes) -> ReplyFilter:
         sent, sender, encoding = self._handled.sent, self._handled.sender, self._reply.header(b"content-encoding")
         reading, ids = Reading(self._handled.api.wire(self._reply.is_event_stream), encoding), None
+        rules, renews_ids = self._settings.rules, self._settings.renews_ids
         if renews_ids and sent.call_ids is not None:
-            ids = UniqueIds(
-                sent.call_ids, getattr(sent.plan.get(call_id_format.name), "format", None) == "kimi", self.on_bad_id
-            )
+            is_kimi = getattr(sent.plan.get(call_id_format.name), "format", None) == "kimi"
+            ids = UniqueIds(sent.call_ids, is_kimi, self.on_bad_id)
         taken_ids = None if renews_ids else sent.call_ids
-        if not ((ids or sender) and is_identity(encoding)):
-            return ReplyFilter(reading, asked, WATCHED.intersection(rules), self, taken_ids)
-        own_rules = rules if sender else WATCHED.intersection(rules)
-        return Mender(reading, asked, own_rules, self, taken_ids, ids, self._asked_in_full if sender else None)
+        if sender and is_identity(encoding):
+            return Mender(reading, asked, rules, self, taken_ids, ids, self._asked_in_full, self._room)
+        watched = WATCHED.intersection(rules)
+        own = (
+            Mender(reading, asked, watched, self, taken_ids, ids, None, self._room)
+            if ids and is_identity(encoding)
+            else ReplyFilter(reading, asked, watched, self, taken_ids)
+        )
+        own.needs_turns = sent.recall is not None
+        if watched and body and self._room.take_if_spare(len(body)):
+            own.read_request = partial(self._read_request, body)
+        return own
 
-    async def _through(self, own: ReplyFilter) -> AsyncIterator[bytes]:
+    async def _through(self) -> AsyncIterator[bytes]:
+        own, watch = self._filter, self._start_watching()
         while True:
-            chunks, failure = self._reply.chunks(), None
+            chunks = self._reply.chunks()
+            failure: Exception | None = None
             try:
-                async for chunk in chunks:
+                async for chunk in watch.interruptible(chunks) if watch and own.mends else chunks:
+                    if watch:
+                        watch.is_waiting = False
                     if data := own.feed(chunk):
                         yield data
                     if own.awaits_finish:
                         break
+                    if watch:
+                        watch.note(chunk)
+            except TimeoutError:
+                failure = Unfinished()
             except Exception as error:  # The upstream has cut the reply, and the client is to see that too.
                 failure = error
-            if await own.finish(is_cut=failure is not None) == "done" or not await self._ask_again():
+            if watch:
+                watch.is_waiting = False
+            wants_another = await own.finish(is_cut=failure is not None) == "ask again"
+            if not (wants_another and await self._ask_again()):
                 break
             yield own.begin_again()
+            if watch:
+                watch.restart()
         if data := own.flush():
             yield data
-        if failure:
-            raise failure
-        async for chunk in chunks:
-            yield chunk
+        if failure or own.must_cut:
+            raise failure or Unfinished()
+        if not wants_another:
+            async for chunk in chunks:
+                yield chunk
+
+    def _start_watching(self) -> StallWatch | None:
+        if self._reply.is_event_stream and stalled_stream.name in self._settings.rules:
+            self._watch = StallWatch(self._settings.stall_timeout, self._on_stall, self._observer.on_resume)
+        return self._watch
+
+    def _on_stall(self, may_end: bool = True) -> bool:
+        """Report the stall, or end the attempt. Return whether it was reported."""
+        own, sender = self._filter, self._handled.sender
+        progress = own.progress()
+        if progress == "over" or (progress == "nothing" and self._settings.is_local):
+            return False
+        # The last attempt waits for its first token, since that may be all that the model needs.
+        if may_end and self._watch and sender and own.mends and (progress == "begun" or sender.may_ask_again):
+            own.note_stall()
+            self._watch.interrupt()
+            return False
+        self.on_defects({stalled_stream.name: None if own.mends else False})
+        return True
 
     async def _ask_again(self) -> bool:
         """Return whether a new reply has taken the old one's place."""
-        sender = self._handled.sender
+        sender, earlier = self._handled.sender, self._reply
+        await earlier.close()  # A server with one slot is busy until then.
         if not (sender and (again := await sender.ask_again())):
             return False
-        is_alike = again.is_event_stream == self._reply.is_event_stream and again.status == 200
+        is_alike = again.is_event_stream == earlier.is_event_stream and again.status == 200
         if not (is_alike and is_identity(again.header(b"content-encoding"))):
             await again.close()
             return False
-        earlier, self._reply = self._reply, again
-        await earlier.close()
+        self._reply = again
         return True
 
     async def _close(self) -> None:
+        if self._watch and self._watch.stop() > self._settings.stall_timeout * _SHARE_BEFORE_GIVING_UP:
+            self._on_stall(may_end=False)
         await self._reply.close()
 
     async def _asked_in_full(self) -> Asked:
-        api, sender, brief = self._handled.api, self._handled.sender, self._handled.sent.asked
-        assert sender and brief
-        body = sender.original
-        asked = await sender.worker.run(len(body), lambda: api.asked(codec.load(body), in_full=True))
-        asked.has_prefill = brief.has_prefill
+        sender = self._handled.sender
+        assert sender
+        return await sender.worker.run(len(sender.original), self._read_request, sender.original)
+
+    def _read_request(self, body: bytes) -> Asked:
+        """Return what was asked, with the request's schemas and messages."""
+        brief, asked = self._handled.sent.asked, self._handled.api.asked(codec.load(body), in_full=True)
+        assert brief
+        asked.has_prefill, asked.text_length = brief.has_prefill, brief.text_length
         return asked
 
     # The filter calls these.

@@ -22,6 +22,7 @@ from .sender import Sender
 
 _MAX_CATCH_UPS = 3
 _MAX_PROBE_SECONDS = 5
+_MAX_KEPT_BYTES = 2 * 1024 * 1024  # Reading more again would keep other requests waiting.
 _OVERFLOW_ADVICE = {
     "ask again": "Compact the conversation, or tell the agent to go on. "
     "Old tool results are then left out so that it fits.",
@@ -34,7 +35,7 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class Handled:
-    """It holds the request's body only if the reply is to be mended."""
+    """A request that has got its reply."""
 
     reply: Reply
     sent: Prepared
@@ -42,6 +43,7 @@ class Handled:
     memory: CureMemory
     learner: Learner | None  # It is set if the reply can still teach something.
     sender: Sender | None  # It is set if the reply is to be mended, which may take asking again.
+    body: bytes  # The client's, if a call in the reply's text may have to be compared with it. It is blank if large.
 
 
 async def handle(sender: Sender, memory: CureMemory) -> Handled:
@@ -53,8 +55,8 @@ async def handle(sender: Sender, memory: CureMemory) -> Handled:
         learner = await _send_and_learn(sender, memory, first, first.scope) if policy.learns and first.scope else None
         if sender.answer is None:
             await sender.send(first, "usual")
-        if policy.resends_unparsed:
-            await sender.ask_again_while_unparsed()
+        if policy.mends:
+            await sender.ask_again_while_no_reply_begins()
     except BaseException:
         await sender.close()
         raise
@@ -64,7 +66,8 @@ async def handle(sender: Sender, memory: CureMemory) -> Handled:
     if not policy.mends:
         sender.answered.body = b""
     reply = _with_advice(sender, sender.answer, learner.outlook) if learner and sender.verdict.error else sender.answer
-    return Handled(reply, sender.answered, sender.api, memory, learner, sender if policy.mends else None)
+    body = sender.original if first.asked and first.asked.tools and len(sender.original) <= _MAX_KEPT_BYTES else b""
+    return Handled(reply, sender.answered, sender.api, memory, learner, sender if policy.mends else None, body)
 
 
 def _with_advice(sender: Sender, reply: Reply, outlook: Outlook) -> Reply:

@@ -59,7 +59,7 @@ class Policy:
     learns: bool = False
     guesses: bool = False
     mends: bool = False  # the reply
-    resends_unparsed: bool = False  # after llama-server has failed to parse its model
+    mending_rules: frozenset[str] = frozenset()  # those for replies that are on
     only_counts: bool = False  # tokens
 
     @property

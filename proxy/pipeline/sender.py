@@ -18,7 +18,7 @@ from proxy.learning.reading import ParsedError, read
 from proxy.learning.survey import Survey
 from proxy.learning.texts import error_body
 from proxy.learning.unrelated import Unrelated
-from proxy.replies.rules import is_parse_failure
+from proxy.replies.rules.streams import broken_stream, is_parse_failure, unparsed_answer
 from proxy.reply import Reply
 from proxy.rules.rule import Overrides
 from proxy.telemetry.outcome import Refusal, RefusalResult, Try
@@ -74,7 +74,8 @@ class Sender:
     answer: Reply | ProxyError | None = field(default=None, init=False)
     answered: Prepared = field(init=False)  # the version that drew the answer
     verdict: Verdict = field(init=False)  # on the answer
-    asked_again: int = field(default=0, init=False)
+    asked_again_for: set[str] = field(default_factory=set, init=False)  # the reply's rules, before the reply began
+    _asked_again: int = field(default=0, init=False)
 
     async def send(self, version: Version, basis: Basis) -> Verdict:
         """Send one attempt. Its reply becomes the answer, or is closed."""
@@ -96,20 +97,34 @@ class Sender:
                 await _close(earlier)
         return verdict
 
+    @property
+    def may_ask_again(self) -> bool:
+        return self._asked_again < MAX_ASKED_AGAIN
+
     async def ask_again(self) -> Reply | None:
         """Send the answered version once more, because the model's answer was useless. The caller gets the reply."""
-        if self.asked_again >= MAX_ASKED_AGAIN:
-            return None
-        self.asked_again += 1
-        reply = await self._transmit(self.answered, Try(self.answered.findings, discarded=True))
-        return reply if isinstance(reply, Reply) else None
+        while self.may_ask_again:
+            self._asked_again += 1
+            reply = await self._transmit(self.answered, Try(self.answered.findings, discarded=True))
+            if isinstance(reply, Reply):
+                return reply
+            if not _is_reset(reply):
+                break
+        return None
 
-    async def ask_again_while_unparsed(self) -> None:
-        """llama-server answers 500 if it cannot parse what its model wrote, and the next answer may be better."""
-        while self.asked_again < MAX_ASKED_AGAIN and is_parse_failure(self.verdict.body):
-            self.asked_again += 1
+    async def ask_again_while_no_reply_begins(self) -> None:
+        while self.may_ask_again and (rule := self._reason_to_ask_again()) in self.policy.mending_rules:
+            self._asked_again += 1
+            self.asked_again_for.add(rule)
             self.tries[:] = [replace(each, discarded=True) for each in self.tries]
             await self.send(self.answered, "usual")
+
+    def _reason_to_ask_again(self) -> str:
+        """Return the rule for a connection that broke, or for llama-server's 500 when it cannot parse its model."""
+        asked = self.answered.asked
+        if isinstance(self.answer, ProxyError) and _is_reset(self.answer) and asked and not asked.is_stored:
+            return broken_stream.name
+        return unparsed_answer.name if is_parse_failure(self.verdict.body) else ""
 
     async def _transmit(self, version: Prepared, record: Try) -> Reply | ProxyError:
         is_resend, started = bool(self.tries), perf_counter()
@@ -194,6 +209,10 @@ class Sender:
             prompt = codec.object_in(body).get("prompt")
             return all(each in prompt for each in marks) if isinstance(prompt, str) else None
         return _RENDERS.get(status)
+
+
+def _is_reset(error: ProxyError) -> bool:
+    return error.code == "upstream_failed"
 
 
 async def _close(reply: Reply | ProxyError | None) -> None:

@@ -1,15 +1,19 @@
 """What a reply says, in any API and whether it is streamed or not, and what its request had asked for."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from proxy.codec import Json
 
 from .recall import Said
+from .tools import Tools
 
-# "stop" and "calls" are the model's own ends. "other" is a stop sequence, a filter's verdict or anything unknown.
-Finish = Literal["stop", "calls", "length", "other"]
+# "stop" and "calls" are the model's own ends. "sequence" is a stop sequence, and "other" is anything unknown.
+Finish = Literal["stop", "calls", "length", "filter", "sequence", "other"]
+# A text is looping if it ends in one passage, repeated exactly, at least this often and for this many bytes.
+_LEAST_REPEATS, _LEAST_LOOP_BYTES = 20, 8000
+_LOOP_PROBE_BYTES, _MAX_PASSAGE_BYTES = 2000, 8000
 
 
 @dataclass(slots=True, eq=False)
@@ -24,9 +28,14 @@ class Part:
     is_fixed: bool = False  # a text that cannot be shortened, or a call whose input is not JSON
     is_cut: bool = False  # as the API itself says
     is_incomplete: bool = False  # a call without a key that clients need
+    is_looping: bool = False
+    lacks_start: bool = False  # No event has announced it.
+    is_open: bool = False  # No event has ended it.
     # How far it has gone to the client:
     place: int | None = None
     sent: int = 0
+    is_begun_early: bool = False  # We have written its start, to keep the client waiting.
+    is_finished: bool = False  # We have written its end.
     _data: bytearray = field(default_factory=bytearray)
 
     @property
@@ -41,7 +50,9 @@ class Part:
 
     def add(self, piece: str) -> None:
         self._data += piece.encode("utf-8", "surrogatepass")
-        self.length += len(piece)
+        before, self.length = self.length, self.length + len(piece)
+        if before // _LOOP_PROBE_BYTES != self.length // _LOOP_PROBE_BYTES and self.kind != "call":
+            self.is_looping = self.is_looping or _ends_in_a_loop(self._data)
 
     def ends_with(self, ending: bytes) -> bool:
         return self._data[-64:].rstrip().endswith(ending)
@@ -49,6 +60,15 @@ class Part:
     @property
     def is_blank(self) -> bool:
         return self.kind in ("text", "reasoning") and not self._data.strip()
+
+
+def _ends_in_a_loop(data: bytearray) -> bool:
+    """The last bytes' previous place gives the length of the passage, if there is one."""
+    end = len(data)
+    previous = data.rfind(data[-_LOOP_PROBE_BYTES:], max(0, end - _LOOP_PROBE_BYTES - _MAX_PASSAGE_BYTES), end - 1)
+    passage = end - _LOOP_PROBE_BYTES - previous
+    length = max(_LEAST_LOOP_BYTES, _LEAST_REPEATS * passage)
+    return previous >= 0 and length <= end and data[end - length : -passage] == data[end - length + passage :]
 
 
 @dataclass(slots=True)
@@ -59,6 +79,10 @@ class Answer:
     error: str = ""  # in which it ended
     is_stored: bool = False  # by the provider, for a later request to name
     usage: Any = None
+    is_stream: bool = False
+    is_cut: bool = False  # Its connection broke.
+    has_stalled: bool = False
+    may_hide_limit: bool = False  # Its finish may be the token limit, though it does not say so.
 
     def new(self, kind: Literal["text", "reasoning", "call", "other"], raw: Json) -> Part:
         self.parts.append(part := Part(kind, raw))
@@ -71,6 +95,14 @@ class Answer:
     @property
     def ended_normally(self) -> bool:
         return self.finish in ("stop", "calls") or (self.finish is None and self.has_end)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return not (self.finish or self.has_end)
+
+    @property
+    def is_looping(self) -> bool:
+        return any(each.is_looping for each in self.parts)
 
     @property
     def has_output(self) -> bool:
@@ -91,7 +123,7 @@ def whole(text: str) -> str:
 
 @dataclass(slots=True)
 class Asked:
-    tools: Mapping[tuple[str, str], Any]  # by namespace and name: a schema, or False if it is no function
+    tools: Tools
     has_more_tools: bool = False  # that are declared where this did not look
     allowed: frozenset[str] | None = None  # the names to which `tool_choice` limits it
     is_forced: bool = False  # to call one of those
@@ -100,6 +132,10 @@ class Asked:
     has_stop_sequence: bool = False
     has_prefill: bool = False  # as it went up, since a repair can drop the last turn or add one
     is_stored: bool = False  # the provider holds the conversation, and so must see each answer as it gave it
+    max_tokens: int | None = None  # of the answer
     text_length: int = 0  # the characters in the messages that went up
     may_be_cut: bool = False  # The request lets the provider leave old messages out.
-    heard: Callable[[], Iterable[str]] = field(default=tuple, compare=False)  # the texts of users and tools
+    heard: Callable[[], Iterable[str]] = field(default=tuple, compare=False)  # all but the model's own texts
+
+    def may_call(self, name: str) -> bool:
+        return self.allowed is None or name in self.allowed

@@ -1,7 +1,7 @@
 """The filter that every reply passes through. This one only reads and reports: it changes and holds no byte."""
 
 import re
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection, Set
 from typing import Literal, Protocol
 
 import structlog
@@ -11,6 +11,8 @@ from proxy.errors import where_raised
 from .answer import Answer, Asked, Part
 from .reading import Reading
 from .rules import Defects, report_only
+from .rules.streams import looping_answer
+from .rules.text_calls import may_have_a_call_in_text
 from .wire import Frame
 
 _BATCH_BYTES = 16 * 1024
@@ -45,6 +47,9 @@ class ReplyFilter:
     """
 
     awaits_finish = False  # The answer is whole, and the client gets no more of it before `finish` is called.
+    must_cut = False  # After `flush`, the client has half an answer.
+    needs_turns = True  # The listener has a use for `on_said`.
+    read_request: Callable[[], Asked] | None = None  # It gives the request's schemas and messages, if that was kept.
 
     def __init__(
         self, reading: Reading, asked: Asked, rules: Collection[str], listener: Listener, taken_ids: Set[str] | None
@@ -53,14 +58,19 @@ class ReplyFilter:
         self._taken_ids = taken_ids
         self._unread = bytearray()
         self._is_done = self._is_cut = self._has_started = False
+        self._has_told_of_loop = False
         self._told: set[int] = set()  # the choices
+
+    @property
+    def mends(self) -> bool:
+        return False
 
     def feed(self, chunk: bytes) -> bytes:
         """Return what the client gets now. Chunks are read many at a time, unless one may end the answer."""
         if not self._is_done:
             unread, reading = self._unread, self._reading
             unread += chunk
-            is_due = len(unread) > _BATCH_BYTES or reading.is_compressed
+            is_due = len(unread) > _BATCH_BYTES or reading.is_compressed or not self._needs_the_rest
             if is_due or (reading.wire.is_stream and _MAY_END.search(unread, len(unread) - len(chunk) - 32)):
                 self._read(is_at_end=False)
         return chunk
@@ -71,12 +81,29 @@ class ReplyFilter:
             self._read(is_at_end=True)
         return "done"
 
+    def progress(self) -> Literal["nothing", "begun", "over"]:
+        """Return how far the model has come in this attempt."""
+        if self._unread and not self._is_done:
+            self._read(is_at_end=False)
+        answers = self._reading.wire.answers.values()
+        if self._reading.is_over or (answers and not any(each.is_unfinished for each in answers)):
+            return "over"
+        return "begun" if any(each.parts for each in answers) else "nothing"
+
+    def note_stall(self) -> None:
+        self._reading.wire.answer.has_stalled = True
+
     def begin_again(self) -> bytes:
         raise NotImplementedError
 
     def flush(self) -> bytes:
         """Return the last bytes for the client."""
         return b""
+
+    @property
+    def _needs_the_rest(self) -> bool:
+        """Return whether anyone wants to know more than that an answer has begun."""
+        return bool(self._rules) or self.needs_turns or self._taken_ids is not None
 
     def _read(self, is_at_end: bool) -> None:
         reading, data = self._reading, bytes(self._unread)
@@ -90,6 +117,9 @@ class ReplyFilter:
                 self._is_done = True
                 self._report_ids()
                 self._report(self._defects_left())
+            elif not self._needs_the_rest and self.progress() == "begun":
+                self._is_done = True
+                self._report({})
         except Exception as error:
             self._is_done = True
             if isinstance(error, ValueError):  # The reply is too large, or badly compressed.
@@ -102,6 +132,14 @@ class ReplyFilter:
             self._reading.read(frame)
             if frame.is_ending:  # The client may be back before the stream has closed.
                 self._report_turns()
+            elif frame.parts and frame.parts[0].is_looping:
+                self._report_loop()
+
+    def _report_loop(self) -> None:
+        """A loop may never end, so it is reported at once."""
+        if looping_answer.name in self._rules and not self._has_told_of_loop:
+            self._has_told_of_loop, answer = True, self._reading.wire.answer
+            self._listener.on_defects({looping_answer.name: None if answer.has_output else False})
 
     def _report_turns(self) -> None:
         reading = self._reading
@@ -120,10 +158,16 @@ class ReplyFilter:
 
     def _defects_left(self) -> Defects:
         """Return the defects of a reply that is not mended. A cut connection is reported where it is passed on."""
-        answers = self._reading.wire.answers
-        if not answers or self._is_cut or self._reading.bare_error:
+        wire = self._reading.wire
+        if self._is_cut or self._reading.bare_error or not (self._rules and (wire.answers or wire.is_stream)):
             return {}
-        return report_only(answers[min(answers)], self._asked, self._rules)
+        answer, asked = wire.answers[min(wire.answers, default=0)], self._asked
+        if self.read_request and may_have_a_call_in_text(answer, asked):
+            asked = self.read_request()
+        found = report_only(answer, asked, self._rules)
+        return {
+            name: result for name, result in found.items() if name != looping_answer.name or not self._has_told_of_loop
+        }
 
     def _report(self, defects: Defects) -> None:
         reading, answers = self._reading, self._reading.wire.answers.values()

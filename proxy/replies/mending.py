@@ -6,7 +6,7 @@ there they wait. If the finished answer needs nothing, they go on with their own
 
 from collections.abc import Awaitable, Callable, Collection, Set
 from time import monotonic
-from typing import Literal
+from typing import Literal, Protocol
 
 import structlog
 
@@ -15,16 +15,28 @@ from proxy.errors import where_raised
 
 from .answer import Asked, Part
 from .filter import Listener, ReplyFilter
-from .finding import CallFinder
 from .reading import Reading
-from .rules import Defects, empty_answer, mend, rename_back, unparsed_answer
+from .rules import REPLY_RULES, Defects, mend
+from .rules.calls import rename_back
+from .rules.streams import broken_stream, looping_answer, missing_events, stalled_stream
+from .rules.text_calls import may_have_a_call_in_text
 from .unique_ids import UniqueIds
 from .wire import Frame
+from .written.finding import CallFinder
 
 MAX_HELD_BYTES = 32 * 1024 * 1024
 KEEP_ALIVE_SECONDS = 10
+BEGIN_EARLY_SECONDS = 60  # A call that has been begun cannot be renamed or asked for again, so this is a last resort.
+_MEMORY_PER_HELD_BYTE = 6  # for its frame, its part, and the copies that are made at the end
+_LEAVE_HALF_AN_ANSWER = (looping_answer.name, stalled_stream.name, broken_stream.name)
 
 log = structlog.get_logger()
+
+
+class Room(Protocol):
+    """A request's share of the bytes that may be buffered."""
+
+    def take_if_spare(self, size: int) -> bool: ...
 
 
 class Mender(ReplyFilter):
@@ -39,17 +51,23 @@ class Mender(ReplyFilter):
         taken_ids: Set[str] | None,
         ids: UniqueIds | None,
         asked_in_full: Callable[[], Awaitable[Asked]] | None,
+        room: Room,
     ) -> None:
         super().__init__(reading, asked, rules, listener, taken_ids)
-        self._ids, self._asked_in_full = ids, asked_in_full
+        self._ids, self._asked_in_full, self._room = ids, asked_in_full, room
         self._held: list[Frame] = []
-        self._held_bytes, self._held_since = 0, 0.0
+        self._held_bytes = self._reserved = 0
+        self._held_since = self._kept_alive_at = 0.0
         self._half_event = b""  # No client can read it, so it goes behind whatever is written.
         self._holds_until_the_end = self._rewrites = False
         self._finders: dict[Part, CallFinder] = {}
         self._finder: CallFinder | None = None
         self._found: Defects = {}  # in this attempt
         self._asked_again_for: Defects = {}
+
+    @property
+    def mends(self) -> bool:
+        return bool(self._asked_in_full) and not self._is_done
 
     def feed(self, chunk: bytes) -> bytes:
         if self._is_done:
@@ -67,9 +85,10 @@ class Mender(ReplyFilter):
             except Exception as error:
                 log.error("reading a reply raised", error=where_raised(error))
                 self._is_done = True
-        if self._is_done or self._held_bytes > MAX_HELD_BYTES:
+        self._held_bytes += len(chunk) if self._held or not frames else 0
+        if self._is_done or not self._has_room():
             out.append(self._give_up())
-        self.awaits_finish = self._reading.is_over and not self._is_done
+        self.awaits_finish = not self._is_done and (self._reading.is_over or self._is_looping())
         return b"".join(out) or self._keep_alive()
 
     async def finish(self, is_cut: bool) -> Literal["done", "ask again"]:
@@ -88,7 +107,7 @@ class Mender(ReplyFilter):
         except Exception as error:
             log.error("mending a reply raised", error=where_raised(error))
             self._is_done, self._found = True, {}
-        return "ask again" if self._reason_to_ask_again and not is_cut else "done"
+        return "ask again" if self._reason_to_ask_again else "done"
 
     def begin_again(self) -> bytes:
         """Return the ends of the parts that have begun for the client. The rest of this attempt is dropped."""
@@ -97,15 +116,22 @@ class Mender(ReplyFilter):
         begun = (frame for frame in self._held if frame.parts and not frame.is_ending)
         self._held = [frame for frame in begun if all(each.place is not None for each in frame.parts)]
         out = self._release()
-        self._reading = Reading(type(wire)(wire.is_stream, wire))
+        out += b"".join(map(wire.as_event, wire.closings()))
+        self._reading, self.awaits_finish = Reading(type(wire)(wire.is_stream, wire)), False
+        self._finders.clear()
         self._rewrites, self._holds_until_the_end, self._finder, self._half_event = True, False, None, b""
-        return out
+        return out + (self._reading.wire.keep_alive(None) if self._found.get(stalled_stream.name) else b"")
 
     def flush(self) -> bytes:
         out = b""
         if not self._is_done:
             found = {**self._found, **dict.fromkeys(self._reason_to_ask_again)}  # Asking again has not happened.
             self._rewrites |= any(found.values())
+            if not found.keys().isdisjoint(_LEAVE_HALF_AN_ANSWER):
+                answer = self._reading.wire.answer
+                self.must_cut = answer.is_unfinished and not answer.error
+            if self._reading.bare_error:  # That is reported as a breakdown.
+                found.pop(broken_stream.name, None)
             try:
                 out = self._release() + self._rest_as_events()
                 self._report(self._asked_again_for | (found if self._asked_in_full else self._defects_left()))
@@ -116,33 +142,51 @@ class Mender(ReplyFilter):
 
     @property
     def _reason_to_ask_again(self) -> list[str]:
-        return [each.name for each in (empty_answer, unparsed_answer) if self._found.get(each.name)][:1]
+        return [name for name, result in self._found.items() if result and REPLY_RULES[name].asks_again][:1]
 
     async def _mend(self) -> Defects:
         self._report_ids()  # A rule may supply what is missing.
-        if not self._asked_in_full or list(self._reading.wire.answers) != [0]:
+        wire = self._reading.wire
+        if not self._asked_in_full or wire.answers.keys() - {0} or not (wire.answers or wire.is_stream or self._is_cut):
             return {}
-        answer, asked = self._reading.wire.answer, self._asked
-        if answer.parts and (answer.calls or not answer.has_output or self._may_end_in_a_call()):
+        answer, asked = wire.answer, self._asked
+        answer.is_cut = self._is_cut
+        if answer.calls or may_have_a_call_in_text(answer, asked):
             asked = await self._asked_in_full()
         self._rewrites |= rename_back(answer, asked)
         return mend(answer, asked, self._rules)
 
-    def _may_end_in_a_call(self) -> bool:
-        texts = (each for each in self._reading.wire.answer.parts if each.kind == "text")
-        return any(each.is_fixed or CallFinder.last_run(each.text) for each in texts)
+    def _has_room(self) -> bool:
+        """Reserve memory for what is held. It stays reserved until the reply ends."""
+        more = _MEMORY_PER_HELD_BYTE * self._held_bytes - self._reserved
+        if more > 0 and (self._held_bytes > MAX_HELD_BYTES or not self._room.take_if_spare(more)):
+            return False
+        self._reserved += max(more, 0)
+        return True
+
+    def _is_looping(self) -> bool:
+        """A call in text that is repeated is no reason to end the reply, since it becomes one call."""
+        answers = self._reading.wire.answers
+        if not (self._asked_in_full and len(answers) == 1 and looping_answer.name in self._rules):
+            return False
+        last = next(iter(answers.values())).parts[-1:]
+        return any(each.is_looping for each in last) and not (self._finder and self._finder.in_doubt)
 
     def _keep_alive(self) -> bytes:
         """Return a sign of life for the client, if frames have been held for a while."""
-        if self._held and self._reading.wire.is_stream and not self._reading.is_over:
-            self._held_since = self._held_since or monotonic()
-            if monotonic() - self._held_since > KEEP_ALIVE_SECONDS:
-                self._held_since = monotonic()
-                return self._reading.wire.keep_alive()
-        return b""
+        wire, now = self._reading.wire, monotonic()
+        if not (self._held and wire.is_stream) or self._reading.is_over:
+            return b""
+        self._held_since = self._held_since or now
+        if now - max(self._held_since, self._kept_alive_at) <= KEEP_ALIVE_SECONDS:
+            return b""
+        self._kept_alive_at, first = now, next(iter(self._held[0].parts), None)
+        stays = first and (first.kind != "call" or (first.id and (first.namespace, first.name) in self._asked.tools))
+        data = wire.keep_alive(first if stays and now - self._held_since > BEGIN_EARLY_SECONDS else None)
+        self._rewrites |= bool(first and first.is_begun_early)
+        return data
 
     def _must_wait(self, frame: Frame) -> bool:
-        self._held_bytes += len(frame.raw)
         if not self._reading.is_over:
             may_have_a_call = self._holds_until_the_end or b'"input"' in frame.raw or b'"arguments"' in frame.raw
             self._reading.read(frame, exactly=may_have_a_call or not frame.is_event)
@@ -151,16 +195,16 @@ class Mender(ReplyFilter):
         if not self._asked_in_full or len(self._reading.wire.answers) > 1:
             return False
         kinds = [each.kind for each in frame.parts]
+        self._rewrites |= missing_events.name in self._rules and any(each.lacks_start for each in frame.parts)
         self._holds_until_the_end |= frame.is_ending or "call" in kinds
         if frame.text and not self._holds_until_the_end:
-            self._finder = self._finders.get(frame.text) or self._finders.setdefault(frame.text, CallFinder())
+            self._finder = self._finders.get(frame.text) or self._finders.setdefault(
+                frame.text, CallFinder(self._asked)
+            )
             self._finder.feed(frame.piece)
         elif kinds and "text" not in kinds and self._finder and self._finder.is_blank:
             self._finder = None
-        finder = self._finder
-        return self._holds_until_the_end or bool(
-            finder and (finder.is_blank or (finder.in_doubt and self._asked.tools))
-        )
+        return self._holds_until_the_end or bool(self._finder and (self._finder.is_blank or self._finder.in_doubt))
 
     def _release(self) -> bytes:
         out = list(map(self._rewritten if self._rewrites and not self._is_done else self._untouched, self._held))

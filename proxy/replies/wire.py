@@ -55,9 +55,9 @@ class Wire(ABC):
 
     def __init__(self, is_stream: bool, before: Self | None = None) -> None:
         self.is_stream, self.continues = is_stream, bool(before and is_stream)
-        self.answers: dict[int, Answer] = defaultdict(Answer)  # by choice
+        self.answers: dict[int, Answer] = defaultdict(lambda: Answer(is_stream=is_stream))  # by choice
         self.usage: Any = None
-        self.spent: Any = before and added(before.spent, before.usage)
+        self.spent: Any = before and with_output_of(before.spent, before.usage)  # by earlier attempts
         self.earlier: list[Part] = before.parts_sent() if before else []
         self.places: int = before.places if before else 0
 
@@ -75,7 +75,23 @@ class Wire(ABC):
         return part.place
 
     def unwritten_calls(self) -> list[Part]:
-        return [each for each in self.answer.calls if each.place is None]
+        return [
+            each for each in self.answer.calls if each.place is None or (each.is_begun_early and not each.is_finished)
+        ]
+
+    def closings(self) -> list[Json]:
+        """Return the events that end the parts which the client has, and which the upstream has left open."""
+        parts = [
+            e
+            for e in self.answer.parts
+            if e.is_open and e.place is not None and not e.is_finished and e.kind in ("text", "reasoning")
+        ]
+        for part in parts:
+            part.is_finished = True
+        return [event for part in parts for event in self._closing(part)]
+
+    def _closing(self, part: Part) -> list[Json]:
+        return []
 
     def note_sent(self, frame: Frame) -> None:
         for part in frame.parts:
@@ -99,15 +115,30 @@ class Wire(ABC):
         """Return the events for whatever no frame has stood for."""
 
     @abstractmethod
-    def keep_alive(self) -> bytes: ...
+    def keep_alive(self, waiting: Part | None) -> bytes:
+        """Return what keeps the client waiting. After a long wait, `waiting` is a held part that may be begun."""
 
     def as_event(self, value: Json) -> bytes:
         name = text_of(value.get("type"))
         return (b"event: %s\n" % name.encode() if name.isprintable() else b"") + b"data: %s\n\n" % codec.encode(value)
 
 
-def added(one: Any, other: Any, depth: int = 4) -> Any:
-    """Return the sum of two attempts' usage."""
+def with_output_of(earlier: Any, usage: Any) -> Any:
+    """Return the usage with earlier attempts' output added. Their input is not, as agents judge their context by it."""
+    if not (isinstance(earlier, dict) and isinstance(usage, dict)):
+        return usage or earlier
+    outputs = {
+        key: _added(earlier[key], usage.get(key)) for key in earlier if key.startswith(("output_", "completion_"))
+    }
+    more = earlier.get("output_tokens") or earlier.get("completion_tokens")
+    return {
+        **usage,
+        **outputs,
+        **({"total_tokens": _added(more, usage["total_tokens"])} if "total_tokens" in usage else {}),
+    }
+
+
+def _added(one: Any, other: Any, depth: int = 3) -> Any:
     if isinstance(one, dict) and isinstance(other, dict) and depth:
-        return {key: added(one.get(key), other.get(key), depth - 1) for key in {**other, **one}}
+        return {key: _added(one.get(key), other.get(key), depth - 1) for key in {**other, **one}}
     return one + other if {type(one), type(other)} <= {int, float} else one if other is None else other

@@ -36,6 +36,10 @@ class Load:
         if self.in_flight >= self._max_in_flight:
             raise ProxyError("too_many_requests", f"{self.in_flight} requests are in flight already (max_in_flight)")
 
+    def has_to_spare(self, size: int) -> bool:
+        """Return whether so many bytes can be kept for a reply. Half of the room is always left for requests."""
+        return self.buffered + size <= self._max_buffered // 2
+
     def check_room_for_bytes(self, size: int) -> None:
         limit = self._max_buffered
         if self.buffered + size > limit:
@@ -55,6 +59,11 @@ class Allowance:
     def take(self, size: int) -> None:
         self.check_room(size)
         self.add(size)
+
+    def take_if_spare(self, size: int) -> bool:
+        if is_spare := self._load.has_to_spare(size):
+            self.add(size)
+        return is_spare
 
     def add(self, size: int) -> None:
         """For bytes that exist already, where refusing would save nothing."""

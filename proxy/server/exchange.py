@@ -12,7 +12,7 @@ from proxy.apis.api import Api
 from proxy.codec import label
 from proxy.errors import ProxyError, where_raised
 from proxy.headers import Headers, first, without
-from proxy.pipeline.answering import Answering
+from proxy.pipeline.answering import Answering, ReplySettings, Unfinished
 from proxy.pipeline.handler import Handled
 from proxy.replies.rules import Defects
 from proxy.reply import Reply
@@ -44,7 +44,10 @@ class Exchange:
         try:
             asked, upstream = await self._ask_upstream(), self._upstream
             if isinstance(asked, Handled):
-                asked = await Answering(asked, self).reply(upstream.reply_rules, upstream.renews_ids)
+                settings = ReplySettings(
+                    upstream.reply_rules, upstream.renews_ids, upstream.settings.stall_timeout, upstream.is_local
+                )
+                asked = await Answering(asked, settings, self, self._allowance).reply()
         except ProxyError as error:
             await send_error(error, self._scope, self._client.send)
         else:
@@ -54,7 +57,7 @@ class Exchange:
             self._services.load.in_flight -= self._admitted
 
     async def _ask_upstream(self) -> Reply | Handled:
-        """The request's body lives no longer than this call, unless the reply is to be mended."""
+        """The request's body lives no longer than this call, unless the reply's filter needs it."""
         services, allowance = self._services, self._allowance
         tries: list[Try] = []
         plain, failure = b"", None
@@ -115,11 +118,16 @@ class Exchange:
     def on_defects(self, defects: Defects) -> None:
         self._services.reporter.note_reply(self._account, defects, self._upstream.mends)
 
+    def on_resume(self) -> None:
+        self._services.reporter.note_resumed(self._account)
+
     async def _relay(self, reply: Reply) -> None:
         try:
             if await relay(reply, self._client.send):
                 return
             self._services.reporter.note_cut(self._account)
+        except Unfinished:  # The rule that found it has reported it.
+            pass
         except ProxyError as error:  # the upload stalled after the reply had begun
             log.warning("reply cut", request_id=self._request_id, reason=error.message)
         finally:

@@ -20,7 +20,6 @@ from proxy.pipeline.policy import Policy
 from proxy.pipeline.prepare import Body, Prepared
 from proxy.pipeline.sender import Sender
 from proxy.replies.recall import Recall
-from proxy.replies.rules import unparsed_answer
 from proxy.reply import Reply
 from proxy.telemetry.identity import caller_id
 from proxy.telemetry.outcome import Try
@@ -112,7 +111,7 @@ def _policy(services: Services, incoming: Incoming, api: Api, size: int) -> Poli
         learns=own.learn and repairing,
         guesses=own.guess and not only_counts,
         mends=upstream.mends,
-        resends_unparsed=upstream.mends and unparsed_answer.name in upstream.reply_rules,
+        mending_rules=upstream.reply_rules if upstream.mends else frozenset(),
         only_counts=only_counts,
     )
 

@@ -51,6 +51,7 @@ class Account:
     turns: int = 0  # the model's
     picture: Picture | None = None
     trouble: Trouble | None = None
+    before_failing: tuple[Result, Trouble | None] | None = None
     times: int = 1  # that this kind of trouble has come in a row
     mended: tuple[str, ...] = ()  # in its reply
     time: float = field(default_factory=time.time)
@@ -128,7 +129,19 @@ class Conversations:
         """For a request that was added, and whose reply then went wrong."""
         self.results[account.result] -= 1
         self.results[result] += 1
+        account.before_failing = account.result, account.trouble
         account.result, account.trouble = result, trouble
+        self.update(account)
+
+    def recover(self, account: Account) -> None:
+        """Take the last `fail` back, because the reply has gone on."""
+        assert account.before_failing
+        self.results[account.result] -= 1
+        account.result, account.trouble = account.before_failing
+        self.results[account.result] += 1
+        for card in self._cards.values():
+            if card.troubled is account and not account.trouble:
+                card.troubled = None
         self.update(account)
 
     def update(self, account: Account) -> None:

@@ -99,6 +99,10 @@ class Reporter:
         log.warning("reply damaged", **account.about, rules=left, reason=trouble.what, advice=trouble.advice)
         self.conversations.fail(account, trouble, "bad_reply")
 
+    def note_resumed(self, account: Account) -> None:
+        log.info("reply goes on after a stall", **account.about)
+        self.conversations.recover(account)
+
     def note_bad_id(self, upstream: str, is_replaced: bool) -> None:
         if is_replaced:
             self.metrics.replaced_ids[upstream].inc()

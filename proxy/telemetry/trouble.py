@@ -8,7 +8,8 @@ from proxy.errors import ProxyError
 from proxy.learning.reading import is_template_error
 from proxy.learning.texts import words_of
 from proxy.learning.unrelated import Unrelated
-from proxy.replies.rules import REPLY_RULES, broken_stream, cut_call, silent_cut
+from proxy.replies.rules import REPLY_RULES
+from proxy.replies.rules.streams import LOOK_AT_THE_SERVER
 
 from .outcome import MANY_REPEATS, Outcome, Refusal
 
@@ -20,11 +21,7 @@ class Trouble:
     advice: str
 
 
-CUT = Trouble(
-    "cut",
-    "The upstream cut its reply short, or let it stall.",
-    "Look in the server's log, and at the time limits of anything in front of it. The agent can try again.",
-)
+CUT = Trouble("cut", "The upstream cut its reply short.", LOOK_AT_THE_SERVER)
 REUSED_IDS = (
     "Tool call ids are being reused or left out, which makes some agents lose calls or stop. "
     "Set CHATMEND_UNIQUE_CALL_IDS=true to give each call in a reply a fresh id."
@@ -37,12 +34,6 @@ SKIPPED_TOOLS = {
     "namespace": "The server leaves out tools in a namespace without a word, and Codex keeps its MCP tools there. "
     "Add `--mend-replies` to give them to the model.",
     "custom": "The server leaves out tools of the type custom without a word, so the model cannot call them.",
-}
-_REPLY_ADVICE = {
-    cut_call.name: "Raise the limit on the answer's length, or ask for the work in smaller steps.",
-    broken_stream.name: CUT.advice,
-    silent_cut.name: "Give the server a larger context: OLLAMA_CONTEXT_LENGTH or num_ctx for Ollama, and the model's "
-    "context length in LM Studio. For OpenRouter, turn its compression off.",
 }
 _LOOP_ADVICE = "Send a new user message. If the server reuses tool call ids, set CHATMEND_UNIQUE_CALL_IDS=true."
 _UNRELATED: dict[Unrelated, tuple[str, str]] = {
@@ -88,9 +79,10 @@ _OWN_ADVICE = {
 
 
 def bad_reply(rule: str, would_be_mended: bool) -> Trouble:
-    advice = _REPLY_ADVICE.get(rule, "Tell the agent to go on. If this is frequent, check the server's chat template.")
     what = f"{REPLY_RULES[rule].defect} The agent may have stopped, or gone wrong, without a word."
-    return Trouble(rule, what, "Add `--mend-replies`, which mends this." if would_be_mended else advice)
+    return Trouble(
+        rule, what, "Add `--mend-replies`, which mends this." if would_be_mended else REPLY_RULES[rule].advice
+    )
 
 
 class Adviser:

@@ -76,7 +76,8 @@ class Upstream:
         self.holds_key = self._key is not None or any(name in self._fixed for name in key_headers)
         parameters = [pair.partition(b"=")[0] for pair in self.address.query.split(b"&")]
         self.holds_secret = self.holds_key or any(map(names_a_secret, [*self._fixed, *parameters]))
-        self.read_timeout = own.read_timeout or (600 if self._hosted else 1800)
+        self.is_local = not self._hosted
+        self.read_timeout = own.read_timeout or (1800 if self.is_local else 600)
         timeout = httpx.Timeout(self.read_timeout, connect=own.connect_timeout)
         self._clients = {each: Client(each.origin, timeout, own.ca_file, _ends_connection) for each in self.addresses}
 

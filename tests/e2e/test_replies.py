@@ -1,10 +1,13 @@
 """Unmodified agents behind `run --mend-replies`, before a mock whose first reply is bad."""
 
 import json
+import re
 import sys
+import time
 
 import pytest
 
+from tests.replies.test_broken_streams import LOOP, breaking, up_to
 from tests.support import wire
 from tests.support.agents import all_done, one_turn, place, set_up_codex, set_up_hermes
 from tests.support.isolated import run_isolated
@@ -18,6 +21,13 @@ NO_REPLY = {
     "429": lambda request: request.refuse("Slow down", 429),
     "503": lambda request: request.refuse("Not now", 503),
 }
+
+
+BROKEN = ("cut before content", "cut inside a call", "stalled", "looping")
+
+
+def api_of(request):
+    return next(each for each in ("chat", "responses", "messages") if each in request.target)
 
 
 def writing(agent, name):
@@ -54,8 +64,21 @@ def bad_reply(kind, agent):
     if kind in NO_REPLY:
         return NO_REPLY[kind]
 
+    def broken(request):
+        api, two_calls = api_of(request), Said("I will make it.", ((name, given), (name, cut)))
+        events, how = {
+            "cut before content": (spelt(api, two_calls, 1000)[:1], "cut"),
+            "cut inside a call": (up_to(api, two_calls, b"cut", 1000), "cut"),
+            "stalled": (up_to(api, Said(thought="I should make it."), b"should", 1000), "stall"),
+            "looping": (spelt(api, Said(thought=LOOP), 330)[:200], "stall"),
+        }[kind]
+        breaking(events, how)(request)
+
+    if kind in BROKEN:
+        return broken
+
     def handler(request):
-        api = next(each for each in ("chat", "responses", "messages") if each in request.target)
+        api = api_of(request)
         events = spelt(api, Said(calls=((name, given if kind == "no end" else cut),)), 1000)
         begun = events[: next(n for n, each in enumerate(events) if b"touch" in each or b"path" in each) + 1]
         error = wire.named("error", error={"type": "overloaded_error", "message": "Overloaded"})
@@ -65,10 +88,10 @@ def bad_reply(kind, agent):
     return handler
 
 
-def outcome(mock, home, agent, kind, *flags):
-    """The files that were made, and the output."""
+def outcome(mock, home, agent, kind, *flags, options=(), **variables):
+    """Return the files that were made, and the output. `kind` names the first reply, or is its handler."""
     name, arguments = writing(agent, "second")
-    script = [bad_reply(kind, agent)]
+    script = [kind if callable(kind) else bad_reply(kind, agent)]
 
     def handler(request):
         if b"Make it" not in (request.body or b""):
@@ -78,19 +101,17 @@ def outcome(mock, home, agent, kind, *flags):
         elif any(work.iterdir()):
             saying(Said("All done."))(request)
         else:
-            api = next(each for each in ("chat", "responses", "messages") if each in request.target)
+            api = api_of(request)
             said = Said(calls=((name, json.dumps(arguments)),))
             again = [each.replace(b'"c0"', b'"c9"') for each in spelt(api, said, 7)]  # agents skip a reused id
             request.stream(*again) if request.json.get("stream") else request.reply(spelt(api, said))
 
     set_up_codex(home)
     set_up_hermes(home)
-    options, mock.handler = place(home, CLAUDE_CODE_MAX_RETRIES="2"), handler
-    work, command = options["cwd"], one_turn(agent, "Make it")
+    where, mock.handler = place(home, **{"CLAUDE_CODE_MAX_RETRIES": "2", **variables}), handler
+    work, command = where["cwd"], one_turn(agent, "Make it", flags=options)
     command = [each.replace("Bash(echo:*)", "Bash(touch:*)") for each in command]
-    output = run_isolated(
-        [*RUN, *flags, "--agent", agent, "--upstream", mock.url, "--", *command], mock.port, **options
-    )
+    output = run_isolated([*RUN, *flags, "--agent", agent, "--upstream", mock.url, "--", *command], mock.port, **where)
     assert not script, output
     return sorted(each.name for each in work.iterdir()), output
 
@@ -108,8 +129,51 @@ def test_the_call_is_run(mock, tmp_path, agent, kind):
 )
 def test_the_task_is_done_at_the_second_try_and_no_cut_call_is_run(mock, tmp_path, agent, kind):
     made, output = outcome(mock, tmp_path, agent, kind, "--mend-replies")
-    gives_up_anyway = (agent, kind) in {("codex", "cut by the limit"), ("codex", "429"), ("pi", "an error")}
+    gives_up_anyway = (agent, kind) in {("codex", "cut by the limit"), ("codex", "429")}
     assert made == ["second"] or (gives_up_anyway and made == []), output
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("kind", BROKEN)
+def test_the_agent_never_notices_a_broken_stream_and_runs_one_call(mock, tmp_path, agent, kind):
+    made, output = outcome(mock, tmp_path, agent, kind, "--mend-replies", CHATMEND_STALL_TIMEOUT="2")
+    first, again, last = (each for each in mock.requests if b"Make it" in (each.body or b""))
+    assert (made, "All done." in output, "Mended in 1 reply" in output) == (["second"], True, True), output
+    results = re.findall(rb'"role": ?"tool"|"type": ?"(?:tool_result|function_call_output)"', last.body)
+    assert (first.body == again.body, len(results)) == (True, 1)
+
+
+def slowly(agent, seconds):
+    """A mock's handler, whose healthy call takes so long."""
+
+    def handler(request):
+        name, arguments = writing(agent, "first")
+        events = spelt(
+            api_of(request), Said(calls=((name, json.dumps(arguments).replace(":", ":" + " " * seconds, 1)),)), 1
+        )
+        request.start()
+        for each in (*events, b""):
+            request.chunk(each)
+            time.sleep(seconds / len(events))
+
+    return handler
+
+
+# Codex and Hermes count only real events, so their limit is lowered to 15 s. Claude Code's cannot be set so low, and
+# its call lasts until chatmend has begun the block. opencode and pi count any byte.
+@pytest.mark.parametrize(("agent", "seconds"), [("codex", 30), ("hermes", 30), ("claude", 90)])
+def test_a_call_that_takes_longer_than_the_agents_idle_limit_arrives(mock, tmp_path, agent, seconds):
+    options = ["-c", "model_providers.chatmend.stream_idle_timeout_ms=15000"] * (agent == "codex")
+    made, output = outcome(
+        mock,
+        tmp_path,
+        agent,
+        slowly(agent, seconds),
+        "--mend-replies",
+        options=options,
+        HERMES_STREAM_STALE_TIMEOUT="15",
+    )
+    assert (made, "All done." in output) == (["first"], True), output
 
 
 def test_without_the_flag_the_last_lines_say_why_the_agent_stopped(mock, tmp_path):

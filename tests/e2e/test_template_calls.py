@@ -14,7 +14,9 @@ FAMILIES = [
     *("GLM-4.7-Flash", "deepseek-ai-DeepSeek-V3.1", "deepseek-ai-DeepSeek-V4", "Kimi-K2-Instruct", "Kimi-K3"),
     *("MiniMax-M2", "MiniMax-M3", "mistralai-Mistral-Nemo-Instruct-2407", "mistralai-Ministral-3-14B-Reasoning-2512"),
     *("Mistral-Small-3.2-24B-Instruct-2506", "meta-llama-Llama-3.3-70B-Instruct", "google-gemma-4-31B-it"),
-    *("openai-gpt-oss-120b", "LFM2.5-8B-A1B"),
+    *("openai-gpt-oss-120b", "LFM2.5-8B-A1B", "Apertus-8B-Instruct", "Cohere2MoE", "muse-glimmer"),
+    *("upstage-Solar-Open-100B", "NVIDIA-Nemotron-Nano-v2", "Apriel-1.6-15b-Thinker-fixed", "MiniMax-M1"),
+    "meetkai-functionary-medium-v3.1",
 ]
 ARGUMENTS = {"text": 'One <b>\n  "two" é', "digits": "3", "count": 3, "on": True, "names": ["a", "b"]}
 TYPES = {"text": "string", "digits": "string", "count": "integer", "on": "boolean", "names": "array"}

@@ -51,7 +51,7 @@ def test_nine_in_ten_fixtures_give_exactly_their_calls_however_split_and_none_gi
         assert json.loads(first) in ([], json.loads(json.dumps(expected))), each["id"]
         right, with_calls = right + (first != "[]"), with_calls + bool(expected)
     print(f"{right} of {with_calls}")  # docs/replies.md quotes this
-    assert right >= 0.9 * with_calls > 300
+    assert right >= 0.955 * with_calls > 300
 
 
 M3 = "]<]minimax[>["
@@ -65,6 +65,13 @@ STRAYS = {
     "Gemma in round brackets": ('<|tool_call>call:run(text="a")<tool_call|>', {"text": "a"}),
     "LFM": ("<|tool_call_start|>[run(text='a\\n', n=3)]<|tool_call_end|>", {"text": "a\n", "n": 3}),
     "MiniMax in square brackets": ('[TOOL_CALL]\n{"name": "run", "arguments": {"n": 3}}\n[/TOOL_CALL]', {"n": 3}),
+    "MiniMax with flags": ('[TOOL_CALL]\n{tool => "run", args => {\n  --text "a.txt"\n  --n 3\n}}\n[/TOOL_CALL]', {"text": "a.txt", "n": 3}),
+    "Mistral without ARGS": ('[TOOL_CALLS]run{"n": 3}', {"n": 3}),
+    "Granite 3": ('<|tool_call|>[{"name": "run", "arguments": {"n": 3}}]', {"n": 3}),
+    "MiniCPM5": ('<function name="run"><param name="text"><![CDATA[a<b]]></param></function>', {"text": "a<b"}),
+    "Hy3": ("<tool_call:opensource>run<tool_sep:opensource>\n<arg_key:opensource>n</arg_key:opensource>\n<arg_value:opensource>3</arg_value:opensource>\n</tool_call:opensource>", {"n": 3}),
+    "Inkling": ('<|message_model|>run<|content_invoke_tool_json|>{"name":"run","args":{"n":3}}<|end_message|>', {"n": 3}),
+    "Qwen with CRLF": ("<function=run>\r\n<parameter=text>\r\na.py\r\n</parameter>\r\n</function>", {"text": "a.py"}),
     "MiniMax M2": ('<minimax:tool_call>\n<invoke name="run">\n<parameter name="text"> 3\n</parameter>\n</invoke>\n</minimax:tool_call>', {"text": " 3\n"}),
     "MiniMax M3": (f'{M3}<tool_call>\n{M3}<invoke name="run">{M3}<items>{M3}<item><b>{M3}</item>{M3}</items>{M3}</invoke>\n{M3}</tool_call>', {"items": ["<b>"]}),
     "a fence in a value": ('<tool_call>{"name": "run", "arguments": {"text": "```sh\\nls 😀\\n```"}}</tool_call>', {"text": "```sh\nls 😀\n```"}),

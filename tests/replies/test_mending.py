@@ -7,7 +7,8 @@ import threading
 import httpx
 import pytest
 
-from proxy.replies import mending, rules
+from proxy.replies import mending
+from proxy.replies.written import verdict
 from tests.support import items, wire
 from tests.support.marked import PATHS, written_in
 from tests.support.messages import assistant, call, calls, result, user
@@ -97,24 +98,15 @@ def test_a_trailing_comma(mender, mock, api):
 HEALTHY = {
     "words": Said("Done. a < b, [see](x) and {so} on to"),
     "calls": Said("Reading.", GOOD * 2, "Hm."),
-    "a fenced call": Said(f"I will not run this:\n```\n{TAGGED}\n```"),
-    "in a fence that is never closed": Said(f"It looks like this:\n```xml\n{TAGGED}"),
-    "in a span": Said(f"Never write `{TAGGED}`".replace("\n", "")),
-    "in a quoted line": Said("It said:\n> " + TAGGED.replace("\n", "")),
-    "indented": Said("I will not run this:\n\n    " + TAGGED.replace("\n", "")),
-    "quoted in a list": Said("Not running:\n- > " + TAGGED.replace("\n", "")),
-    "in a fence within a fence": Said(f"```md\nSo:\n```xml\n{TAGGED}"),
     "a tool's definition": Said(json.dumps({"type": "function", "name": "read_file", "parameters": SCHEMA})),
     "prose about a markup": Said("Qwen opens a call with <function=name>."),
-    "with words after it": Said(f"{TAGGED} would delete it, so I will not."),
+    "prose about a tool": Said("I used read_file (twice), and read_file() needs a path."),
     "beside a real call": Said(TAGGED, GOOD),
     "drafted in the reasoning": Said("Done.", thought=TAGGED),
     "drafted in a thought": Said(f"<think>{TAGGED}</think>Done."),
     "JSON that is no call": Said('{"name": "Ada", "parameters": {"age": 3}}'),
-    "JSON behind words": Said('It is {"name": "read_file", "parameters": {"path": "a"}}'),
     "at the token limit": Said(TAGGED, finish="length"),
-    "empty at the token limit": Said(thought="Hm.", finish="length"),
-    "empty by a filter": Said(finish="content_filter"),
+    "a list that only looks like a loop": Said("".join(f"Line {n} is the same as ever.\n" for n in range(600))),
 }
 
 
@@ -143,7 +135,7 @@ def test_a_call_that_was_forbidden_or_is_not_whole_stays_text(mender, mock, api)
     for words, keys in cases:
         mock.handler = saying(Said(words))
         assert ask(mender, api, True, tools=tools, **keys) == bytes_of(api, Said(words), True)
-    assert left(mender, rule="call-in-text") == len(cases)
+    assert (left(mender, rule="call-in-text"), left(mender, rule="possible-call")) == (len(cases) - 4, 4)
 
 
 @apis
@@ -249,7 +241,7 @@ def test_what_a_chat_stream_lacks_is_supplied(deltas, ending):
 
 @apis
 def test_text_streams_at_once_and_only_a_possible_mark_waits(api):
-    events = spelt(api, Said("One two <b> three " + TAGGED), 4)
+    events = spelt(api, Said("One two <b> three. " + TAGGED), 4)
     out = mended(api, asking(api), events).out
     early = [place for place, each in enumerate(events) if any(w in each for w in (b'"two "', b'"<b> "', b'"thre"'))]
     assert len(early) == 3 and all(events[place] == out[place] for place in early)
@@ -263,13 +255,18 @@ def test_a_false_alarm_is_released_long_before_the_end(api):
 
 
 @apis
-def test_the_client_hears_from_us_while_a_call_is_held(api, monkeypatch):
-    ticks = iter(range(10**6))
+@pytest.mark.parametrize("as_text", [False, True])
+def test_the_client_gets_real_events_while_a_call_is_held(api, as_text, monkeypatch):
+    ticks, path = iter(range(0, 10**6, 2)), "".join(map(str, range(200)))
     monkeypatch.setattr(mending, "monotonic", lambda: next(ticks) + 1)
-    seen = mended(api, asking(api), spelt(api, Said(calls=(("read_file", json.dumps({"path": "a" * 200})),)), 4))
-    assert sum(map(bool, seen.out[5:45])) >= 3
-    if api != "responses":  # where the judge counts the events
-        assert heard(api, seen.body, True).calls == [("read_file", {"path": "a" * 200})]
+    said = (
+        Said(TAGGED.replace('"a"', f'"{path}"')) if as_text else Said(calls=(("read_file", f'{{"path": "{path}"}}'),))
+    )
+    seen = mended(api, asking(api), spelt(api, said, 4))
+    late = [each for each in seen.out[50:110] if each]
+    assert len(late) >= 9 and not any(b"ping" in each or each.startswith(b":") or b"123" in each for each in late)
+    if api == "chat" or (api == "messages" and not as_text):  # The judge takes no extra event and no empty text.
+        assert heard(api, seen.body, True).calls == [("read_file", {"path": path})]
 
 
 @apis
@@ -278,7 +275,7 @@ def test_a_reply_that_is_too_long_to_hold_or_makes_a_rule_raise_passes_whole(api
     with monkeypatch.context() as patched:
         patched.setattr(mending, "MAX_HELD_BYTES", 600)
         assert mended(api, asking(api), events).body == b"".join(events)
-    monkeypatch.setattr(rules, "typed", lambda *_: 1 / 0)
+    monkeypatch.setattr(verdict, "typed", lambda *_: 1 / 0)
     assert mended(api, asking(api), events).body == b"".join(events)
 
 
@@ -466,7 +463,7 @@ def test_a_stream_that_is_asked_for_again_has_one_role_and_one_id(mender, mock):
 def test_what_only_the_last_event_of_a_response_holds_counts():
     *before, _ = spelt("responses", Said(thought="Hm."), 7)
     events = [*before, spelt("responses", Said("Hello", thought="Hm."), 7)[-1]]
-    assert mended("responses", asking("responses"), events).defects == {}
+    assert heard("responses", mended("responses", asking("responses"), events).body, True).text == "Hello"
     events = [*spelt("responses", Said(TAGGED, thought="Hm."), 7)[:-1]]
     events.append(spelt("responses", Said(TAGGED, thought="Hm.", signature="sealed"), 7)[-1])
     seen = mended("responses", asking("responses"), events)

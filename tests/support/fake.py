@@ -8,7 +8,7 @@ from unittest.mock import Mock
 from proxy.apis import APIS
 from proxy.errors import ProxyError
 from proxy.learning.memory import CureMemory
-from proxy.pipeline.answering import Answering
+from proxy.pipeline.answering import Answering, ReplySettings
 from proxy.pipeline.handler import handle
 from proxy.pipeline.policy import LoopLimits, Policy, ShapeLimits
 from proxy.pipeline.prepare import Body
@@ -71,7 +71,7 @@ class Fake:
         policy = Policy(pairs, self.memory.recall, self._plan, ShapeLimits(), LoopLimits(reject=25), **options)
         try:
             handled = await handle(Sender(Body(data, data), APIS[self.api], policy, self, _WORKER, tries), self.memory)
-            reply = await Answering(handled, Mock()).reply(REPLY_RULES, renews_ids=False)
+            reply = await Answering(handled, ReplySettings(REPLY_RULES, False, 240, True), Mock(), Mock()).reply()
             self.text = b"".join([chunk async for chunk in reply.chunks()]).decode()
             await reply.close()
         except ProxyError as raised:

@@ -43,12 +43,17 @@ class Seen:
     def on_bad_id(self):
         pass
 
+    def take_if_spare(self, size):
+        return True
+
 
 def watched(api, request, chunks, is_stream=True, encoding=b""):
     seen, reading = Seen(), Reading(APIS[api].wire(is_stream), encoding)
     asked = APIS[api].asked(request)
     asked.has_more_tools |= MORE_TOOLS in APIS[api].summarise(request).features
-    return _through(ReplyFilter(reading, asked, WATCHED, seen, None), seen, chunks, False)
+    own = ReplyFilter(reading, asked, WATCHED, seen, None)
+    own.read_request = lambda: APIS[api].asked(request, in_full=True)
+    return _through(own, seen, chunks, False)
 
 
 def mended(api, request, chunks, is_stream=True, taken=None, kimi=False, is_cut=False):
@@ -60,7 +65,7 @@ def mended(api, request, chunks, is_stream=True, taken=None, kimi=False, is_cut=
     seen, ids = Seen(), None if taken is None else UniqueIds(taken, kimi, lambda: None)
     reading, asked = Reading(APIS[api].wire(is_stream)), APIS[api].asked(request)
     return _through(
-        Mender(reading, asked, REPLY_RULES, seen, None, ids, None if ids else in_full), seen, chunks, is_cut
+        Mender(reading, asked, REPLY_RULES, seen, None, ids, None if ids else in_full, seen), seen, chunks, is_cut
     )
 
 

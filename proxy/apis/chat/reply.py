@@ -6,11 +6,16 @@ from proxy import codec
 from proxy.codec import Json, is_json_object
 from proxy.history.content import dig, is_text, listed, plain_text, read_id, text_of, type_of, without_keys
 from proxy.replies.answer import Answer, Finish, Part
-from proxy.replies.wire import Frame, IdPlace, Wire, added
+from proxy.replies.wire import Frame, IdPlace, Wire, with_output_of
 
 from .items import REASONING, REASONING_BLOCKS, REASONING_TEXT
 
-_FINISHES: dict[str, Finish] = {"stop": "stop", "tool_calls": "calls", "length": "length", "model_length": "length"}
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "eos", "eos_token"), "stop"),
+    "tool_calls": "calls",
+    **dict.fromkeys(("length", "model_length"), "length"),
+    "content_filter": "filter",
+}
 _OTHER_OUTPUT = frozenset(("function_call", "refusal", "audio", "images", "executed_tools"))
 _SIGNED = ("signature", "data")
 
@@ -19,7 +24,7 @@ class ChatWire(Wire):
     def __init__(self, is_stream: bool, before: Self | None = None) -> None:
         super().__init__(is_stream, before)
         self._parts: dict[tuple[int, object], Part] = {}  # by choice, and by kind or a call's index
-        self._head: Json = {}
+        self._head: Json = before._head if before else {}
         self._finishing: Frame | None = None  # some servers say it more than once
         self._has_role: bool = bool(before and is_stream and before._has_role)  # the client joins a second one to it
         self._sent_id: Any = before and is_stream and before._sent_id
@@ -31,7 +36,7 @@ class ChatWire(Wire):
         if not value:
             if frame.data == b"[DONE]":
                 frame.is_ending = frame.is_last = True
-                for answer in self.answers.values():
+                for answer in self.answers.values() or [self.answer]:
                     answer.has_end = True
             return
         self.usage, self._head = value.get("usage") or self.usage, value
@@ -44,7 +49,7 @@ class ChatWire(Wire):
                 self._read_message(frame, message, number, ("choices", position, key, "tool_calls"))
             if (reason := choice.get("finish_reason")) or not self.is_stream:
                 frame.is_ending, self._finishing, answer.has_end = True, frame, not self.is_stream
-                if reason and answer.finish not in ("length", "other"):
+                if reason and answer.finish in (None, "stop", "calls"):
                     answer.finish = _FINISHES.get(text_of(reason), "other")
 
     def _key_of(self, choice: Json) -> str:
@@ -90,6 +95,7 @@ class ChatWire(Wire):
             lacks_index = self.is_stream and (index is None or is_shared)
             part.is_incomplete = lacks_index or not call.get("type") or isinstance(given, dict)
         part.is_incomplete |= bool(call_id and part.raw.get("id") and call_id != read_id(part.raw["id"]))
+        part.is_incomplete |= bool(name) and name == part.name  # Clients would join the two.
         part.raw = {**call, **{key: each for key, each in part.raw.items() if each}}
         part.id, part.name = part.id or call_id, part.name + name * (name != part.name)
         frame.add(part, arguments)
@@ -102,7 +108,7 @@ class ChatWire(Wire):
 
     def write(self, frame: Frame, value: Json) -> list[Json]:
         if value.get("usage"):
-            value["usage"] = added(self.spent, value["usage"])
+            value["usage"] = with_output_of(self.spent, value["usage"])
         self._sent_id = self._sent_id or value.get("id")
         if self.continues and "id" in value:
             value["id"] = self._sent_id
@@ -117,22 +123,31 @@ class ChatWire(Wire):
                     self.place_of(part)
             choice[self._key_of(choice)] = message
             if frame is self._finishing:
-                self._end(choice)
-            elif choice.get("finish_reason"):
+                return self._ending(value, choice)
+            if choice.get("finish_reason"):
                 choice["finish_reason"] = None
         return [*self.rest(), value] if value.get("usage") and not value.get("choices") else [value]
 
     def rest(self) -> list[Json]:
         if self._finishing or not self.unwritten_calls():
             return []
-        self._end(choice := {"index": 0, "delta": {}, "finish_reason": None})
-        head: Json = {key: self._head[key] for key in ("id", "object", "created", "model") if key in self._head}
-        return [{**head, "choices": [choice]}]
+        empty = self._chunk({})
+        return self._ending(empty, empty["choices"][0])
 
-    def _end(self, choice: Json) -> None:
-        if calls := self.unwritten_calls():
-            choice[self._key_of(choice)]["tool_calls"] = [self._call(each, index) for index, each in enumerate(calls)]
-        choice["finish_reason"] = _reason(self.answer) or choice.get("finish_reason")
+    def _ending(self, value: Json, choice: Json) -> list[Json]:
+        """Return the value with the calls and the finish reason. OpenAI's SDK needs the calls in an earlier chunk."""
+        calls = [self._call(each, index) for index, each in enumerate(self.unwritten_calls())]
+        choice["finish_reason"], key = _reason(self.answer) or choice.get("finish_reason"), self._key_of(choice)
+        if calls and self.is_stream:
+            delta, choice[key] = {**choice[key], "tool_calls": calls}, {}
+            return [self._chunk(delta), value]
+        choice[key] |= {"tool_calls": calls} if calls else {}
+        return [value]
+
+    def _chunk(self, delta: Json) -> Json:
+        head: Json = {key: self._head[key] for key in ("id", "object", "created", "model") if key in self._head}
+        head |= {"id": self._sent_id} if self._sent_id else {}
+        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
 
     def _call(self, call: Part, index: int) -> Json:
         self.place_of(call)
@@ -141,8 +156,9 @@ class ChatWire(Wire):
         function = {**(own if isinstance(own, dict) else {}), "name": call.name, key: call.text or "{}"}
         return {**call.raw, **({"index": index} if self.is_stream else {}), "id": call.id, "type": kind, kind: function}
 
-    def keep_alive(self) -> bytes:
-        return b": chatmend is holding a call\n\n"
+    def keep_alive(self, waiting: Part | None) -> bytes:
+        """Return an empty chunk, because the SDKs hide a comment from the agent."""
+        return self.as_event(self._chunk({}))
 
     def as_event(self, value: Json) -> bytes:
         return b"data: %s\n\n" % codec.encode(value)
