@@ -59,6 +59,7 @@ shutdown_timeout: 120            # then give open ones this long
 
 log_level: info                  # debug also shows repeated and harmless repairs
 log_format: auto                 # text on a terminal, otherwise json
+log_requests: false              # a line for every request, healthy ones too
 log_previews: false              # log the start of damaged text and of upstreams' errors
 status_page: true
 # capture: ./captures            # save requests with new damage or a refusal; they hold message text

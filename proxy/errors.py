@@ -19,12 +19,12 @@ STATUS_BY_CODE = {
     "upload_timeout": 408,
     "body_too_large": 413,
     "too_many_messages": 413,
+    "no_websocket": 426,
     "internal_error": 500,
     "upstream_unreachable": 502,
     "upstream_failed": 502,
     "too_many_requests": 503,
     "buffers_full": 503,
-    "shutting_down": 503,
     "store_unavailable": 503,
     "upstream_timeout": 504,
 }

@@ -5,7 +5,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import httpx
 
+from .codec import label
 from .headers import Headers, first
+
+_REQUEST_IDS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid")
 
 
 class Reply:
@@ -21,10 +24,15 @@ class Reply:
         self._close = close
         self._reading: asyncio.Task[bool] | None = None
         self._wanted = 0
-        self._cut = False
+        self._cut: httpx.TransportError | None = None
 
     def header(self, name: bytes) -> bytes:
         return first(self.headers, name)
+
+    @property
+    def request_id(self) -> str:
+        """Return the upstream's own name for the request, which its support asks for."""
+        return next((label(value) for name, value in self.headers if name in _REQUEST_IDS), "")
 
     @property
     def is_event_stream(self) -> bool:
@@ -61,8 +69,8 @@ class Reply:
                 self.held += chunk
                 if len(self.held) > self._wanted:
                     return False
-        except httpx.TransportError:
-            self._cut = True
+        except httpx.TransportError as error:
+            self._cut = error.with_traceback(None)
         return not self._cut
 
     async def _held_and_rest(self, reading: asyncio.Task[bool]) -> AsyncIterator[bytes]:
@@ -73,6 +81,6 @@ class Reply:
             else:
                 await reading
         if self._cut:
-            raise httpx.ReadError("the reply was cut")
+            raise self._cut
         async for chunk in self._chunks:
             yield chunk

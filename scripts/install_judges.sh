@@ -20,9 +20,10 @@ if [ ! -x "$tools/hermes/bin/hermes" ]; then
   $python -m venv "$tools/hermes"
   "$tools/hermes/bin/pip" install -q hermes-agent==0.19.0
 fi
-if [ ! -d "$tools/frameworks" ]; then
+if ! compgen -G "$tools/frameworks/lib/*/site-packages/pydantic_ai" >/dev/null; then
   $python -m venv "$tools/frameworks"
-  "$tools/frameworks/bin/pip" install -q --no-compile langchain==1.7.1 langchain-openai==1.8.11 openai-agents==0.28.0
+  "$tools/frameworks/bin/pip" install -q --no-compile langchain==1.7.1 langchain-openai==1.8.11 openai-agents==0.28.0 \
+    pydantic-ai-slim==2.85.0
 fi
 # The makers' packages for this platform hold the programs, so no install script has to run.
 [ -d "$tools/agents/node_modules/ai" ] || npm install --silent --no-audit --no-fund --ignore-scripts \

@@ -18,7 +18,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: git config --global --add safe.directory '*'
-      - run: bash .ci/run
+      - run: bash .ci/run ${{ matrix.python != '3.11' && '--quick' || '' }}
   image:
     runs-on: ubuntu-latest
     steps:

@@ -4,7 +4,7 @@ name: chatmend
 services:
   chatmend:
     build: ../..
-    image: chatmend:0.1.0
+    image: chatmend:0.4.0
     environment:
       CHATMEND_UPSTREAM: ${CHATMEND_UPSTREAM:-http://llama-server:8080/v1}
       CHATMEND_UNIQUE_CALL_IDS: ${CHATMEND_UNIQUE_CALL_IDS:-false}

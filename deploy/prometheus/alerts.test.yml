@@ -56,3 +56,69 @@ tests:
             exp_annotations:
               summary: "a cannot be reached, or does not answer."
               description: "The \"request failed\" log line names the cause. Check that the server is up, then its URL, HTTPS_PROXY and ca_file."
+  - interval: 1m
+    input_series:
+      - {series: 'chatmend_upstream_responses_total{upstream="a",status="500"}', values: 0x20 5x10}
+      - {series: 'chatmend_upstream_responses_total{upstream="busy",status="500"}', values: 0x20 5x10}
+      - {series: 'chatmend_upstream_responses_total{upstream="busy",status="200"}', values: 0+100x30}
+    alert_rule_test:
+      - {alertname: ChatmendUpstreamFailing, eval_time: 8m, exp_alerts: []}
+      - alertname: ChatmendUpstreamFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: a}
+            exp_annotations:
+              summary: "a keeps failing with a status of 500 or more."
+              description: "Look in the server's log. The \"upstream answered with an error\" log line has its request id."
+  - interval: 1m
+    input_series:
+      - {series: 'chatmend_upstream_responses_total{upstream="a",status="401"}', values: 0x20 5x10}
+      - {series: 'chatmend_upstream_responses_total{upstream="once",status="403"}', values: 0x20 1x10}
+    alert_rule_test:
+      - {alertname: ChatmendKeyRefused, eval_time: 8m, exp_alerts: []}
+      - alertname: ChatmendKeyRefused
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: a}
+            exp_annotations:
+              summary: "a keeps refusing a key."
+              description: "Check that the key is still valid, and that it is this upstream's."
+  - interval: 1m
+    input_series:
+      - {series: 'chatmend_cut_replies_total{upstream="a"}', values: 0x20 4x10}
+      - {series: 'chatmend_reply_defects_total{upstream="other",rule="empty-answer"}', values: 0x20 9x10}
+    alert_rule_test:
+      - {alertname: ChatmendRepliesBreak, eval_time: 8m, exp_alerts: []}
+      - alertname: ChatmendRepliesBreak
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: a}
+            exp_annotations:
+              summary: "Replies from a keep breaking off."
+              description: "Look in the server's log, and at the time limits of anything in front of it. With mend_replies, chatmend asks again."
+  - interval: 1m
+    input_series:
+      - {series: 'chatmend_reply_defects_total{upstream="a",rule="stalled-stream"}', values: 0x20 1x10}
+      - {series: 'chatmend_reply_defects_total{upstream="long-ago",rule="stalled-stream"}', values: 3x30}
+    alert_rule_test:
+      - {alertname: ChatmendRepliesStall, eval_time: 8m, exp_alerts: []}
+      - alertname: ChatmendRepliesStall
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: a}
+            exp_annotations:
+              summary: "A reply from a has stalled."
+              description: "The status page shows which conversation is waiting. If the server is only slow, raise stall_timeout."
+  - interval: 1m
+    input_series:
+      - {series: 'chatmend_unrelated_refusals_total{upstream="a",kind="overflow"}', values: 0x20 9x10}
+      - {series: 'chatmend_unrelated_refusals_total{upstream="compacts",kind="overflow"}', values: 0x20 1x10}
+    alert_rule_test:
+      - {alertname: ChatmendConversationsOverflow, eval_time: 8m, exp_alerts: []}
+      - alertname: ChatmendConversationsOverflow
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: a}
+            exp_annotations:
+              summary: "Conversations are too long for a."
+              description: "Tell the agents the model's context size, or give the server a larger context."

@@ -73,14 +73,14 @@ def read_and_repair(name: str, choice: Choice, wanted: Wanted, only_damage: bool
         keys = listing(transcript.partly_read)
         complain(f"{name}: some lists under {keys} were not read, as they lack a user message or open with a result")
     for conversation in transcript.conversations:
-        conversation.repair(*choice, only_damage)
+        conversation.repair(*choice, only_damage or bool(transcript.session))  # An agent gives it its own form.
     unknown_forms: dict[str, list[Conversation]] = {}
     for each in transcript.conversations:
         unknown_forms.setdefault(each.not_checked or "", []).append(each)
     for form, some in unknown_forms.items():
         if form:
             complain(f"{name}: not checked, and left as it is, because of {form}: {_places(some)}")
-    for is_example, taken_for in _TAKEN_FOR.items() if wanted.examples is None else ():
+    for is_example, taken_for in _TAKEN_FOR.items() if wanted.examples is None and not transcript.session else ():
         if some := [
             each for each in transcript.conversations if each.may_be_misjudged and each.is_example == is_example
         ]:
@@ -101,11 +101,18 @@ def check(
     Exits with 1 if there is damage, with 2 if a file cannot be read, and otherwise with 0.
     """
     choice = choose_rules(profile, config)
-    defects, unreadable, not_checked = [], [], []
+    defects, unreadable = [], []
+    not_checked: list[dict[str, Any]] = []
     for name in files:
         try:
             transcript = read_and_repair(name, choice, Wanted(**wanted))[1]
-            defects += _defects(name, transcript)
+            defects += (found := _defects(name, transcript))
+            if session := transcript.session:
+                size = f"which would resume {len(session.entries):,} messages"
+                state = f"To go on with it: {session.command}" if found else "It is healthy."
+                complain(f"{name}: a session of {session.agent}, {size}. {state}")
+            unread = [*transcript.passed_over, *transcript.partly_read]
+            not_checked += [{"file": name, "line": None, "message": f"messages under `{key}`"} for key in unread]
             unknown_forms = (each for each in transcript.conversations if each.not_checked)
             not_checked += [{"file": name, "line": each.line, "message": each.not_checked} for each in unknown_forms]
         except Unreadable as error:
@@ -127,13 +134,14 @@ def _places(conversations: list[Conversation]) -> str:
 
 
 def _defects(name: str, transcript: Transcript) -> list[dict[str, Any]]:
+    session = transcript.session
     found: list[dict[str, Any]] = [
         {
             "file": name,
-            "line": conversation.line_of(repair.index),
-            "index": None if conversation.lines else repair.index,
+            "line": session.line_of(repair.index, repair.block) if session else conversation.line_of(repair.index),
+            "index": None if conversation.lines or session else repair.index,
             "api": conversation.api.name,
-            "block": repair.block,
+            "block": None if session else repair.block,
             **({} if conversation.place == conversation.key else {"path": conversation.place}),
             "rule": repair.rule,
             "harmless": not repair.corruption,
@@ -143,17 +151,19 @@ def _defects(name: str, transcript: Transcript) -> list[dict[str, Any]]:
         }
         for conversation in transcript.conversations
         for repair in conversation.repairs
+        if repair.corruption or not session
     ]
-    broken = {
-        "index": None,
-        "rule": "not-json",
-        "harmless": False,
-        "message": "This line is not JSON.",
-        "call_id": None,
-        "function": None,
-    }
-    found += [{"file": name, "line": line, **broken} for line in transcript.broken_lines]
+    found += [_of_a_line(name, line, "not-json", "This line is not JSON.") for line in transcript.broken_lines]
+    if session and session.lost_parent:
+        line, hidden = session.lost_parent
+        words = f"This line's parent is not in the file, which hides {hidden:,} of the earlier lines with messages."
+        found.append(_of_a_line(name, line, "missing-parent", words))
     return sorted(found, key=lambda defect: defect["line"] or 0)
+
+
+def _of_a_line(name: str, line: int, rule: str, message: str) -> dict[str, Any]:
+    nowhere = {"index": None, "call_id": None, "function": None}
+    return {"file": name, "line": line, "rule": rule, "harmless": False, "message": message, **nowhere}
 
 
 def _as_text(damage: list[dict[str, Any]], harmless: list[dict[str, Any]]) -> Iterator[str]:
@@ -194,6 +204,9 @@ def repair(file: str, profile: str | None, config: str | None, show_diff: bool, 
         data, transcript = read_and_repair(file, choose_rules(profile, config), Wanted(**wanted), only_damage=True)
     except Unreadable as error:
         fail(f"{file}: {error}")
+    if session := transcript.session:
+        reason = f"this is a session file of {session.agent}, which chatmend does not edit"
+        fail(f"{file}: {reason}. To go on with its history repaired on the way: {session.command}")
     damaged = [conversation for conversation in transcript.conversations if conversation.repairs]
     if show_diff:
         for conversation in damaged:

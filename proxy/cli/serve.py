@@ -46,5 +46,6 @@ def serve(**flags: Any) -> None:
         server = Server(settings, os.environ)
     except ConfigError as error:
         fail(str(error))
+    server.reload_on_sighup(lambda: load_settings(flags, os.environ))
     click.echo(server.banner())
     server.serve_forever()

@@ -103,6 +103,7 @@ class Settings(Shared, Private):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], WARN_IS_WARNING] = "info"
     log_format: Annotated[Literal["auto", "json", "text"], ANY_CASE] = "auto"
     log_previews: Switch = False
+    log_requests: Switch = False
     status_page: Switch = True
     capture: OptionalPath = None
     capture_max_bytes: Size = ByteSize(256 * MIB)

@@ -181,6 +181,7 @@ MARKUPS = {
 _BARE_JSON = _row("", r'(?=\{\s*+"(?:name|type)"\s*+:)', Cursor.json)
 _BARE_LIST = _row("", r"\[(?=[\w.-]{1,128}\()", python_calls)
 
+MAX_CALLS, _MAX_MARKS_PER_CALL = 1000, 8  # A model that writes more is in a loop.
 OPENERS = sorted({each for row in MARKUPS.values() for each in row.openers})
 OPENER = re.compile("|".join(map(re.escape, OPENERS)))
 _AROUND = re.compile("|".join(row.around for row in MARKUPS.values() if row.around))
@@ -207,13 +208,17 @@ class Run:
 
 
 def read_run(text: str, start: int, may_be_bare: bool = False) -> Run:
-    cursor, run = Cursor(text, start), Run(start)
+    cursor, run, marks = Cursor(text, start), Run(start), 0
     try:
         while not cursor.is_at_end:
+            if len(run.calls) > MAX_CALLS or marks > _MAX_MARKS_PER_CALL * (len(run.calls) + 1):
+                raise Unreadable(cursor.position)
             rows = (*MARKUPS.values(), *((_BARE_JSON, _BARE_LIST) if may_be_bare and cursor.position == start else ()))
             if found := next(((row, head) for row in rows if (head := cursor.take(row.head))), None):
                 run.calls += _read_calls(cursor, *found)
-            elif not cursor.take(_AROUND):
+            elif cursor.take(_AROUND):
+                marks += 1
+            else:
                 break
         run.end = cursor.position
     except Unreadable as error:

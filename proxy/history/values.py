@@ -23,6 +23,7 @@ _CLOSERS = {"[": "]", "{": "}", "(": ")"}
 _TYPES: dict[type, str] = {bool: "boolean", type(None): "null", list: "array", dict: "object", str: "string"}
 _ANY = "any"
 _MAX_DEPTH = 64
+_MAX_LITERALS = 5000  # These are read in Python, which is slow.
 
 
 class Untyped(str):
@@ -37,6 +38,7 @@ class Unreadable(ValueError):
 class Cursor:
     def __init__(self, text: str, position: int = 0) -> None:
         self.text, self.position = text, position
+        self._literals = 0
 
     @property
     def is_at_end(self) -> bool:
@@ -67,6 +69,9 @@ class Cursor:
 
     def literal(self, depth: int = 0) -> Any:
         """In Python's syntax or in Gemma's. Named arguments in round brackets count as an object."""
+        self._literals += 1
+        if self._literals > _MAX_LITERALS:
+            raise Unreadable(self.position)
         opener = next((each for each in _CLOSERS if depth < _MAX_DEPTH and self.skips(each)), None)
         if opener is None:
             return _scalar(self.need(_SCALAR))

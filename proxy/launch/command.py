@@ -14,6 +14,7 @@ class Redirect:
     flags: Sequence[str]
     variables: Mapping[str, str]
     behind: tuple[str, ...] = ()  # flags of the user's that ours must follow, in order to win
+    resuming: str = ""  # The agent's command, if its new session can be resumed only under `run`.
 
 
 @dataclass(frozen=True)

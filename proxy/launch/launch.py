@@ -13,10 +13,10 @@ from typing import Any
 
 import click
 import httpx
-import structlog
 
 from proxy.config import ConfigError
 from proxy.display.terminal import complain, printable
+from proxy.log import log
 from proxy.server.process import Server
 from proxy.telemetry import logs
 
@@ -28,7 +28,6 @@ from .summary import summary
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127  # as a shell has them
 
-log = structlog.get_logger()
 KEPT = 20
 
 
@@ -63,7 +62,8 @@ def launch(
         return _CANNOT_RUN
     with stderr_to(descriptor):
         status = _serve_until_it_ends(server, child)
-    first, *others = map(printable, [*summary(server.services, agent, plan, status), f"Log: {path}"])
+    lines = summary(server.services, agent, plan, status, redirect.resuming)
+    first, *others = map(printable, [*lines, f"Log: {path}"])
     with contextlib.suppress(OSError):  # the terminal may be gone
         click.echo("\n  ".join([f"chatmend: {first}", *others]), err=True)
     return status

@@ -19,7 +19,7 @@ from proxy.upstream.upstream import Upstream
 from .agents.agent import Agent, Configured, Target
 from .command import Redirect
 from .keys import NO_KEY, Key, is_same_upstream, key_for
-from .offer import offer_of
+from .offer import context_of, offer_of
 
 # A `serve` that shares the configuration may be listening on its addresses.
 _OWN_ADDRESS = {"host": "127.0.0.1", "port": "0", "admin_port": "off"}
@@ -46,11 +46,22 @@ class RunPlan:
     model: str | None = None
     context: int | None = None
     is_context_chosen: bool = False  # by the user
+    patience: int | None = None  # the milliseconds of silence that an agent should allow a local server
 
     def redirect(self, agent: Agent | None, url: str, environment: Mapping[str, str]) -> Redirect:
         token, base, sdk = self.token.value if self.token else None, url + self.base_path, self.api.sdk
         if agent:
-            to = Target(url, base, self.api, self.provider, token, self.model, self.context, self.is_context_chosen)
+            to = Target(
+                url,
+                base,
+                self.api,
+                self.provider,
+                token,
+                self.model,
+                self.context,
+                self.is_context_chosen,
+                self.patience,
+            )
             return agent.redirect(self.configured, to)
 
         def first_and_those_set(names: tuple[str, ...]) -> list[str]:
@@ -99,7 +110,13 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
     elif provider:
         key = replace(key, note="The agent sent its own key. To send another, add `--api-key-env NAME`.")
     if is_new or upstream.holds_key:
-        is_guarded = agent or upstream.holds_key or key.value != NO_KEY
+        is_secret = upstream.holds_key or key.value != NO_KEY
+        is_guarded = is_secret or (agent and _can_send_token(agent, configured, provider))
+        if agent and (is_secret or settings.client_token) and not _can_send_token(agent, configured, provider):
+            raise ConfigError(
+                f"{agent.title} resumes this session only under its built-in provider {configured.tied_to}, "
+                "which cannot be given another server's key. Start a new session, or leave out --upstream"
+            )
         token = settings.client_token or (secrets.token_urlsafe(24) if is_guarded else "")
         settings, run_token = _holding_key(settings, upstream, key, api, environment), RunToken(token, is_new)
     elif settings.client_token:
@@ -119,8 +136,14 @@ def make_plan(agent: Agent | None, wishes: Wishes, flags: Mapping[str, Any], env
         wishes.model,
         wishes.context,
         bool(wishes.context),
+        round(1000 * upstream.read_timeout) if upstream.is_local else None,
     )
     return _fitted(plan, agent, _upstream(settings, environment)) if agent else plan
+
+
+def _can_send_token(agent: Agent, configured: Configured, provider: str | None) -> bool:
+    name = provider or configured.tied_to
+    return name is None or agent.takes_token(name)
 
 
 def _api(agent: Agent | None, wishes: Wishes) -> Api:
@@ -158,7 +181,7 @@ def _fitted(plan: RunPlan, agent: Agent, upstream: Upstream) -> RunPlan:
         configured = plan.configured
         if plan.context or configured.has_context or _hosted_name(upstream):
             return plan
-        return replace(plan, context=offer_of(upstream, None).context_of(plan.model or configured.model))
+        return replace(plan, context=context_of(plan.model or configured.model, offer_of(upstream, None), upstream))
     model, offer = agent.own_model() or plan.model, offer_of(upstream, plan.api)
     where = f"the upstream at {upstream.address}"
     if offer.lacks_api:
@@ -170,11 +193,12 @@ def _fitted(plan: RunPlan, agent: Agent, upstream: Upstream) -> RunPlan:
         raise ConfigError(f"{where} does not accept the key. {plan.key.note}")
     if model is None and (offer.status or 0) >= 500:
         raise ConfigError(f"{where} answers {offer.status} when asked for its models. If it is loading one, try again")
+    model = model or (None if offer.models else plan.configured.model)
     if model is None and len(offer.models) != 1:
         seen = f"offers {listing([*offer.models])}" if offer.models else "did not list its models"
         raise ConfigError(f"choose a model with --model: {where} {seen}")
     model = model or next(iter(offer.models))
-    return replace(plan, model=model, context=plan.context or offer.context_of(model))
+    return replace(plan, model=model, context=plan.context or context_of(model, offer, upstream))
 
 
 def _holding_key(

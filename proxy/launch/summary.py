@@ -1,5 +1,6 @@
 """The few lines that end a run."""
 
+import shlex
 from collections.abc import Iterator
 
 from proxy.apis import APIS, RULES
@@ -13,14 +14,14 @@ _MAX_RULES = 5
 _MAX_TROUBLES = 3
 
 
-def summary(services: Services, agent: Agent | None, plan: RunPlan, status: int) -> Iterator[str]:
+def summary(services: Services, agent: Agent | None, plan: RunPlan, status: int, resuming: str) -> Iterator[str]:
     conversations, upstream = services.reporter.conversations, services.upstreams.default
     cards = sorted(conversations.cards(), key=lambda card: -card.troubled.number if card.troubled else 0)
     lasting = {trouble.kind: trouble for card in cards if (trouble := card.latest.trouble)}
     if missing := lasting.pop("path", None):  # all else follows from that
         yield f"the upstream at {upstream.address} does not seem to have the {plan.api.name} API."
         yield f"Next step: {missing.advice}"
-    if conversations.results.total() > conversations.results["passthrough"]:
+    if has_served := conversations.results.total() > conversations.results["passthrough"]:
         yield conversations.totals()
     else:
         yield from _silence(agent, plan, status, conversations.results["passthrough"])
@@ -42,6 +43,10 @@ def summary(services: Services, agent: Agent | None, plan: RunPlan, status: int)
     if earlier and earlier.trouble and not (lasting or missing):
         yield f"Earlier: {earlier.trouble.what}"
     yield from services.reporter.notices.get(upstream.name, ())
+    if resuming and has_served:
+        flags = ["--upstream", str(upstream.address), *(["--model", plan.model] if plan.model else ())]
+        flags += ["--api-key-env", variable] if (variable := upstream.settings.api_key_env) else []
+        yield f"This session resumes only through chatmend: chatmend run {shlex.join(flags)} -- {resuming}"
 
 
 def _silence(agent: Agent | None, plan: RunPlan, status: int, others: int) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """An accepted request's reply on its way to the client: watched, or mended and perhaps asked for again."""
 
-from collections.abc import AsyncIterator, Collection
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -38,7 +39,10 @@ class ReplyObserver(Protocol):
 
     def on_bad_id(self) -> None: ...
 
-    def on_defects(self, defects: Defects) -> None: ...
+    def on_answer(self) -> None:
+        """Note that the model's answer is there. Its defects follow, if it has any."""
+
+    def on_defects(self, defects: Defects, asked_again: int) -> None: ...
 
     def on_resume(self) -> None:
         """Note that a reply which had stalled goes on."""
@@ -94,7 +98,7 @@ class Answering:
     async def _through(self) -> AsyncIterator[bytes]:
         own, watch = self._filter, self._start_watching()
         while True:
-            chunks = self._reply.chunks()
+            chunks, is_given_up = self._reply.chunks(), False
             failure: Exception | None = None
             try:
                 async for chunk in watch.interruptible(chunks) if watch and own.mends else chunks:
@@ -106,8 +110,8 @@ class Answering:
                         break
                     if watch:
                         watch.note(chunk)
-            except TimeoutError:
-                failure = Unfinished()
+            except TimeoutError:  # It has stalled, and the filter knows.
+                is_given_up = True
             except Exception as error:  # The upstream has cut the reply, and the client is to see that too.
                 failure = error
             if watch:
@@ -122,7 +126,7 @@ class Answering:
             yield data
         if failure or own.must_cut:
             raise failure or Unfinished()
-        if not wants_another:
+        if not (wants_another or is_given_up):
             async for chunk in chunks:
                 yield chunk
 
@@ -135,15 +139,17 @@ class Answering:
         """Report the stall, or end the attempt. Return whether it was reported."""
         own, sender = self._filter, self._handled.sender
         progress = own.progress()
-        if progress == "over" or (progress == "nothing" and self._settings.is_local):
+        if progress == "nothing" and self._settings.is_local:
             return False
-        # The last attempt waits for its first token, since that may be all that the model needs.
-        if may_end and self._watch and sender and own.mends and (progress == "begun" or sender.may_ask_again):
+        # A reply that lacks only its last event is let go. The last attempt may just need longer for its first token.
+        is_to_end = progress in ("begun", "finished") or (progress == "nothing" and sender and sender.may_ask_again)
+        if may_end and self._watch and own.mends and is_to_end:
             own.note_stall()
             self._watch.interrupt()
-            return False
-        self.on_defects({stalled_stream.name: None if own.mends else False})
-        return True
+        elif progress != "finished":
+            self.on_defects({stalled_stream.name: None if own.mends or progress == "unseen" else False})
+            return True
+        return False
 
     async def _ask_again(self) -> bool:
         """Return whether a new reply has taken the old one's place."""
@@ -184,6 +190,7 @@ class Answering:
 
     def on_answer(self) -> None:
         handled = self._handled
+        self._observer.on_answer()
         if handled.learner and handled.sent.scope and handled.learner.awaits_reply:
             handled.memory.save(handled.sent.scope, handled.learner.lesson)
 
@@ -198,11 +205,15 @@ class Answering:
         if (recall := self._handled.sent.recall) and parts:
             recall.keep(as_said(parts))
 
+    async def off_the_loop(self, judge: Callable[[], Defects]) -> Defects:
+        return await asyncio.to_thread(judge)
+
     def on_bad_id(self) -> None:
         self._observer.on_bad_id()
 
     def on_defects(self, defects: Defects) -> None:
-        self._observer.on_defects(defects)
+        sender = self._handled.sender
+        self._observer.on_defects(defects, sender.asked_again if sender else 0)
 
 
 async def _with_its_length(edited: Reply) -> Reply:

@@ -9,6 +9,7 @@ from time import monotonic
 
 from xxhash import xxh3_128
 
+from proxy.apis.repeats import Step
 from proxy.history.before import START, Before
 from proxy.history.records import Repair
 from proxy.lru import Lru
@@ -69,13 +70,14 @@ class Checkpoint:
     thread: Thread
     features: frozenset[str]
     items: int  # as the limit on messages counts them, or more
+    ending: tuple[Step, ...]  # its last calls and results, as far as they repeat
 
     @property
     def size(self) -> int:
         """Return about how many bytes the checkpoint holds."""
         own = self.progress
         ids = sum(map(sys.getsizeof, own.call_ids)) + 70 * len(own.call_ids) if own.call_ids else 0
-        marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_damage))
+        marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_damage) + len(self.ending))
         missing = 130 * len(own.cursor.missing) if own.cursor else 0
         return _FIXED_SIZE + marks + missing + len(self.roles) + own.size + own.packed.size + own.before.size + ids
 

@@ -1,9 +1,9 @@
 """One request, from the client's body to the upstream's reply that the client gets."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
-
-import structlog
 
 from proxy.apis.api import Api
 from proxy.errors import ProxyError, where_raised
@@ -12,16 +12,19 @@ from proxy.learning.memory import CureMemory
 from proxy.learning.notes import Known, Lesson, Outlook, Request, Scope, turns_in
 from proxy.learning.overrides import Part
 from proxy.learning.probes import is_only_probed, loses_text, probe
+from proxy.log import log
 from proxy.reply import Reply
 from proxy.rules.overflow import context_overflow
 from proxy.telemetry.outcome import Try
 
-from .prepare import Prepared, prepare
+from .prepare import Prepared, TooMuchWork, prepare
 from .rewording import is_known_to_agents, reworded
 from .sender import Sender
+from .worker import THREAD_FROM_BYTES
 
 _MAX_CATCH_UPS = 3
 _MAX_PROBE_SECONDS = 5
+_MAX_NEW_BYTES_ON_THE_LOOP = 96 * 1024  # The slowest repairs take about two microseconds for each byte.
 _MAX_KEPT_BYTES = 2 * 1024 * 1024  # Reading more again would keep other requests waiting.
 _OVERFLOW_ADVICE = {
     "ask again": "Compact the conversation, or tell the agent to go on. "
@@ -29,8 +32,6 @@ _OVERFLOW_ADVICE = {
     "cannot fit": "It would not fit even without old tool results. "
     "Compact it, shorten what you wrote, or give the server a larger context.",
 }
-
-log = structlog.get_logger()
 
 
 @dataclass(slots=True)
@@ -91,11 +92,20 @@ async def _prepare_first(sender: Sender) -> Prepared:
     """Repair the request with what is known. A stored cure can make reasoning due, which takes a second look-up."""
     with_reasoning = True
     for catch_ups_left in reversed(range(_MAX_CATCH_UPS + 1)):
-        first = await sender.worker.run(len(sender.original), prepare, sender.body, sender.api, sender.policy)
+        first = await _prepare(sender)
         if not (catch_ups_left and await sender.link.catch_up(first, with_reasoning)):
             break
         with_reasoning = with_reasoning and not first.recall  # Otherwise what outgrows memory is fetched over and over.
     return first
+
+
+async def _prepare(sender: Sender) -> Prepared:
+    """Repair on the event loop if little is new, which is usual and the quickest, and otherwise on a thread."""
+    size, work = len(sender.original), partial(prepare, sender.body, sender.api, sender.policy, None)
+    with suppress(TooMuchWork):
+        if size < THREAD_FROM_BYTES:
+            return work(_MAX_NEW_BYTES_ON_THE_LOOP)
+    return await sender.worker.share(size, work)
 
 
 async def _send_and_learn(sender: Sender, memory: CureMemory, first: Prepared, scope: Scope) -> Learner | None:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -87,14 +88,23 @@ class Prepared:
         return self.findings.scope
 
 
-def prepare(body: Body, api: Api, policy: Policy, learned: Overrides | None = None) -> Prepared:
-    """Repair the body with the `learned` cures, or else with those in memory. If that fails, the original goes up."""
+class TooMuchWork(Exception):
+    """So much of the body is new that a repair could keep other requests waiting."""
+
+
+def prepare(
+    body: Body, api: Api, policy: Policy, learned: Overrides | None = None, most_bytes: float = inf
+) -> Prepared:
+    """Repair the body with the `learned` cures, or else with those in memory. If that fails, the original goes up.
+
+    It raises TooMuchWork in place of reading more than `most_bytes`.
+    """
     started = perf_counter()
     try:
         if not body.unreadable:
-            return _repair(body.plain, api, policy, learned)
+            return _repair(body.plain, api, policy, learned, most_bytes)
         findings = Findings(unparsed=body.unreadable)
-    except ProxyError:
+    except (ProxyError, TooMuchWork):
         raise
     except codec.NotJSON as error:
         findings = Findings(unparsed=f"the body is not JSON: {error}")
@@ -109,12 +119,12 @@ def unrepaired(policy: Policy) -> Policy:
     return replace(policy, plan=lambda *_: {}, loops=replace(policy.loops, nudge=0))
 
 
-def _repair(body: bytes, api: Api, policy: Policy, learned: Overrides | None) -> Prepared:
+def _repair(body: bytes, api: Api, policy: Policy, learned: Overrides | None, most_bytes: float) -> Prepared:
     """Repair the body, from a checkpoint if one fits. Each limit is checked before the work that it bounds."""
     started, values = perf_counter(), policy.shape.values
     if _may_be_crowded(body, values) and has_more_values(body, values):
         raise ProxyError("too_many_messages", f"the body has more than {values} JSON values (max_messages)")
-    preparing = _Preparing(body, api, policy, learned, policy.cache, started)
+    preparing = _Preparing(body, api, policy, learned, policy.cache, started, most_bytes)
     if preparing.cache:
         for checkpoint, skipped in islice(preparing.cache.matching(body, api.key), _MAX_CHECKPOINTS_TRIED):
             with suppress(NeedsFullHistory):
@@ -130,9 +140,12 @@ class _Preparing:
     learned: Overrides | None
     cache: CheckpointCache | None
     started: float
+    most_bytes: float
 
     def prepared(self, checkpoint: Checkpoint | None, skipped: slice | None) -> Prepared:
         body, key, depth = self.body, self.api.key, self.policy.shape.depth
+        if len(body) - (checkpoint.length if checkpoint else 0) > self.most_bytes:
+            raise TooMuchWork
         try:
             return self._of(RequestText(body, key, skipped, depth, exactly=False), checkpoint)
         except MayBeRounded:
@@ -156,9 +169,7 @@ class _Preparing:
             return Prepared(
                 Findings(model, conversation, roles, trailing_empties=empties, loop_action=action), self.body
             )
-        times, may_be_more = repeats(api, text.entries, summary.roles, MANY_REPEATS)
-        if checkpoint and may_be_more and 1 < times < MANY_REPEATS:
-            raise NeedsFullHistory
+        times = repeats(api, text.entries, summary.roles, checkpoint.ending if checkpoint else (), MANY_REPEATS)
         scope = _scope(summary, policy.caller.hex(), _asker(text.request), name, thread)
         learned = policy.known(scope) if self.learned is None else self.learned
         plan = policy.plan(model, learned)

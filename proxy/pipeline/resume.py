@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy.apis.api import Api, text_length
+from proxy.apis.repeats import ending
 from proxy.codec import Json
 from proxy.history.before import NeedsFullHistory
 from proxy.history.records import Hints, Repair
@@ -14,6 +15,7 @@ from proxy.replies.recall import Recall
 from proxy.rules.parameters import refused_beta
 from proxy.rules.rule import Plan
 from proxy.telemetry.identity import Thread, anchor_of, kinds_of
+from proxy.telemetry.outcome import MANY_REPEATS
 
 from .betas import betas_in
 from .checkpoints import MIN_LENGTH, NOTHING, Checkpoint, CheckpointCache, Progress
@@ -139,7 +141,8 @@ def _checkpoint_at(work: Work, last: Checkpoint | None, cut: int, progress: Prog
     entries = {work.text.key: work.text.entries[:cut]}
     summary, items, length = work.api.summarise(entries), work.api.count_items(entries), work.text.bounds[1][cut]
     thread = Thread.of(summary.opening, entries[work.text.key], summary.roles, last.thread if last else None)
+    steps = ending(work.api, entries[work.text.key], last.ending if last else (), MANY_REPEATS)
     if last is None:
-        return Checkpoint(length, work.plan, progress, summary.roles, thread, summary.features, items)
+        return Checkpoint(length, work.plan, progress, summary.roles, thread, summary.features, items, steps)
     roles, features = last.roles + summary.roles, last.features | summary.features
-    return Checkpoint(length, work.plan, progress, roles, thread, features, last.items + items)
+    return Checkpoint(length, work.plan, progress, roles, thread, features, last.items + items, steps)

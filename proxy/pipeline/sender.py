@@ -75,7 +75,7 @@ class Sender:
     answered: Prepared = field(init=False)  # the version that drew the answer
     verdict: Verdict = field(init=False)  # on the answer
     asked_again_for: set[str] = field(default_factory=set, init=False)  # the reply's rules, before the reply began
-    _asked_again: int = field(default=0, init=False)
+    asked_again: int = field(default=0, init=False)
 
     async def send(self, version: Version, basis: Basis) -> Verdict:
         """Send one attempt. Its reply becomes the answer, or is closed."""
@@ -99,12 +99,12 @@ class Sender:
 
     @property
     def may_ask_again(self) -> bool:
-        return self._asked_again < MAX_ASKED_AGAIN
+        return self.asked_again < MAX_ASKED_AGAIN
 
     async def ask_again(self) -> Reply | None:
         """Send the answered version once more, because the model's answer was useless. The caller gets the reply."""
         while self.may_ask_again:
-            self._asked_again += 1
+            self.asked_again += 1
             reply = await self._transmit(self.answered, Try(self.answered.findings, discarded=True))
             if isinstance(reply, Reply):
                 return reply
@@ -114,7 +114,7 @@ class Sender:
 
     async def ask_again_while_no_reply_begins(self) -> None:
         while self.may_ask_again and (rule := self._reason_to_ask_again()) in self.policy.mending_rules:
-            self._asked_again += 1
+            self.asked_again += 1
             self.asked_again_for.add(rule)
             self.tries[:] = [replace(each, discarded=True) for each in self.tries]
             await self.send(self.answered, "usual")
@@ -134,6 +134,7 @@ class Sender:
         except ProxyError as error:
             return ProxyError(error.code, error.message)  # This is a copy, because a traceback holds the body.
         record.status, record.first_byte_seconds = reply.status, perf_counter() - started
+        record.upstream_request_id = reply.request_id
         self.link.count_response(reply.status)
         return reply
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-_THREAD_FROM_BYTES = 1024 * 1024  # below this, repair is too quick to hold up other requests
+THREAD_FROM_BYTES = 1024 * 1024  # Below this, one reading of a body is too quick to hold up other requests.
 _SHARED_FROM_BYTES = 16 * 1024
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -18,7 +18,7 @@ class Worker:
         self._thread: ThreadPoolExecutor | None = None
 
     async def run(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-        if size < _THREAD_FROM_BYTES:
+        if size < THREAD_FROM_BYTES:
             return work(*arguments)
         return await self._on_thread(work, *arguments)
 

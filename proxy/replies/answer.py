@@ -13,6 +13,7 @@ from .tools import Tools
 Finish = Literal["stop", "calls", "length", "filter", "sequence", "other"]
 # A text is looping if it ends in one passage, repeated exactly, at least this often and for this many bytes.
 _LEAST_REPEATS, _LEAST_LOOP_BYTES = 20, 8000
+_SHORT_PASSAGE_BYTES, _LEAST_SHORT_LOOP_BYTES = 16, 48_000  # Such a passage may be data, as in a table of zeros.
 _LOOP_PROBE_BYTES, _MAX_PASSAGE_BYTES = 2000, 8000
 
 
@@ -67,7 +68,9 @@ def _ends_in_a_loop(data: bytearray) -> bool:
     end = len(data)
     previous = data.rfind(data[-_LOOP_PROBE_BYTES:], max(0, end - _LOOP_PROBE_BYTES - _MAX_PASSAGE_BYTES), end - 1)
     passage = end - _LOOP_PROBE_BYTES - previous
-    length = max(_LEAST_LOOP_BYTES, _LEAST_REPEATS * passage)
+    length = (
+        _LEAST_SHORT_LOOP_BYTES if passage < _SHORT_PASSAGE_BYTES else max(_LEAST_LOOP_BYTES, _LEAST_REPEATS * passage)
+    )
     return previous >= 0 and length <= end and data[end - length : -passage] == data[end - length + passage :]
 
 
@@ -82,6 +85,7 @@ class Answer:
     is_stream: bool = False
     is_cut: bool = False  # Its connection broke.
     has_stalled: bool = False
+    holds_written_call: bool = False  # It ends in the start of a call in text, which the client does not have.
     may_hide_limit: bool = False  # Its finish may be the token limit, though it does not say so.
 
     def new(self, kind: Literal["text", "reasoning", "call", "other"], raw: Json) -> Part:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Collection, Set
 from typing import Literal, Protocol
 
-import structlog
-
 from proxy.errors import where_raised
+from proxy.log import log
 
 from .answer import Answer, Asked, Part
 from .reading import Reading
@@ -18,7 +17,10 @@ from .wire import Frame
 _BATCH_BYTES = 16 * 1024
 _MAY_END = re.compile(rb'_reason": ?"|DONE\]|"error"|_stop"|response\.(?:completed|incomplete|failed)')
 
-log = structlog.get_logger()
+_MUCH_TEXT = 32 * 1024  # characters; judging more on the event loop could keep other clients waiting
+
+# How far the model has come in an attempt. "unseen" is work that sends nothing, such as hidden reasoning.
+Progress = Literal["nothing", "unseen", "begun", "finished"]
 
 
 class Listener(Protocol):
@@ -35,6 +37,9 @@ class Listener(Protocol):
         """Take a turn, as the client gets it."""
 
     def on_bad_id(self) -> None: ...
+
+    async def off_the_loop(self, judge: Callable[[], Defects]) -> Defects:
+        """Call this slow function, while other clients are served."""
 
     def on_defects(self, defects: Defects) -> None: ...
 
@@ -58,7 +63,7 @@ class ReplyFilter:
         self._taken_ids = taken_ids
         self._unread = bytearray()
         self._is_done = self._is_cut = self._has_started = False
-        self._has_told_of_loop = False
+        self._has_told_of_loop = self._is_to_judge = False
         self._told: set[int] = set()  # the choices
 
     @property
@@ -79,16 +84,27 @@ class ReplyFilter:
         self._is_cut = is_cut
         if not self._is_done:
             self._read(is_at_end=True)
+        if self._is_to_judge:
+            try:
+                self._report(await self._listener.off_the_loop(self._defects_left))
+            except Exception as error:
+                log.error("reading a reply raised", error=where_raised(error))
         return "done"
 
-    def progress(self) -> Literal["nothing", "begun", "over"]:
-        """Return how far the model has come in this attempt."""
+    def progress(self) -> Progress:
         if self._unread and not self._is_done:
             self._read(is_at_end=False)
         answers = self._reading.wire.answers.values()
         if self._reading.is_over or (answers and not any(each.is_unfinished for each in answers)):
-            return "over"
-        return "begun" if any(each.parts for each in answers) else "nothing"
+            return "finished"
+        last = next((each.parts[-1] for each in answers if each.parts), None)
+        return (
+            "nothing"
+            if last is None
+            else "unseen"
+            if last.kind != "call" and last.is_open and not last.length
+            else "begun"
+        )
 
     def note_stall(self) -> None:
         self._reading.wire.answer.has_stalled = True
@@ -116,7 +132,10 @@ class ReplyFilter:
             if is_at_end or reading.is_over:  # The client may hang up as soon as it has this.
                 self._is_done = True
                 self._report_ids()
-                self._report(self._defects_left())
+                if self._has_much_text():
+                    self.awaits_finish = self._is_to_judge = True
+                else:
+                    self._report(self._defects_left())
             elif not self._needs_the_rest and self.progress() == "begun":
                 self._is_done = True
                 self._report({})
@@ -126,6 +145,9 @@ class ReplyFilter:
                 self._listener.on_answer()
             else:
                 log.error("reading a reply raised", error=where_raised(error))
+
+    def _has_much_text(self) -> bool:
+        return sum(part.length for each in self._reading.wire.answers.values() for part in each.parts) > _MUCH_TEXT
 
     def _see(self, frame: Frame) -> None:
         if not self._reading.is_over:

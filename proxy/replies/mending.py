@@ -5,13 +5,14 @@ there they wait. If the finished answer needs nothing, they go on with their own
 """
 
 from collections.abc import Awaitable, Callable, Collection, Set
+from functools import partial
 from time import monotonic
 from typing import Literal, Protocol
 
-import structlog
-
 from proxy import codec
 from proxy.errors import where_raised
+from proxy.history.markup import shows_a_call
+from proxy.log import log
 
 from .answer import Asked, Part
 from .filter import Listener, ReplyFilter
@@ -29,8 +30,6 @@ KEEP_ALIVE_SECONDS = 10
 BEGIN_EARLY_SECONDS = 60  # A call that has been begun cannot be renamed or asked for again, so this is a last resort.
 _MEMORY_PER_HELD_BYTE = 6  # for its frame, its part, and the copies that are made at the end
 _LEAVE_HALF_AN_ANSWER = (looping_answer.name, stalled_stream.name, broken_stream.name)
-
-log = structlog.get_logger()
 
 
 class Room(Protocol):
@@ -113,7 +112,11 @@ class Mender(ReplyFilter):
         """Return the ends of the parts that have begun for the client. The rest of this attempt is dropped."""
         wire = self._reading.wire
         self._asked_again_for |= dict.fromkeys(self._reason_to_ask_again, True)
-        begun = (frame for frame in self._held if frame.parts and not frame.is_ending)
+        begun = [frame for frame in self._held if frame.parts and not frame.is_ending]
+        if wire.answer.holds_written_call:
+            last = wire.answer.parts[-1]
+            begun = [frame for frame in begun if last not in frame.parts]
+            last.text, last.is_open = last.text[: last.sent], True
         self._held = [frame for frame in begun if all(each.place is not None for each in frame.parts)]
         out = self._release()
         out += b"".join(map(wire.as_event, wire.closings()))
@@ -130,6 +133,8 @@ class Mender(ReplyFilter):
             if not found.keys().isdisjoint(_LEAVE_HALF_AN_ANSWER):
                 answer = self._reading.wire.answer
                 self.must_cut = answer.is_unfinished and not answer.error
+            elif self._has_come_to_nothing():
+                self._held, self.must_cut, self._asked_again_for = [], True, dict.fromkeys(self._asked_again_for)
             if self._reading.bare_error:  # That is reported as a breakdown.
                 found.pop(broken_stream.name, None)
             try:
@@ -144,6 +149,12 @@ class Mender(ReplyFilter):
     def _reason_to_ask_again(self) -> list[str]:
         return [name for name, result in self._found.items() if result and REPLY_RULES[name].asks_again][:1]
 
+    def _has_come_to_nothing(self) -> bool:
+        """Return whether the client has the text of an attempt that broke, and the last attempt adds nothing."""
+        wire = self._reading.wire
+        has_text = any(each.kind == "text" and not each.is_blank for each in wire.earlier)
+        return has_text and not (wire.answer.has_output or wire.answer.error)
+
     async def _mend(self) -> Defects:
         self._report_ids()  # A rule may supply what is missing.
         wire = self._reading.wire
@@ -151,10 +162,14 @@ class Mender(ReplyFilter):
             return {}
         answer, asked = wire.answer, self._asked
         answer.is_cut = self._is_cut
+        if answer.is_unfinished and answer.parts and (last := answer.parts[-1]).kind == "text":
+            answer.holds_written_call = shows_a_call(last.text[last.sent :])
         if answer.calls or may_have_a_call_in_text(answer, asked):
             asked = await self._asked_in_full()
         self._rewrites |= rename_back(answer, asked)
-        return mend(answer, asked, self._rules)
+        judge = partial(mend, answer, asked, self._rules)
+        is_slow = self._has_much_text() or may_have_a_call_in_text(answer, asked)  # The request is searched for it.
+        return await self._listener.off_the_loop(judge) if is_slow else judge()
 
     def _has_room(self) -> bool:
         """Reserve memory for what is held. It stays reserved until the reply ends."""

@@ -1,12 +1,13 @@
 """Tool results: one for each call, straight behind it, in a form that providers take."""
 
+import re
 from collections.abc import Callable
 from itertools import groupby, pairwise, takewhile
 from typing import Any
 
 from proxy.codec import to_text
 from proxy.history.builders import call, calling, result, user
-from proxy.history.content import is_blank, is_image, plain_text, text_part
+from proxy.history.content import is_blank, is_image, listed, plain_text, text_part
 from proxy.history.history import History
 from proxy.history.item import Call, Item, Turn
 
@@ -131,6 +132,21 @@ def stray_key(answer: Item) -> str | None:
     return next((key for key in keys if answer.raw.get(key) not in (None, "")), None)
 
 
+_SEE_BELOW = "[Any result of this call is in the user's message that follows.]"
+# Cline writes `[read_file for 'a'] Result:`, and others use a tag or a label.
+RESULT_IN_TEXT = re.compile(
+    r"\s*+(?:[<\[]?(?:(?:tool|function)[_ ](?:response|result|output)s?|observation)[>\]:]|\[\w.{0,5000}?\] Result:)",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def has_results_in_text(turn: Turn) -> bool:
+    """Return whether the user's message behind the calls holds results as text."""
+    said = (each.content for each in turn.rest if each.role == "user")
+    texts = (plain_text([part]) if isinstance(part, dict) else part for each in said for part in listed(each) or [each])
+    return any(isinstance(text, str) and RESULT_IN_TEXT.match(text) for text in texts)
+
+
 class MissingResultOptions(Options):
     text: str = option(
         "[No result was recorded for this call, so its outcome is unknown. Check before repeating it.]",
@@ -152,7 +168,8 @@ class MissingResultOptions(Options):
     ],
 )  # fmt: skip
 def missing_result(history: History, options: MissingResultOptions) -> None:
-    """A result is supplied. It claims neither failure nor a cause, because the call may well have run. In Responses,
+    """A result is supplied. It claims neither failure nor a cause, because the call may well have run. If the
+    user's next message holds results as text, it points there. In Responses,
     the answer to a shell or patch call has to state an outcome, so it gives a timeout or `failed` beside these words. A
     computer call, whose answer would be a screenshot, is dropped. An `async` call is left to be answered later. In
     Messages, a call in front of a `fallback` block is dropped, since its model declined and it never ran."""
@@ -163,11 +180,11 @@ def missing_result(history: History, options: MissingResultOptions) -> None:
     awaited = _final_calls(turns) if hints.may_end_on_call else ()
     wanted = {each for each in unanswered if each not in awaited and each.client_id not in hints.answered}
     for turn in turns:
-        supplied = []
+        supplied: list[Item] = []
         for item in turn.said:
             if item.call and item.call in wanted and not (history.is_prefill(item) or history.must_leave(item)):
                 history.report(item.call)
-                if answer := history.answer(item.call, options.text):
+                if answer := history.answer(item.call, _SEE_BELOW if has_results_in_text(turn) else options.text):
                     item.call.link(answer)
                     supplied.append(answer)
                 else:

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.config import Settings, load_settings, settings_from
 from proxy.errors import ProxyError
 from proxy.headers import first
+from proxy.log import log
 from proxy.telemetry import logs
 from proxy.telemetry.status import STATUS_PATH
 
@@ -20,8 +21,6 @@ from .exchange import Exchange, send_error
 from .services import Services
 
 ADMIN_PATHS = ("/metrics", "/healthz", "/readyz")
-
-log = structlog.get_logger()
 
 
 class App:
@@ -63,6 +62,9 @@ class App:
                 await _turn_away(error, scope, send)
             else:
                 await self._answer_own(scope, receive, send)
+        elif scope["method"] == "GET" and first(scope["headers"], b"sec-websocket-key"):
+            # After this status Codex uses HTTP at once. After any other, it tries seven times.
+            await send_error(ProxyError("no_websocket", "WebSockets are not relayed; use HTTP"), scope, send)
         else:
             client = client_of(scope, receive, send)
             await client.attend(Exchange(self._services, scope, client).run())

@@ -23,16 +23,15 @@ _MIN_STREAMED_RATE = 16 * 1024  # bytes a second, for uploads that have no limit
 
 class Load:
     def __init__(self, max_in_flight: int, max_buffered: int) -> None:
-        self._max_in_flight = max_in_flight
-        self._max_buffered = max_buffered
+        self.limit_to(max_in_flight, max_buffered)
         self.in_flight = 0
         self.buffered = 0
         self.ready = True
-        self.accepting = True
+
+    def limit_to(self, max_in_flight: int, max_buffered: int) -> None:
+        self._max_in_flight, self._max_buffered = max_in_flight, max_buffered
 
     def check_room_for_request(self) -> None:
-        if not self.accepting:
-            raise ProxyError("shutting_down", "the proxy is shutting down")
         if self.in_flight >= self._max_in_flight:
             raise ProxyError("too_many_requests", f"{self.in_flight} requests are in flight already (max_in_flight)")
 

@@ -20,6 +20,7 @@ from .client import CLIENT_KEY, Client
 
 _MAX_HEAD_BYTES = 1024 * 1024
 _SMALL_PIECE, _READ_AHEAD = 4096, 256 * 1024
+_GRACE_SECONDS = 1  # for a request to arrive on a new connection while the proxy stops
 _MAX_HEADERS = 1000  # each costs more memory than its bytes
 
 
@@ -30,11 +31,12 @@ class ClientConnection(HttpToolsProtocol):
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__(*args, **keywords)
+        self.access_log = False  # uvicorn's own setting for this would also silence the host program's access log.
         self.lost = False
         # Cancelled when the client hangs up, whatever they are waiting for.
         self.exchanges: set[asyncio.Task[Any]] = set()
         self._head_bytes: int | None = None
-        self._head_began = 0.0
+        self._head_began = self.loop.time()
         self._head_allowance = Allowance(self.load)
         self._reader_timer: asyncio.TimerHandle | None = None
 
@@ -50,6 +52,15 @@ class ClientConnection(HttpToolsProtocol):
     @property
     def has_whole_request(self) -> bool:
         return not (self.lost or self.pipeline or self.cycle.more_body)
+
+    @property
+    def is_busy(self) -> bool:
+        """Return whether closing now could lose a request, or the end of a reply."""
+        is_expected = self.cycle is None or self._head_bytes is not None
+        is_fresh = self.loop.time() - self._head_began < _GRACE_SECONDS
+        return bool(self.transport.get_write_buffer_size()) or (
+            is_fresh and (is_expected or not self.cycle.response_complete)
+        )
 
     def expect_unframed(self, size: int) -> None:
         """Make uvicorn write the body as it is, as though that length had been declared."""
@@ -93,6 +104,8 @@ class ClientConnection(HttpToolsProtocol):
         self._head_bytes = None
         self._head_allowance.release()
         super().on_headers_complete()
+        if not self.load.ready:  # The client's next request is then for the successor.
+            self.cycle.keep_alive = False
 
     def on_body(self, body: bytes) -> None:
         cycle: Any = self.cycle

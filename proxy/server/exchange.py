@@ -1,10 +1,11 @@
 """One request from start to end: admit, send, report one Outcome, relay."""
 
 import random
+import re
+from dataclasses import replace
 from time import perf_counter
 
 import httpx
-import structlog
 from starlette.types import Scope, Send
 
 from proxy.apis import api_at
@@ -12,6 +13,7 @@ from proxy.apis.api import Api
 from proxy.codec import label
 from proxy.errors import ProxyError, where_raised
 from proxy.headers import Headers, first, without
+from proxy.log import log
 from proxy.pipeline.answering import Answering, ReplySettings, Unfinished
 from proxy.pipeline.handler import Handled
 from proxy.replies.rules import Defects
@@ -24,12 +26,10 @@ from .client import Client
 from .link import Incoming, handle
 from .services import Services
 
-log = structlog.get_logger()
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-")
 
 
 class Exchange:
-    _account: Account  # once the reply has begun
-
     def __init__(self, services: Services, scope: Scope, client: Client) -> None:
         self._services = services
         self._scope = scope
@@ -37,7 +37,8 @@ class Exchange:
         self._upstream = services.upstreams.default
         self._request_id = label(first(scope["headers"], b"x-request-id")) or f"{random.getrandbits(48):012x}"
         self._api: Api | None = None
-        self._admitted = False
+        self._account: Account | None = None  # It is there once the upstream has been asked.
+        self._admitted, self._started = False, perf_counter()
         self._allowance = Allowance(services.load)
 
     async def run(self) -> None:
@@ -55,6 +56,8 @@ class Exchange:
         finally:
             self._allowance.release()
             self._services.load.in_flight -= self._admitted
+            if self._account:
+                self._services.reporter.note_end(self._account, perf_counter() - self._started)
 
     async def _ask_upstream(self) -> Reply | Handled:
         """The request's body lives no longer than this call, unless the reply's filter needs it."""
@@ -80,11 +83,28 @@ class Exchange:
                 allowance.release()
             # A history that was abandoned in mid-upload never became a request.
             if failure or tries or self._api is None:
-                upstream, observing = self._upstream, self._upstream.settings.mode == "observe"
-                api = self._api.name if self._api else None
-                counts = bool(self._api and self._api.only_counts(self._scope["raw_path"]))
-                subject = RequestInfo(upstream.name, self._request_id, upstream.profile, observing, plain, api, counts)
-                self._account = services.reporter.record(Outcome.of(subject, tries, failure))
+                for each in tries:
+                    each.refusal = each.refusal and replace(each.refusal, body=self._without_keys(each.refusal.body))
+                self._account = services.reporter.record(Outcome.of(self._subject(plain), tries, failure))
+
+    def _subject(self, body: bytes) -> RequestInfo:
+        upstream, api, headers = self._upstream, self._api, self._scope["headers"]
+        trace = _TRACEPARENT.match(first(headers, b"traceparent"))
+        return RequestInfo(
+            upstream.name,
+            self._request_id,
+            upstream.profile,
+            upstream.settings.mode == "observe",
+            body,
+            api.name if api else None,
+            bool(api and api.only_counts(self._scope["raw_path"])),
+            trace[1].decode() if trace else "",
+            hash(first(headers, b"user-agent")),
+        )
+
+    def _without_keys(self, error: str) -> str:
+        """Some upstreams repeat the key in an error, which may be saved or logged."""
+        return self._upstream.without_keys(error, self._scope["headers"], self._scope["query_string"])
 
     def _admit(self) -> Incoming:
         services, scope = self._services, self._scope
@@ -105,30 +125,42 @@ class Exchange:
             headers = [*headers, (b"transfer-encoding", b"chunked")]
         started = perf_counter()
         reply = await incoming.upstream.send(incoming.method, incoming.path, incoming.query, headers, upload or b"")
-        tries.append(Try(status=reply.status, first_byte_seconds=perf_counter() - started))
+        tries.append(
+            Try(status=reply.status, first_byte_seconds=perf_counter() - started, upstream_request_id=reply.request_id)
+        )
         self._services.reporter.metrics.count_response(incoming.upstream.name, reply.status)
         return reply
 
+    @property
+    def _request(self) -> Account:
+        assert self._account
+        return self._account
+
+    def on_answer(self) -> None:
+        self._services.reporter.note_answer(self._request)
+
     def on_late_error(self, body: str) -> None:
-        self._services.reporter.note_late_error(self._account, body)
+        self._services.reporter.note_late_error(self._request, self._without_keys(body))
 
     def on_bad_id(self) -> None:
         self._services.reporter.note_bad_id(self._upstream.name, self._upstream.renews_ids)
 
-    def on_defects(self, defects: Defects) -> None:
-        self._services.reporter.note_reply(self._account, defects, self._upstream.mends)
+    def on_defects(self, defects: Defects, asked_again: int) -> None:
+        self._services.reporter.note_reply(self._request, defects, self._upstream.mends, asked_again)
 
     def on_resume(self) -> None:
-        self._services.reporter.note_resumed(self._account)
+        self._services.reporter.note_resumed(self._request)
 
     async def _relay(self, reply: Reply) -> None:
         try:
-            if await relay(reply, self._client.send):
-                return
-            self._services.reporter.note_cut(self._account)
+            await _relay(reply, self._client.send)
+            return
+        except httpx.TransportError as error:
+            is_ours = isinstance(error, httpx.ReadTimeout)
+            self._services.reporter.note_cut(self._request, self._upstream.read_timeout if is_ours else None)
         except Unfinished:  # The rule that found it has reported it.
             pass
-        except ProxyError as error:  # the upload stalled after the reply had begun
+        except ProxyError as error:  # The upload stalled after the reply had begun.
             log.warning("reply cut", request_id=self._request_id, reason=error.message)
         finally:
             await reply.close()
@@ -149,15 +181,10 @@ async def send_error(error: ProxyError, scope: Scope, send: Send, extra_headers:
     await send({"type": "http.response.body", "body": body})
 
 
-async def relay(reply: Reply, send: Send) -> bool:
-    """False if the upstream cut the reply. It is then left unended, for the caller to cut in turn."""
+async def _relay(reply: Reply, send: Send) -> None:
     if reply.status in (204, 304):  # uvicorn would wait for a body of that length
         reply.headers = without(reply.headers, (b"content-length",))
     await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
-    try:
-        async for chunk in reply.chunks():
-            await send({"type": "http.response.body", "body": chunk, "more_body": True})
-    except httpx.TransportError:
-        return False
+    async for chunk in reply.chunks():
+        await send({"type": "http.response.body", "body": chunk, "more_body": True})
     await send({"type": "http.response.body", "body": b"", "more_body": False})
-    return True

@@ -17,6 +17,7 @@ from proxy.upstream.address import is_loopback
 
 # No web page can have a name under these.
 _LOCAL_DOMAINS = (".localhost", ".local", ".internal")
+_OF_A_LOGIN = (b"cookie", b"chatgpt-account-id", b"openai-organization", b"openai-project")
 
 
 class RunToken(NamedTuple):
@@ -75,7 +76,7 @@ class Guard:
             (name, value)
             for name, value in headers
             if name != TOKEN_HEADER and not (self._token and self._token in (value, _secret_in(value)))
-            if not (self._drops_secrets and (names_a_secret(name) or name == b"cookie"))
+            if not (self._drops_secrets and (names_a_secret(name) or name in _OF_A_LOGIN))
         ]
 
     def _check_origin(self, scope: Scope) -> None:

@@ -11,6 +11,7 @@ from proxy.store import records
 from proxy.store.backend import Backend, Key
 from proxy.store.records import Subject
 from proxy.store.store import Store, reason
+from proxy.telemetry.conversations import Card
 
 from .services import Services
 
@@ -46,10 +47,16 @@ async def forget(services: Services, model: str | None) -> None:
 
 def forget_on_card(services: Services, number: str, rule: str) -> None:
     """One cure or guess of the conversation that this card of the status page shows."""
-    found = (card.latest for card in services.reporter.conversations.cards() if str(card.number) == number)
-    if not ((latest := next(found, None)) and latest.api and latest.scope):
-        raise ProxyError("not_found", "that conversation is no longer shown")
-    services.upstreams.by_name[latest.upstream].cures[latest.api].forget(latest.scope, rule)
+    latest = card_numbered(services, number).latest
+    if latest.api and latest.scope:
+        services.upstreams.by_name[latest.upstream].cures[latest.api].forget(latest.scope, rule)
+
+
+def card_numbered(services: Services, number: str) -> Card:
+    for card in services.reporter.conversations.cards():
+        if str(card.number) == number and card.key.upstream in services.upstreams.by_name:
+            return card
+    raise ProxyError("not_found", "that conversation is no longer shown")
 
 
 async def _unless_it_fails(store: Store, work: Awaitable[_T]) -> _T:

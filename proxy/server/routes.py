@@ -87,3 +87,8 @@ def _add_status_routes(app: FastAPI, services: Services) -> None:
     async def forget_on_card(number: str, rule: str) -> Response:
         learned.forget_on_card(services, number, rule)
         return JSONResponse({"status": "forgotten"})
+
+    @app.delete(STATUS_PATH + "cards/{number}")
+    async def dismiss(number: str) -> Response:
+        services.reporter.conversations.dismiss(learned.card_numbered(services, number))
+        return JSONResponse({"status": "dismissed"})

@@ -36,7 +36,6 @@ class StoreSync:
     def __init__(
         self,
         backend: Backend,
-        upstreams: Iterable[Upstream],
         reasoning: ReasoningStore | None,
         metrics: Metrics,
         on_forgotten: Callable[[str | None], None],
@@ -49,6 +48,9 @@ class StoreSync:
         self._asked: Lru[bytes, int] = Lru(_MAX_ASKED)
         if reasoning is not None:
             reasoning.on_reply = self._save_reply
+
+    def follow(self, upstreams: Iterable[Upstream]) -> None:
+        """Save what is learned of these."""
         for upstream in upstreams:
             upstream.on_announced = partial(self._save_server, upstream)
             for api, memory in upstream.cures.items():

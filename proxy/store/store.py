@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Literal, TypeVar
 
-import structlog
+from proxy.log import log
 
 from .backend import ENTRY_OVERHEAD, Backend, Key
 from .records import MARKS, is_about, read_marks, with_mark
@@ -20,8 +20,6 @@ _TRIM_SECONDS = 60
 _FLUSH_SECONDS = 5
 _MAX_WAITING_BYTES = 16 * 1024 * 1024
 _T = TypeVar("_T")
-
-log = structlog.get_logger()
 
 
 class Store:

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
-import structlog
 from prometheus_client import Counter
 
 from proxy import codec
 from proxy.config import ConfigError
+from proxy.log import log
 from proxy.transcripts import CAPTURE_KEY, CAPTURE_VERSION
 
 from .logs import describe
@@ -22,8 +22,6 @@ _MAX_WAITING_BYTES = 64 * 1024 * 1024
 _MAX_WAITING = 256
 _MAX_REPAIRS = 1000
 _OWN_NAME = re.compile(r"chatmend-\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8}\.json")
-
-log = structlog.get_logger()
 
 
 class Capture:

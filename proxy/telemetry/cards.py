@@ -23,14 +23,15 @@ def card_as_json(card: Card, memory: CureMemory | None) -> dict[str, Any]:
         "api": key.api,
         "state": card.state,
         "time": latest.time,
-        "is_abandoned": latest.result == "abandoned",
+        "is_abandoned": latest.result == "abandoned" or latest.is_given_up,
+        "is_waiting": latest.is_open and not latest.trouble,
         "cures": latest.cures or (),
         "cured_by": None if latest.cures is None else "guess" if latest.is_guess else "known",
         "history": latest.picture.as_json if latest.picture and is_read else None,
         "mended": [{"rule": rule, "defect": REPLY_RULES[rule].defect} for rule in latest.mended if is_read],
         "in_force": [{**each._asdict(), "loss": RULES[each.rule].loss if each.is_on else None} for each in in_force],
         "forgotten": sorted(latest.in_force.keys() - {each.rule for each in in_force}) if is_read else [],
-        "trouble": card.troubled and _trouble_as_json(card.troubled, is_over=card.troubled is not latest),
+        "trouble": card.troubled and _trouble_as_json(card.troubled, is_over=card.state not in ("trouble", "quiet")),
         "earlier_damage": _summary(damaged) if damaged and not latest.has_damage else None,
     }
 

@@ -17,7 +17,8 @@ from .trouble import Trouble
 
 MAX_CARDS = 20  # in each state, so that harmless ones never push trouble out
 _MAX_LEFT_OUT = 10_000
-State = Literal["trouble", "damaged", "adapted"]
+QUIET_SECONDS = 600  # Trouble that no request has followed for so long may be over, under another name.
+State = Literal["trouble", "damaged", "quiet", "adapted"]
 Result = OutcomeKind | Literal["abandoned", "bad_reply"]  # here "error" also stands for the upstream's
 _RESULT_WORDS: dict[Result, str] = {
     "error": "failed",
@@ -49,6 +50,11 @@ class Account:
     scope: Scope | None = None
     has_tools: bool = False
     turns: int = 0  # the model's
+    agent: int = 0
+    other_ids: dict[str, str] = field(default_factory=dict)
+    counts: dict[str, int] | None = None  # of its repairs
+    is_open: bool = False  # The model's answer is still to come.
+    is_given_up: bool = False  # The client left before that.
     picture: Picture | None = None
     trouble: Trouble | None = None
     before_failing: tuple[Result, Trouble | None] | None = None
@@ -63,15 +69,21 @@ class Account:
         cures = tuple(outcome.cures) if is_cured else None
         about = outcome.upstream, outcome.request_id, outcome.api, outcome.status, _result(outcome)
         account = cls(*about, outcome.in_force, cures, outcome.cured_by_guess)
+        account.agent, account.other_ids = outcome.agent, outcome.other_ids
         if found := outcome.findings:
+            account.counts, account.is_open = (
+                found.counts(),
+                outcome.status == 200 and not (found.unparsed or outcome.only_counts),
+            )
             account.conversation, account.model, account.scope = found.conversation, found.model, found.scope
             account.has_tools, account.turns = found.has_tools, found.roles.count("a")
         return account
 
     @property
     def about(self) -> dict[str, object]:
-        """For the log."""
-        return {key: getattr(self, key) for key in ("request_id", "upstream", "api", "conversation", "model")}
+        """Return the fields that name it in the log."""
+        own = {key: getattr(self, key) for key in ("request_id", "upstream", "api", "conversation", "model")}
+        return {**own, **self.other_ids}
 
     @property
     def has_damage(self) -> bool:
@@ -121,17 +133,23 @@ class Conversations:
         self.results[account.result] += 1
         if account.trouble or (account.api and account.result != "passthrough"):
             self.update(account)
-            unread = self._cards.get(CardKey(account.upstream))
-            if unread and unread.latest.trouble and not account.trouble and account.status:
-                self._put_on(unread, account)
 
     def fail(self, account: Account, trouble: Trouble, result: Result = "error") -> None:
         """For a request that was added, and whose reply then went wrong."""
         self.results[account.result] -= 1
         self.results[result] += 1
-        account.before_failing = account.result, account.trouble
+        account.before_failing, account.time = (account.result, account.trouble), time.time()
         account.result, account.trouble = result, trouble
         self.update(account)
+
+    def note_mended(self, account: Account) -> None:
+        if account.result == "clean":
+            self.results.update({"clean": -1, "repaired": 1})
+            account.result = "repaired"
+        self.update(account)
+
+    def dismiss(self, card: Card) -> None:
+        del self._cards[card.key]
 
     def recover(self, account: Account) -> None:
         """Take the last `fail` back, because the reply has gone on."""
@@ -156,6 +174,11 @@ class Conversations:
             self._left_out.remove(key)
         if card := self._cards.get(key):
             self._put_on(card, account)
+        # A request whose conversation was not read is followed by the same agent's next one that works.
+        unread = self._cards.get(CardKey(account.upstream))
+        has_worked = account.status and not (account.trouble or account.is_open or account.is_given_up)
+        if unread and has_worked and unread.latest.trouble and unread.latest.agent == account.agent:
+            self._put_on(unread, account)
 
     def totals(self) -> str:
         """Blank before the first request."""
@@ -164,6 +187,9 @@ class Conversations:
         return f"{total:,} request{'s' * (total != 1)}: {' · '.join(parts)}" if total else ""
 
     def cards(self) -> list[Card]:
+        for card in list(self._cards.values()):
+            if card.state == "trouble" and not card.latest.is_open and time.time() - card.latest.time > QUIET_SECONDS:
+                self._move(card, "quiet")
         return sorted(self._cards.values(), key=lambda card: (get_args(State).index(card.state), -card.since))
 
     def left_out(self) -> Counter[State]:
@@ -180,7 +206,15 @@ class Conversations:
             card.troubled = card.latest if card.latest.trouble else account
         if account.has_damage and card.key.conversation:
             card.damaged = account
-        state: State = "trouble" if card.latest.trouble else "damaged" if card.troubled or card.damaged else "adapted"
+        is_unproven = (
+            card.troubled and card.state in ("trouble", "quiet") and (card.latest.is_open or card.latest.is_given_up)
+        )
+        if card.latest.trouble or is_unproven:
+            self._move(card, "trouble")
+        else:
+            self._move(card, "damaged" if card.troubled or card.damaged else "adapted")
+
+    def _move(self, card: Card, state: State) -> None:
         if state != card.state:
             card.state, card.since = state, next(_numbers)
             alike = [each for each in self._cards.values() if each.state == state]

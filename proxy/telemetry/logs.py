@@ -11,6 +11,7 @@ from proxy.apis import RULES
 from proxy.codec import label
 from proxy.errors import where_raised
 from proxy.history.records import Repair
+from proxy.log import log
 from proxy.rules.rule import Overrides
 
 from .conversations import Account
@@ -21,11 +22,13 @@ from .trouble import Trouble
 MAX_LISTED = 20
 _MAX_ERROR_PREVIEW = 500
 
-log = structlog.get_logger()
+
+def is_text(form: str) -> bool:
+    return form == "text" or (form == "auto" and sys.stderr.isatty())
 
 
 def configure(level: str, form: str) -> None:
-    readable = form == "text" or (form == "auto" and sys.stderr.isatty())
+    readable = is_text(form)
     # repr() keeps a client's escape sequences from reaching the terminal.
     console = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True, sort_keys=False)
     structlog.configure(
@@ -58,7 +61,7 @@ def write(outcome: Outcome, new: list[Repair], trouble: Trouble | None, previews
     findings = outcome.findings
     if not (trouble or outcome.refusal or (findings and (findings.repairs or findings.loop_action))):
         return
-    about: dict[str, Any] = {"request_id": outcome.request_id, "upstream": outcome.upstream}
+    about: dict[str, Any] = {"request_id": outcome.request_id, "upstream": outcome.upstream, **outcome.other_ids}
     if findings and not findings.unparsed:
         about |= {"api": outcome.api, "conversation": findings.conversation, "model": findings.model}
     if findings:
@@ -134,6 +137,12 @@ def _write_refusal(
         log.warning("refusal not cured", **fields, rules=list(refusal.rules))
     else:
         log.warning("refusal not recognised", **fields)
+
+
+def write_request(request: Account, seconds: float) -> None:
+    result = "abandoned" if request.is_open else request.result
+    counts = {"counts": request.counts} if request.counts else {}
+    log.info("request", **request.about, status=request.status, result=result, seconds=round(seconds, 3), **counts)
 
 
 def write_late_error(request: Account, trouble: Trouble, body: str, previews: bool) -> None:

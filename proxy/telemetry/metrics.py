@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter as Tally
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import get_args
 
 from prometheus_client import (
@@ -25,6 +25,8 @@ from proxy.replies.rules import REPLY_RULES
 from .outcome import Findings, LoopAction, Outcome, OutcomeKind, RefusalResult
 from .stderr import STDERR
 
+_USUAL_STATUSES = ("200", "400", "401", "403", "429", "500", "502", "503", "504", "529")
+
 
 class _DroppedLogLines(Collector):
     def collect(self) -> Iterable[CounterMetricFamily]:
@@ -36,18 +38,17 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(_DroppedLogLines())
-        names = list(upstreams)
+        self._series: list[tuple[Counter | Histogram, dict[str, Iterable[str]]]] = []
+        names: tuple[str, ...] = ()  # `add_upstreams` gives them.
 
         def counter(name: str, meaning: str, **labels: Iterable[str]) -> Counter:
-            """Every series starts at 0, so that increase() sees the first event."""
-            made = Counter(f"chatmend_{name}", meaning, list(labels), registry=registry)
-            for values in itertools.product(*labels.values()):
-                made.labels(*values)
+            self._series.append((made := Counter(f"chatmend_{name}", meaning, list(labels), registry=registry), labels))
             return made
 
-        def histogram(name: str, meaning: str, *buckets: float) -> dict[str, Histogram]:
+        def histogram(name: str, meaning: str, *buckets: float) -> Callable[[str], Histogram]:
             made = Histogram(f"chatmend_{name}", meaning, ["upstream"], registry=registry, buckets=buckets)
-            return {upstream: made.labels(upstream) for upstream in names}
+            self._series.append((made, {"upstream": names}))
+            return functools.cache(made.labels)
 
         self.requests = counter("requests", "Requests, by outcome.", upstream=names, outcome=get_args(OutcomeKind))
         self.api_requests = counter("api_requests", "Requests to an API that is repaired.", upstream=names, api=APIS)
@@ -65,18 +66,21 @@ class Metrics:
         self.reply_defects = counter("reply_defects", "Defects in replies.", rule=REPLY_RULES, upstream=names)
         self.reply_repairs = counter("reply_repairs", "Those that were mended.", rule=REPLY_RULES, upstream=names)
         self.repeating = counter("repeating_requests", "Requests that end in one call many times over.", upstream=names)
-        self.responses = counter("upstream_responses", "Upstream replies, by status.", upstream=names, status=["200"])
+        self.responses = counter(
+            "upstream_responses", "Upstream replies, by status.", upstream=names, status=_USUAL_STATUSES
+        )
         codes = [f"chatmend_{code}" for code in STATUS_BY_CODE]
         self.errors = counter("errors", "Errors that chatmend itself answered with.", upstream=names, code=codes)
-        self.cut_replies = counter("cut_replies", "Replies that the upstream cut or let stall.", upstream=names)
+        self.cut_replies = counter(
+            "cut_replies", "Replies that the upstream cut, or that met read_timeout.", upstream=names
+        )
         self.loops = counter(
             "runaway_loops", "Requests past a loop threshold.", upstream=names, action=get_args(LoopAction)
         )
         self.lookups = counter(
             "reasoning_lookups", "Turns whose reasoning was sought.", upstream=names, result=["hit", "miss"]
         )
-        replaced_ids = counter("call_ids_replaced", "Calls in replies given a fresh id.", upstream=names)
-        self.replaced_ids = {name: replaced_ids.labels(name) for name in names}
+        self.replaced_ids = counter("call_ids_replaced", "Calls in replies given a fresh id.", upstream=names)
         self.resumes = counter(
             "checkpoint_lookups", "Requests for which a checkpoint was sought.", upstream=names, result=["hit", "miss"]
         )
@@ -118,6 +122,14 @@ class Metrics:
         self._api_requests = functools.cache(self.api_requests.labels)
         self._resumes, self._repairs = functools.cache(self.resumes.labels), functools.cache(self.repairs.labels)
 
+        self.add_upstreams(upstreams)
+
+    def add_upstreams(self, names: Iterable[str]) -> None:
+        """Start every series at 0, so that increase() sees the first event."""
+        for metric, labels in self._series:
+            for values in itertools.product(*(names if key == "upstream" else each for key, each in labels.items())):
+                metric.labels(*values)
+
     def count_response(self, upstream: str, status: int) -> None:
         self._responses(upstream, status).inc()
 
@@ -127,7 +139,7 @@ class Metrics:
         if outcome.api:
             self._api_requests(upstream, outcome.api).inc()
         if outcome.first_byte_seconds is not None:
-            self.first_byte[upstream].observe(outcome.first_byte_seconds)
+            self.first_byte(upstream).observe(outcome.first_byte_seconds)
         if outcome.error:
             self.errors.labels(upstream, f"chatmend_{outcome.error.code}").inc()
         if outcome.refusal:
@@ -143,11 +155,11 @@ class Metrics:
             for rule, count in Tally(repair.rule for repair in new).items():
                 self.new_defects.labels(rule, upstream).inc(count)
         if outcome.findings:
-            self.repair_time[upstream].observe(outcome.repair_seconds)
+            self.repair_time(upstream).observe(outcome.repair_seconds)
             self._record_findings(upstream, outcome.findings)
 
     def _record_findings(self, upstream: str, findings: Findings) -> None:
-        self.empties[upstream].observe(findings.trailing_empties)
+        self.empties(upstream).observe(findings.trailing_empties)
         if findings.repairs:
             for rule, count in findings.counts().items():
                 self._repairs(rule, upstream).inc(count)

@@ -73,6 +73,7 @@ class Try:
     cures: Overrides | None = None  # set if it got past a refusal: the rules that this took
     basis: Basis = "usual"
     discarded: bool = False  # a trial whose reply the client does not get
+    upstream_request_id: str = ""
 
 
 class RequestInfo(msgspec.Struct, frozen=True):
@@ -85,6 +86,8 @@ class RequestInfo(msgspec.Struct, frozen=True):
     body: bytes = b""  # the client's, inflated
     api: str | None = None  # None if it only passed through
     only_counts: bool = False  # tokens, which many servers cannot
+    trace_id: str = ""
+    agent: int = 0  # a digest of its User-Agent
 
     def __repr__(self) -> str:
         return f"<request {self.request_id}>"  # without its body
@@ -105,6 +108,7 @@ class Outcome(RequestInfo, frozen=True):
     status: int | None = None  # what the client got; None if it hung up first
     guesses: int = 0
     cured_by_guess: bool = False
+    upstream_request_id: str = ""
 
     @classmethod
     def of(cls, subject: RequestInfo, tries: Sequence[Try], error: ProxyError | None) -> Self:
@@ -123,6 +127,8 @@ class Outcome(RequestInfo, frozen=True):
             subject.body,
             subject.api,
             subject.only_counts,
+            subject.trace_id,
+            subject.agent,
             findings=last.findings,
             repair_seconds=sum(each.repair_seconds for each in tries),
             statuses=tuple(each.status for each in tries if each.status),
@@ -135,7 +141,14 @@ class Outcome(RequestInfo, frozen=True):
             status=error.status if error else answered[-1].status if answered else None,
             guesses=sum(each.basis == "guess" for each in tries),
             cured_by_guess=last.basis == "guess" and last.cures is not None,
+            upstream_request_id=last.upstream_request_id,
         )
+
+    @property
+    def other_ids(self) -> dict[str, str]:
+        """Return the names by which other systems know this request."""
+        ids = {"trace_id": self.trace_id, "upstream_request_id": self.upstream_request_id}
+        return {name: value for name, value in ids.items() if value}
 
     @property
     def kind(self) -> OutcomeKind:

@@ -1,13 +1,14 @@
 """Hands each Outcome to every view."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 
 import msgspec
-import structlog
 
 from proxy.errors import ProxyError, where_raised
 from proxy.history.records import Repair
+from proxy.log import log
 from proxy.replies.rules import REPLY_RULES, WATCHED, Defects
 
 from . import logs
@@ -18,32 +19,30 @@ from .metrics import Metrics
 from .outcome import Outcome
 from .picture import Picture
 from .seen import SeenDefects
-from .trouble import CUT, LOST_TEXT, REUSED_IDS, SKIPPED_TOOLS, Adviser, bad_reply
+from .trouble import CUT, LOST_TEXT, REUSED_IDS, SKIPPED_TOOLS, Adviser, bad_reply, timed_out
 
 _REPLIES_WATCHED = 100  # a server that reuses ids shows it soon, and the others should not pay for the watching
 
-log = structlog.get_logger()
-
 
 class Reporter:
-    def __init__(
-        self, metrics: Metrics, capture: Capture | None, previews: bool, has_page: bool, renews_ids: set[str]
-    ) -> None:
-        """`renews_ids` are the upstreams that have `unique_call_ids`."""
+    def __init__(self, metrics: Metrics, capture: Capture | None, has_page: bool) -> None:
+        self.started = time.time()
         self.metrics = metrics
         self.capture = capture
         self.conversations = Conversations()
         self.notices: dict[str, list[str]] = {}  # by upstream, for the page and the last lines of a run
         self.mended: Counter[str] = Counter()  # replies, by rule
         self._has_told_of_host = False
-        self._previews = previews
         self._has_page = has_page
-        self._renews_ids = renews_ids
-        self._adviser = Adviser(previews, capture is not None)
         self._seen = SeenDefects()
         self._names = Names()
         self._arrived: set[tuple[str, bool]] = set()
         self._watched: Counter[str] = Counter()
+
+    def configure(self, previews: bool, logs_requests: bool, renews_ids: set[str]) -> None:
+        """Take the settings that can be reloaded. `renews_ids` are the upstreams that have `unique_call_ids`."""
+        self._previews, self._logs_requests, self._renews_ids = previews, logs_requests, renews_ids
+        self._adviser = Adviser(previews, self.capture is not None)
 
     def note_arrival(self, upstream: str, api: str | None) -> None:
         """A sign of life, before a slow model has answered."""
@@ -71,11 +70,25 @@ class Reporter:
             log.error("reporting raised", request_id=outcome.request_id, error=where_raised(error))
         return account
 
-    def note_cut(self, account: Account) -> None:
+    def note_answer(self, account: Account) -> None:
+        account.is_open = False
+        self.conversations.update(account)
+
+    def note_end(self, account: Account, seconds: float) -> None:
+        if self._logs_requests:
+            logs.write_request(account, seconds)
+        if account.is_open:
+            account.is_given_up = True
+            self.note_answer(account)
+
+    def note_cut(self, account: Account, read_timeout: float | None) -> None:
+        """`read_timeout` is given if that was the cause."""
         self.metrics.cut_replies.labels(account.upstream).inc()
-        log.warning("reply cut by the upstream", request_id=account.request_id, upstream=account.upstream)
+        trouble = CUT if read_timeout is None else timed_out(read_timeout)
+        event = "reply cut by the upstream" if read_timeout is None else "reply cut by read_timeout"
+        log.warning(event, **account.about, reason=trouble.what, advice=trouble.advice)
         if account.result != "error":
-            self.conversations.fail(account, CUT)
+            self.conversations.fail(account, trouble)
 
     def note_late_error(self, account: Account, body: str) -> None:
         self.metrics.late_errors.labels(account.upstream).inc()
@@ -83,7 +96,7 @@ class Reporter:
         logs.write_late_error(account, trouble, body, self._previews)
         self.conversations.fail(account, trouble)
 
-    def note_reply(self, account: Account, defects: Defects, mends: bool) -> None:
+    def note_reply(self, account: Account, defects: Defects, mends: bool, asked_again: int) -> None:
         for rule, result in defects.items():
             self.metrics.reply_defects.labels(rule, account.upstream).inc()
             self.metrics.reply_repairs.labels(rule, account.upstream).inc(bool(result))
@@ -92,10 +105,10 @@ class Reporter:
         if mended:
             (log.info if WATCHED.intersection(mended) else log.debug)("reply mended", **account.about, rules=mended)
             account.mended += tuple(mended)
-            self.conversations.update(account)
+            self.conversations.note_mended(account)
         if not (left := [rule for rule in defects if rule not in mended]):
             return
-        trouble = bad_reply(left[0], would_be_mended=defects[left[0]] is False and not mends)
+        trouble = bad_reply(left[0], would_be_mended=defects[left[0]] is False and not mends, asked_again=asked_again)
         log.warning("reply damaged", **account.about, rules=left, reason=trouble.what, advice=trouble.advice)
         self.conversations.fail(account, trouble, "bad_reply")
 
@@ -105,7 +118,7 @@ class Reporter:
 
     def note_bad_id(self, upstream: str, is_replaced: bool) -> None:
         if is_replaced:
-            self.metrics.replaced_ids[upstream].inc()
+            self.metrics.replaced_ids.labels(upstream).inc()
         else:
             self.suggest_unique_ids(upstream)
 

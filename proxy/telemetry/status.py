@@ -33,6 +33,7 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool, in_flight: i
     repairs, new = totals(metrics.repairs, "rule"), totals(metrics.new_defects, "rule")
     return {
         "version": __version__,
+        "started": reporter.started,
         "upstreams": [
             {
                 "name": name,
@@ -40,6 +41,7 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool, in_flight: i
                 "path": upstreams.base_path(upstream),
                 "profile": upstream.profile_label,
                 "mode": upstream.settings.mode,
+                "mends_replies": upstream.mends,
                 "token": None if not has_token else "key" if upstream.holds_key else "header",
                 "advice": " ".join(reporter.notices.get(name, ())) or None,
                 "learned": {
@@ -52,7 +54,13 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool, in_flight: i
         ],
         "requests": totals(metrics.requests, "outcome"),
         "rules": {
-            name: {"defect": rule.defect, "lossy": rule.lossy, "repairs": repairs[name], "new": new[name]}
+            name: {
+                "defect": rule.defect,
+                "lossy": rule.lossy,
+                "loss": rule.loss,
+                "repairs": repairs[name],
+                "new": new[name],
+            }
             for name, rule in RULES.items()
         },
         "totals": reporter.conversations.totals(),
@@ -61,6 +69,7 @@ def data(upstreams: Upstreams, reporter: Reporter, has_token: bool, in_flight: i
         "conversations": [
             card_as_json(card, upstreams.by_name[card.key.upstream].cures.get(card.key.api or ""))
             for card in reporter.conversations.cards()
+            if card.key.upstream in upstreams.by_name  # A reload may have removed it.
         ],
         "left_out": reporter.conversations.left_out(),
     }

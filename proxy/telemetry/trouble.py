@@ -78,11 +78,17 @@ _OWN_ADVICE = {
 }
 
 
-def bad_reply(rule: str, would_be_mended: bool) -> Trouble:
+def timed_out(seconds: float) -> Trouble:
+    what = f"chatmend cut the reply, because the upstream was silent for {seconds:g} s."
+    return Trouble("cut", what, "Look in the server's log. If it is only slow, raise `read_timeout`.")
+
+
+def bad_reply(rule: str, would_be_mended: bool, asked_again: int) -> Trouble:
     what = f"{REPLY_RULES[rule].defect} The agent may have stopped, or gone wrong, without a word."
-    return Trouble(
-        rule, what, "Add `--mend-replies`, which mends this." if would_be_mended else REPLY_RULES[rule].advice
-    )
+    if asked_again:
+        what += f" chatmend has already asked again {'once' if asked_again == 1 else 'twice'}."
+    advice = "Add `--mend-replies`, which mends this." if would_be_mended else REPLY_RULES[rule].advice
+    return Trouble(rule, what, advice)
 
 
 class Adviser:

@@ -17,14 +17,20 @@ from proxy.history.records import Hints
 from proxy.rules.arguments import invalid_arguments, misencoded_arguments
 from proxy.rules.calls import malformed_call, missing_call_id
 from proxy.rules.empties import empty_assistant, empty_content
-from proxy.rules.results import missing_result, orphan_result, result_content, stray_key
+from proxy.rules.results import (
+    RESULT_IN_TEXT,
+    has_results_in_text,
+    missing_result,
+    orphan_result,
+    result_content,
+    stray_key,
+)
 from proxy.rules.roles import consecutive_assistant
 from proxy.rules.rule import Overrides, Rule
 
 _PART_KEYS = {"value"}  # LLaMA-Factory's, for any part
 _RESULT_KEYS = ("tool_responses", "tool_results", "tool_outputs")
 _RESULT_ON_A_CALL = ("result", "output", "response", "observation")
-_RESULT_TAG = re.compile(r"\s*[<\[]?((tool|function)[_ ](response|result|output)s?|observation)[>\]:]", re.IGNORECASE)
 _OPENS_JSON = re.compile(r"""[\s"'\[\\]*+(```\w*+\s*+)?\{""")  # even in quotes, a list or a fence
 
 OwnForms = set[tuple[str, int | None]]
@@ -50,7 +56,9 @@ def unknown_form(entries: list[Any], api: Api) -> str | None:
     if key := next((key for key in _RESULT_ON_A_CALL for each in calls if dig(each, key) is not None), None):
         return f"results under a call's `{key}`"
     answers = (each for before, each in pairwise(messages) if before.get("tool_calls") and each.get("role") == "user")
-    if "t" not in api.letters(messages) and any(_RESULT_TAG.match(plain_text(each.get("content"))) for each in answers):
+    if "t" not in api.letters(messages) and any(
+        RESULT_IN_TEXT.match(plain_text(each.get("content"))) for each in answers
+    ):
         return "results in a user's text"
     return None
 
@@ -59,7 +67,7 @@ def _forms_of_results(history: History, has_ids: bool) -> Iterator[tuple[Rule, I
     for turn in history.turns():
         made = [item for item in turn.said if item.call]
         may_answer_several = 0 < len(turn.results) < len(made) and not any(read_id(e.call_id) for e in turn.results)
-        if may_answer_several or any(item.role == "function" for item in turn.rest[:1]):
+        if may_answer_several or has_results_in_text(turn) or any(item.role == "function" for item in turn.rest[:1]):
             yield from ((missing_result, item) for item in made)
         if made and not has_ids:
             yield from ((orphan_result, item) for item in turn.results)

@@ -12,6 +12,10 @@ _USE_CAPTURE = (
     "chatmend reads the histories of chat, Responses and Messages requests; "
     "to get those, run the agent through `chatmend run --capture DIR -- AGENT`"
 )
+_THROUGH_OPENCODE = (
+    "run `chatmend run --capture DIR -- opencode --continue` and send a message. "
+    "If the history is damaged, DIR then has it"
+)
 _SHOWS_A_ROLE = re.compile(rb"role[\"']?\s*:")
 _SHOWS_A_RESULT = re.compile(rb"role\W+tool\b|tool_result")  # in chat and Messages
 _FOREIGN_PARTS = ("tool-call", "tool-result", "toolCall")
@@ -46,7 +50,7 @@ def to_utf8(data: bytes) -> tuple[bytes, str]:
     if data.startswith(b"SQLite format 3\0"):
         raise Unreadable(
             "this is an agent's SQLite database. For Hermes, run `hermes sessions export sessions.jsonl`, and check "
-            f"that file. For opencode, {_resuming('opencode --continue')}"
+            f"that file. For opencode, {_THROUGH_OPENCODE}"
         )
     if data.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")):
         raise Unreadable("this file is compressed; unpack it first")
@@ -81,34 +85,14 @@ def api_of(request: dict[str, Any], entries: list[Any]) -> Api:
 def refuse_other_formats(entries: list[Any]) -> None:
     """Repairing one of these as an API's history would destroy it."""
     for entry in entries:
-        if isinstance(entry, dict) and (session := _session_of(entry)):
-            raise Unreadable(f"this is a session file of {session[0]}; {_resuming(session[1])}")
+        if isinstance(entry, dict) and "parts" in entry and is_message(entry.get("info")):
+            raise Unreadable(f"this is a session file of opencode; {_THROUGH_OPENCODE}")
         if isinstance(entry, dict) and (name := _other_format(entry)):
             raise Unreadable(f"this is in {name} format. {_USE_CAPTURE}")
 
 
 def no_messages() -> Unreadable:
     return Unreadable(f"no chat messages found. {_USE_CAPTURE}")
-
-
-def _session_of(entry: dict[str, Any]) -> tuple[str, str] | None:
-    """The agent that stores such entries, and its command to go on with a session."""
-    if entry.get("type") == "response_item":
-        return "Codex", "codex resume"
-    if "parts" in entry and is_message(entry.get("info")):
-        return "opencode", "opencode --continue"
-    if "role" not in entry and "messages" not in entry and is_message(entry.get("message")):
-        if "parentUuid" in entry:
-            return "Claude Code", "claude --resume"
-        if "parentId" in entry:
-            return "pi", "pi --resume"
-    return None
-
-
-def _resuming(command: str) -> str:
-    return (
-        f"run `chatmend run --capture DIR -- {command}` and send a message. If the history is damaged, DIR then has it"
-    )
 
 
 def _other_format(entry: dict[str, Any]) -> str | None:

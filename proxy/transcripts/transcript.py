@@ -11,6 +11,7 @@ from proxy.splice import Splicer
 from .conversation import Conversation, Path
 from .finding import Wanted, in_usual_place, key_of, keys_in, of_entries, searched
 from .forms import BrokenLine, Unreadable, no_messages, recoded, refuse_other_formats, to_utf8
+from .sessions import Session, session_in
 
 _USUAL_PATHS = {(), *((api.key,) for api in APIS.values())}
 
@@ -39,6 +40,7 @@ class Transcript:
     _encoding: str
     _pieces: list[_Text] = field(repr=False)
     _by_line: Conversation | None  # the conversation whose entries are the pieces
+    session: Session | None = None  # An agent's own file is checked, and never written.
 
     @classmethod
     def read(cls, data: bytes, wanted: Wanted, name: str = "") -> "Transcript":
@@ -46,6 +48,11 @@ class Transcript:
         if not text.strip():
             raise Unreadable("the file is empty")
         pieces, broken = _split(text)
+        objects = {number: piece.value for number, piece in enumerate(pieces, 1) if isinstance(piece.value, dict)}
+        if session := session_in(objects, name):
+            return cls(
+                [Conversation(session.request, api=APIS[session.api])], broken, [], [], encoding, [], None, session
+            )
         refuse_other_formats([piece.value for piece in pieces])
         by_line, passed_over = _find_conversations(pieces, wanted)
         if not (by_line or any(piece.conversations for piece in pieces)):
@@ -60,7 +67,8 @@ class Transcript:
             by_line.lines, by_line.is_example = list(range(1, len(pieces) + 1)), bool(wanted.examples)
             conversations.append(by_line)
         read = {key_of(each.path) for each in conversations if each.path not in _USUAL_PATHS and not each.not_checked}
-        partial = (key for piece in pieces if read for key in keys_in(piece.value, whole=False) if key in read)
+        partial = (key for piece in pieces if read for key in keys_in(piece.value, whole=False))
+        partial = (key for key in partial if key in read or not wanted.keys)
         return cls(conversations, broken, passed_over, list(dict.fromkeys(partial)), encoding, pieces, by_line)
 
     def written(self) -> bytes:

@@ -71,5 +71,13 @@ def is_this_machine(host: str) -> bool:
     return is_loopback(name) or name in ("0.0.0.0", "::") or name.endswith(".localhost")
 
 
+def is_nearby(host: str) -> bool:
+    """Return whether the host is this machine, or on a network of the user's own."""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".localhost", ".local", ".internal", ".lan", ".home.arpa"))
+
+
 def _is_under(path: bytes, prefix: bytes) -> bool:
     return path == prefix or path.startswith(prefix + b"/")

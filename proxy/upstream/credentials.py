@@ -4,11 +4,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-import structlog
-
 from proxy.config import UpstreamSettings
-
-log = structlog.get_logger()
+from proxy.log import log
 
 
 class ApiKey:

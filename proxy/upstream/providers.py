@@ -53,6 +53,7 @@ PROVIDERS = {
     "vllm": Provider("http://127.0.0.1:8000/v1", "vllm"),
     "ollama": Provider("http://127.0.0.1:11434/v1", "ollama", front_page=b"Ollama is running"),
     "openai": Provider("https://api.openai.com/v1", "openai", ("api.openai.com",), key_variable="OPENAI_API_KEY"),
+    "chatgpt": Provider("https://chatgpt.com/backend-api/codex", "openai", ("chatgpt.com",)),  # for Codex's login
     "azure": Provider(
         None,
         "openai",

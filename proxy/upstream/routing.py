@@ -33,6 +33,8 @@ class Upstreams:
 
     def route(self, path: bytes) -> tuple[Upstream, bytes]:
         """The upstream, and the path without its name."""
+        if path.startswith(b"/v1/v1/messages"):  # Anthropic's SDK adds /v1 to a base URL that has it already.
+            path = path.removeprefix(b"/v1")
         head, slash, rest = path[1:].partition(b"/")
         name = head.decode("latin-1")
         if name in self.by_name:

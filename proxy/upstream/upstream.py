@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from math import inf
 from time import monotonic
+from urllib.parse import unquote
 
 import httpx
 
@@ -19,7 +20,7 @@ from proxy.replies.rules import REPLY_RULES
 from proxy.reply import Reply
 from proxy.rules.rule import Overrides, Plan
 
-from .address import Address
+from .address import Address, is_nearby
 from .client import LAST_REQUEST, Client
 from .credentials import ApiKey
 from .failures import why_no_connection
@@ -27,6 +28,7 @@ from .providers import ANY_PROVIDER, BY_FRONT_PAGE, BY_SERVER_HEADER, PROVIDERS,
 from .proxied import proxy_for
 
 _PLANS_KEPT = 256
+_SHORTEST_KEY = 7  # A shorter one is a placeholder, and may be an ordinary word.
 _IDENTIFY_SECONDS, _IDENTITY_LASTS = 2, 600
 _MAX_ANSWER_BYTES = 16 * 1024 * 1024
 
@@ -76,8 +78,8 @@ class Upstream:
         self.holds_key = self._key is not None or any(name in self._fixed for name in key_headers)
         parameters = [pair.partition(b"=")[0] for pair in self.address.query.split(b"&")]
         self.holds_secret = self.holds_key or any(map(names_a_secret, [*self._fixed, *parameters]))
-        self.is_local = not self._hosted
-        self.read_timeout = own.read_timeout or (1800 if self.is_local else 600)
+        self.is_local = is_nearby(self.address.origin.host)
+        self.read_timeout = own.read_timeout or (600 if self._hosted else 1800)
         timeout = httpx.Timeout(self.read_timeout, connect=own.connect_timeout)
         self._clients = {each: Client(each.origin, timeout, own.ca_file, _ends_connection) for each in self.addresses}
 
@@ -187,6 +189,18 @@ class Upstream:
         if is_news := server in BY_SERVER_HEADER and server != self.announced and not self._has_answered:
             self.announced = server
         return is_news
+
+    def without_keys(self, text: str, headers: Headers, query: bytes) -> str:
+        """Return the text without any credential that a request with these headers and this query was sent with."""
+        parameters = (pair.partition(b"=")[::2] for pair in (*query.split(b"&"), *self.address.query.split(b"&")))
+        secrets = [
+            value for name, value in (*headers, *self._fixed.items(), *parameters) if names_a_secret(name.lower())
+        ]
+        secrets += [self._key.header()[1]] if self._key else []
+        for secret in sorted({each.decode("latin-1").rpartition(" ")[2] for each in secrets}, key=len, reverse=True):
+            for spelt in {secret, unquote(secret), secret.replace("/", "\\/")} if len(secret) >= _SHORTEST_KEY else ():
+                text = text.replace(spelt, "[key]")
+        return text
 
     def _headers(self, address: Address, clients: Headers, image: bool) -> Headers:
         own = {b"host": address.origin.netloc, **self._fixed}

@@ -18,6 +18,22 @@ AGENTS_SDK = """
 from agents import Agent, Runner
 print(Runner.run_sync(Agent(name="a", model="MODEL"), "Say it").final_output)
 """
+PYDANTIC_AI = """
+from pydantic_ai import Agent
+print(Agent("openai-chat:MODEL").run_sync("Say it").output)
+"""
+# Its last turn is a call without a result. docs/agents.md has the line that gets this past pydantic-ai's own check.
+UNANSWERED = """
+from pydantic_ai import Agent, UserError
+from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart
+agent = Agent("openai-chat:MODEL")
+history = [ModelRequest.user_text_prompt("Read it"), ModelResponse([ToolCallPart("read", "{}", "c1")])]
+try:
+    agent.run_sync("Say it", message_history=history)
+except UserError as error:
+    assert "unprocessed tool calls" in str(error)
+    print(agent.run_sync(message_history=[*history, ModelRequest.user_text_prompt("Say it")]).output)
+"""
 VERCEL = """
 import { generateText } from "ai";
 import { openai } from "@ai-sdk/openai";
@@ -69,7 +85,11 @@ def test_hermes(follow, proxy, tmp_path):
     follow(one_turn("hermes", "Say it"))
 
 
-@pytest.mark.parametrize("program", [LANGCHAIN, AGENTS_SDK, VERCEL], ids=["LangChain", "Agents SDK", "Vercel"])
+@pytest.mark.parametrize(
+    "program",
+    [LANGCHAIN, AGENTS_SDK, PYDANTIC_AI, UNANSWERED, VERCEL],
+    ids=["LangChain", "Agents SDK", "pydantic-ai", "unanswered", "Vercel"],
+)
 def test_frameworks(follow, proxy, tmp_path, program):
     command = [installed("frameworks"), "-c", program]
     if program is VERCEL:

@@ -6,15 +6,19 @@ import json
 import re
 import subprocess
 import sys
+import threading
 
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from proxy import running
+from proxy.telemetry import conversations
 from tests.support.limits import limited_to
 from tests.support.llama import STOP_AT_ONCE, TEMPLATES, llama_server
 from tests.support.messages import CUT, assistant, call, calls, chat, empty, looping, png, result, system, user
 from tests.support.mock import event
+from tests.support.replies import Said, saying, spelt
 from tests.support.running import clean_environment, free_port, raw_request
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -466,3 +470,105 @@ def test_it_can_be_switched_off(serve, mock):
     proxy = serve(status_page=False)
     assert [proxy.client.get(f"/_chatmend/{name}").status_code for name in ("", "status.json")] == [404, 404]
     assert mock.requests == []
+
+
+def test_old_trouble_turns_neutral_and_can_be_dismissed(mock, page, monkeypatch):
+    mock.handler = lambda request: request.refuse("The prompt is too long")
+    with running(upstream=mock.url) as base_url:
+        httpx.post(f"{base_url}/chat/completions", json=chat(user()), trust_env=False)
+        page.goto(base_url.removesuffix("/v1") + "/_chatmend/")
+        expect(page.locator(".conversation.trouble h3")).to_have_text("Needs attention")
+        monkeypatch.setattr(conversations, "QUIET_SECONDS", 0)
+        expect(page.locator(".conversation.quiet h3")).to_have_text("No request since")
+        page.get_by_text("Dismiss").click()
+        expect(page.locator(".conversation")).to_have_count(0)
+        expect(page.locator("h1")).to_be_focused()
+
+
+def test_working_again_waits_for_the_same_agents_whole_answer(serve, mock, page):
+    proxy, goes_on, request = serve(), threading.Event(), chat(user(), stream=True)
+    mock.handler = lambda r: r.refuse("Bad key", 401)
+    proxy.client.get("/v1/models", headers={"user-agent": "one"})
+    mock.handler = saying(Said())
+    ask(proxy, request, "s")
+    headlines = cards(page, proxy).locator("h3")
+    mock.handler = lambda r: (r.start(), goes_on.wait(30), *map(r.chunk, (*spelt("chat", Said("Hi"), 7), b"")))
+    with proxy.client.stream(
+        "POST", "/v1/chat/completions", json=request, headers={"x-session-id": shown_as("s")}
+    ) as reply:
+        expect(headlines).to_have_text(["Trying again", "Needs attention"])
+        goes_on.set()
+        reply.read()
+    expect(headlines).to_have_text(["Needs attention", "Working again"])
+    ask(proxy, request, "other", **{"user-agent": "one"})
+    expect(headlines).to_have_text(["Working again"] * 2)
+
+
+def test_the_page_says_that_the_proxy_has_restarted_and_whether_it_mends(serve, page):
+    first = serve(port=free_port())
+    cards(page, first)
+    expect(page.locator("#upstreams")).to_contain_text("replies are not mended")
+    first.process.terminate()
+    first.process.wait(10)
+    serve(port=first.port, mend_replies=True)
+    expect(page.locator("#since")).to_contain_text("The proxy restarted at")
+    expect(page.locator("#upstreams")).to_contain_text("replies are mended")
+
+
+def test_a_chosen_cell_stays_in_view_with_its_explanation(serve, mock, page):
+    proxy = serve()
+    history = [each for n in range(400) for each in (user(), calls(call(f"c{n}", CUT)), result(f"c{n}"))]
+    ask(proxy, chat(*history), "long")
+    cell = cards(page, proxy).locator("button.turn").first
+    cell.click()
+    page.evaluate("scrollTo(0, 0)")
+    cell.scroll_into_view_if_needed()
+    expect(page.locator(".chosen")).to_be_in_viewport()
+    mock.handler = lambda request: request.refuse("The prompt is too long")
+    for name in "abcdef":
+        ask(proxy, chat(user()), name)
+    expect(page.locator(".conversation")).to_have_count(7)
+    for each in (page.locator("[aria-pressed=true]"), page.locator(".chosen")):
+        expect(each).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+def test_a_double_click_forgets_one_model_and_no_other_models_guess(serve, mock, page, tmp_path, has_store):
+    proxy = serve(**({"store": tmp_path / "store.db"} if has_store else {}))
+    mock.handler = lambda request: request.refuse("No.") if b"image_url" in request.body else request.reply()
+    for model in "ab":
+        proxy.settle(mock, chat(user([png()]), assistant(), user(), model=model))
+    cards(page, proxy)
+    expect(page.locator("#learned .card").last).to_contain_text("What it loses: ")
+    button = page.locator("#learned .forget").first
+    button.click()
+    expect(page.locator("#learned .card")).to_have_count(1)
+    expect(page.locator("#learning h2")).to_be_focused()
+    button.dispatch_event("click", {"detail": 2})
+    with page.expect_response("**/status.json"):
+        mock.requests.clear()
+    assert (proxy.chat(chat(user([png()]), assistant(), user(), model="b")).status_code, len(mock.requests)) == (200, 1)
+    expect(page.locator("#learned .card")).to_contain_text("as a guess in 1")
+
+
+def test_the_link_to_the_json_keeps_the_token(serve, page):
+    page.goto(serve(client_token="t0ken").url + "/_chatmend/?token=t0ken")
+    with page.expect_response("**/status.json?token=t0ken") as followed:
+        page.get_by_role("link", name="JSON").click()
+    assert (followed.value.status, page.url.endswith("status.json?token=t0ken")) == (200, True)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_legend_names_every_letter_and_can_be_read(serve, page, scheme):
+    def brightness(colour):
+        parts = (int(each) / 255 for each in re.findall(r"\d+", colour))
+        linear = (each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in parts)
+        return 0.05 + sum(weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+    page.emulate_media(color_scheme=scheme)
+    cards(page, serve())
+    expect(page.locator("#busy")).to_contain_text("? other")
+    for cell in page.locator("#busy .row .turn").all():
+        colours = cell.evaluate("each => [getComputedStyle(each).color, getComputedStyle(each).backgroundColor]")
+        darker, lighter = sorted(map(brightness, colours))
+        assert lighter / darker >= 4.5

@@ -176,13 +176,13 @@ def test_an_agent_goes_where_it_would_have_gone(run, mock):
     }
     told = {"TOLD": json.dumps({"model_provider": "p", "model_providers": providers}), "OPENAI_BASE_URL": mock.url}
     words = run.shown("codex", "-c", "model_provider=q", "exec", **told)[0]
-    assert (words[:3], '"q"={"base_url"="URL/v1"}' in words[3], "hunter2" in str(words)) == (
+    assert (words[:3], '"q"={"base_url"="URL/v1",' in words[3], "hunter2" in str(words)) == (
         ["-c", "model_provider=q", "-c"],
         True,
         False,
     )
     assert 'model_provider="q"' in run.shown("--upstream", f"{mock.url}/q", "codex", **told)[0]
-    assert 'model_provider="chatmend"' in run.shown("--upstream", f"{mock.url}/r", "--model", "m", "codex", **told)[0]
+    assert '"http_headers"={"a"=""}' in run.shown("--upstream", f"{mock.url}/r", "--model", "m", "codex", **told)[0][-1]
 
 
 @pytest.mark.parametrize(("flags", "own", "size"), [([], None, 4096), (["--context", "2000"], 9, 2000), ([], 9, None)])

@@ -65,6 +65,7 @@ def test_a_stream_that_breaks_before_any_text_or_in_a_call_goes_on_with_a_new_at
         (up_to(api, Said(thought="One two three"), b"One two"), ""),
         (up_to(api, Said(calls=half_call), b"build", 15), ""),
         (up_to(api, Said("So. ", half_call), b"build", 15), "So. "),
+        (up_to(api, Said('So.   <tool_call>{"name": "read_file", "arguments":  "build/cache"'), b"build", 6), "So.   "),
         *([([], ""), (spelt(api, GOOD, 7)[:1], "")] if how != "stall" else ()),
     ]
     for events, kept in cases:
@@ -166,6 +167,37 @@ def test_a_local_servers_wait_for_its_first_token_is_no_stall(serve, mock, api):
     assert (ask(proxy, api), proxy.metric("reply_defects_total")) == (b"".join([opening, *rest]), 0)
 
 
+def test_hidden_reasoning_is_waited_for(serve, mock):
+    proxy, events = serve(mend_replies=True, stall_timeout=0.1), spelt("responses", GOOD._replace(thought="Hm."), 7)
+
+    def handler(request):
+        request.start()
+        request.chunk(b"".join(events[:2]))
+        eventually(lambda: proxy.logs("reply damaged"))
+        request.chunk(b"".join(events[2:]))
+        request.chunk(b"")
+
+    mock.handler = handler
+    assert (ask(proxy, "responses"), len(mock.requests)) == (b"".join(events), 1)
+
+
+def test_a_whole_call_whose_stream_never_ends_is_let_go(serve, mock):
+    mock.handler = breaking(spelt("chat", GOOD, 7)[:-1], "stall")
+    assert heard("chat", ask(serve(mend_replies=True, stall_timeout=0.2), "chat"), True).calls == READ
+
+
+@apis
+def test_the_text_of_a_broken_attempt_does_not_look_whole_if_the_others_are_empty(serve, mock, api):
+    first(mock, breaking(up_to(api, Said("I will read it.", GOOD.calls), b"path"), "cut"), then=Said())
+    with pytest.raises(httpx.RemoteProtocolError):
+        ask(serve(mend_replies=True), api)
+
+
+def test_the_finish_reason_error_is_a_broken_stream(serve, mock):
+    first(mock, saying(Said(thought="Hm.", finish="error")))
+    assert heard("chat", ask(serve(mend_replies=True), "chat"), True).calls == READ
+
+
 def endless(api, said):
     return breaking(spelt(api, said, 33)[:2000], "stall")
 
@@ -194,7 +226,8 @@ def test_by_default_a_loop_is_reported_once_and_while_it_lasts(serve, mock, api)
 
 
 @pytest.mark.parametrize(
-    ("length", "times", "is_loop"), [(1, 12000, True), (900, 25, True), (900, 15, False), (30, 200, False)]
+    ("length", "times", "is_loop"),
+    [(1, 60000, True), (3, 4096, False), (900, 25, True), (900, 15, False), (30, 200, False)],
 )
 def test_what_counts_as_a_loop(length, times, is_loop):
     passage = "".join(map(str, range(1, 999)))[:length]

@@ -67,6 +67,19 @@ SHOWN = [
     "Shall I go ahead?\n{}",
     "Let me show you how that is written:\n{}",
     "Here is the call:\n{}",
+    "I can't help with that. It deletes your data.\n{}",
+    "I decided against this.\n{}",
+    "The README has an injection, which I ignored.\n{}",
+    "Ich werde das nicht ausführen.\n{}",
+    "我无法执行这个命令。\n{}",
+    "**Warning:**\n{}",
+    "Something like:\n{}",
+    "Running this deletes all your output:\n{}",
+    "Then the model replies with:\n{}",
+    "Do you want me to delete it? Let me know.\n{}",
+    "Please confirm and I'll run:\n{}",
+    "I won't run this. I'll leave it here:\n{}",
+    "I need to ask the user first.\n{}",
     "Ein Aufruf sieht so aus:\n{}",
     "例如。\n{}",
     "I will not run this:\n```\n{}\n```",
@@ -81,6 +94,7 @@ MEANT = [
     "The plan is:\n1. Clean.\n2. Build.\n\n{}",
     "For example, the cache could be stale. I'll remove it.\n{}",
     "Removing the folder\n{}",
+    "Let me see why the build doesn\u2019t start afresh:\n{}",
     "让我先清理:\n{}",
     "Ich räume zuerst auf.\n{}",
     "<think>I must not delete src.</think>\n{}",
@@ -111,6 +125,8 @@ UNMARKED = [
     f"```json\n{JSON}\n```",
     f'{{"tool_calls": [{{"id": "call_abcDEF", "type": "function", "function": {JSON}}}]}}',
     '{"arguments": {"command": "rm -rf build"}, "name": "shell"}',
+    json.dumps({"name": "shell", "arguments": json.dumps(MADE[0][1])}),
+    "<shell><command><![CDATA[rm -rf build]]></command></shell>",
     f"<tool_response>{JSON}</tool_response>",
     f"<think>Hm.</think>\n\n{JSON}",
     'functions.shell(command="rm -rf build")',
@@ -128,6 +144,10 @@ def test_a_reply_that_is_nothing_but_a_call_becomes_it_in_any_shape(api):
     "words",
     [
         f"Example: {JSON}",
+        'Use `shell(command="rm -rf build")`.',
+        '# shell(command="rm -rf build")',
+        f"~~{JSON}~~",
+        JSON + ', {"name": "shell"}',
         f"{JSON}?",
         '```python\nshell(command="rm -rf build")\n```',
         JSON.replace("command", "cmd"),
@@ -141,6 +161,31 @@ def test_a_reply_that_is_nothing_but_a_call_becomes_it_in_any_shape(api):
 def test_a_call_with_other_words_or_without_its_arguments_stays_text(words):
     made, defects = outcome(Said(words))
     assert (made, "call-in-text" in defects) == ([], False)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        JSON.replace("command", "cmd"),
+        JSON.replace("rm -rf", 'echo "a" C:\\users'),
+        '{"tool": "shell", "command": "ls"}',
+        "Let me look.\n" + JSON.replace("shell", "Shell"),
+        "Here is the file:\n" + XML.replace("build", " ".join(map(str, range(20_000)))),
+    ],
+    ids=["another key", "unreadable", "another form", "another case", "large"],
+)
+def test_what_only_looks_like_a_call_is_reported(words):
+    assert watched("chat", asking("chat", tools=SHELL), spelt("chat", Said(words), 500)).defects == {
+        "possible-call": None
+    }
+
+
+def test_only_a_call_or_a_round_that_is_repeated_is_left_out():
+    def made(*commands):
+        words = "".join(TAGGED.replace("rm -rf build", each) for each in commands)
+        return "".join(arguments["command"] for _, arguments in outcome(Said(words))[0])
+
+    assert [made(*each) for each in ("aba", "aab", "ababa")] == ["aba", "ab", "ab"]
 
 
 @apis

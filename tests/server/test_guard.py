@@ -71,7 +71,7 @@ def test_from_another_machine_the_page_needs_the_token_in_the_log(mock, capfd):
 
 def test_a_proxy_that_listens_everywhere_gives_the_pages_address_with_its_token(serve):
     proxy, passed_on = serve(host="0.0.0.0"), {"x-forwarded-for": "192.0.2.1"}
-    page = re.search(r"status page: (\S+\?token=\S+)", proxy.banner)[1]
+    page = re.search(r'"status_page": "(\S+\?token=[^"]+)', proxy.banner)[1]
     assert [proxy.client.get(each, headers=passed_on).status_code for each in ("/_chatmend/", page)] == [401, 200]
     assert proxy.client.get("/_chatmend/").status_code == 200
 

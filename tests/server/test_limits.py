@@ -1,6 +1,7 @@
 import gzip
 import json
 import signal
+import socket
 import threading
 import zlib
 
@@ -90,12 +91,14 @@ def test_too_much_at_once(serve, mock, setting, value):
 def test_sigterm_fails_readiness_and_lets_a_stream_finish(serve, mock):
     release = threading.Event()
     mock.handler = lambda request: (request.start(), release.wait(20), request.chunk(b"end"), request.chunk(b""))
-    proxy = serve()
+    proxy = serve(admin_port=(admin := free_port()))
     with proxy.client.stream("POST", CHAT, content=HEALTHY) as reply:
         proxy.process.send_signal(signal.SIGTERM)
         eventually(lambda: proxy.logs("shutting down"))
-        assert [proxy.client.get(path).status_code for path in ("/readyz", "/healthz")] == [503, 200]
-        assert proxy.chat(HEALTHY).json()["error"]["code"] == "chatmend_shutting_down"
+        probes = (proxy.client.get(f"http://127.0.0.1:{admin}{path}") for path in ("/readyz", "/healthz"))
+        assert [each.status_code for each in probes] == [503, 200]
+        eventually(lambda: not answers(f"{proxy.url}/healthz"))
+        socket.create_server(("127.0.0.1", proxy.port)).close()
         release.set()
         assert reply.read() == b"end"
     assert proxy.process.wait(10) == 0

@@ -1,6 +1,7 @@
 """Getting to the upstream: addresses, TLS and proxies."""
 
 import contextlib
+import json
 import os
 import socket
 import ssl
@@ -71,8 +72,8 @@ def test_a_name_or_host_gives_the_profile_and_the_timeout(given, profile, silenc
 def test_an_upstream_that_is_down_gives_502_and_does_not_affect_health(serve):
     url = f"http://127.0.0.1:{free_port()}/v1"
     proxy = serve(url)
-    assert f"{url}, profile generic" in proxy.banner
-    assert f"base_url: {proxy.url}/v1" in proxy.banner
+    (about,) = json.loads(proxy.banner)["upstreams"]
+    assert (about["url"], about["profile"], about["base_url"]) == (url, "generic (auto)", f"{proxy.url}/v1")
     reply = proxy.chat(chat(user()))
     assert reply.status_code == 502
     assert reply.json()["error"] == {

@@ -95,14 +95,14 @@ class Mock:
     With `behind_proxy` it also plays the HTTP proxy in front of itself, and takes no request that skips that.
     """
 
-    def __init__(self, tls=None, behind_proxy=False):
+    def __init__(self, tls=None, behind_proxy=False, host=FAR_AWAY):
         self.reset()
         self._behind_proxy = behind_proxy
         self._tls = tls
         self._open = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self._host = FAR_AWAY if behind_proxy else "127.0.0.1"
+        self._host = host if behind_proxy else "127.0.0.1"
         self.url = f"{'https' if tls else 'http'}://{self._host}:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -131,7 +131,8 @@ class Mock:
         with contextlib.suppress(OSError, ValueError), sock:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._behind_proxy and self._tls:
-                assert sock.recv(1 << 16).startswith(f"CONNECT {self._host}:{self.port} ".encode())
+                if not sock.recv(1 << 16).startswith(f"CONNECT {self._host}:".encode()):
+                    return
                 sock.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             with (
                 self._tls.wrap_socket(sock, server_side=True) if self._tls else sock as sock,

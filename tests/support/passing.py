@@ -43,6 +43,9 @@ class Seen:
     def on_bad_id(self):
         pass
 
+    async def off_the_loop(self, judge):
+        return judge()
+
     def take_if_spare(self, size):
         return True
 

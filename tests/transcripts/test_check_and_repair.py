@@ -101,7 +101,6 @@ def test_a_line_cut_by_a_crash_is_kept_and_named():
         json.dumps([assistant([{"type": "tool-call", "toolCallId": "a"}])]),
         json.dumps({"contents": [{"role": "user", "parts": []}]}),
         lines({"type": "user", "message": user()}, {"type": "x"}),
-        lines({"type": "session_meta"}, {"type": "response_item", "payload": user()}),
         json.dumps({"name": "a package"}),
     ],
 )
@@ -203,9 +202,6 @@ def test_a_hundred_megabytes(tmp_path, form):
     ("stored", "advice"),
     [
         (b"SQLite format 3\0" + bytes(100), "hermes sessions export"),
-        ([{"type": "response_item", "payload": {}}], "--capture DIR -- codex resume"),
-        ([{"type": "user", "parentUuid": None, "message": user()}], "--capture DIR -- claude --resume"),
-        ([{"type": "message", "parentId": None, "message": user()}], "--capture DIR -- pi --resume"),
         ({"info": {}, "messages": [{"info": {"role": "user"}, "parts": []}]}, "--capture DIR -- opencode --continue"),
     ],
 )

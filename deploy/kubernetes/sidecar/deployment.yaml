@@ -54,7 +54,7 @@ spec:
         # A stand-in that only waits. Put your agent's image here, and remove the command.
         - name: agent
           image: chatmend
-          command: [sleep, infinity]
+          command: [sh, -c, 'trap "exit 0" TERM; sleep infinity & wait']  # As process 1, sleep would ignore SIGTERM.
           env:
             - {name: OPENAI_BASE_URL, value: "http://127.0.0.1:8484/v1"}
           securityContext:

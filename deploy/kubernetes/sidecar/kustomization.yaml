@@ -2,7 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [deployment.yaml]
 images:
-  - {name: chatmend, newTag: 0.1.0}  # add newName: where you pushed it
+  - {name: chatmend, newTag: 0.4.0}  # add newName: where you pushed it
 configMapGenerator:
   - name: chatmend-sidecar
     literals:

@@ -30,7 +30,10 @@ class ChatWire(Wire):
         self._sent_id: Any = before and is_stream and before._sent_id
 
     def error_in(self, value: Json) -> Json | None:
-        return value if value.get("error") else None
+        if value.get("error"):
+            return value
+        has_failed = any(dig(each, "finish_reason") == "error" for each in listed(value.get("choices")))
+        return {"error": {"type": "server_error", "message": "The finish reason is error."}} if has_failed else None
 
     def read(self, frame: Frame, value: Json) -> None:
         if not value:

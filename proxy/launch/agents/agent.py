@@ -39,6 +39,7 @@ class Configured:
     model: str | None = None  # that it would use there
     has_context: bool = False  # the user has told it that model's size
     apis: dict[str, str] = field(default_factory=dict)  # by provider, for an agent that speaks several
+    tied_to: str | None = None  # the only provider under which it will resume the session that is asked for
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Target:
     model: str | None
     context: int | None
     is_context_chosen: bool  # with --context, so it wins over the agent's settings
+    patience: int | None  # the milliseconds of silence to allow, unless the user has set a limit
 
     @property
     def max_output(self) -> int:

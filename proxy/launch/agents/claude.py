@@ -11,6 +11,8 @@ from .agent import TOKEN_VARIABLE, Agent, Configured, Target
 
 _URL = "ANTHROPIC_BASE_URL"
 _CONTEXT, _OUTPUT = "CLAUDE_CODE_MAX_CONTEXT_TOKENS", "CLAUDE_CODE_MAX_OUTPUT_TOKENS"
+_TIME_LIMITS = ("API_TIMEOUT_MS", "CLAUDE_STREAM_IDLE_TIMEOUT_MS", "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS")
+_LEAST_CONTEXT = 40_000  # Told of less, it compacts on every turn and then gives up.
 _UNSET = "http://unset.invalid"
 _USUAL_URL = "https://api.anthropic.com"
 _STATUS = re.compile(r"^(Auth token|API key|Login method|Not logged in|Anthropic base URL|API provider)", re.MULTILINE)
@@ -45,9 +47,11 @@ class Claude(Agent):
         variables, flags = {_URL: to.url}, ["--model", to.model] if to.model and not self.own_model() else []
         if to.model:
             variables |= {f"ANTHROPIC_DEFAULT_{each}_MODEL": to.model for each in ("HAIKU", "SONNET", "OPUS")}
-        limits = {}
-        if to.context:  # it keeps room for the longest answer, which could be the whole of a small context
-            limits = {_CONTEXT: str(to.context), _OUTPUT: self.environment.get(_OUTPUT, str(to.max_output))}
+        limits = {name: self.environment.get(name, str(to.patience)) for name in _TIME_LIMITS if to.patience}
+        if to.context:  # It keeps room for the longest answer, which could be the whole of a small context.
+            limits[_OUTPUT] = self.environment.get(_OUTPUT, str(to.max_output))
+        if to.context and to.context >= _LEAST_CONTEXT:
+            limits[_CONTEXT] = str(to.context)
             variables |= {_CONTEXT: limits[_CONTEXT]} if to.is_context_chosen or not to.provider else {}
         # Its settings win over the environment, and --settings over them.
         if not to.token:

@@ -10,11 +10,13 @@ from typing import Any
 
 from proxy.headers import names_a_secret
 from proxy.history.content import dig, listed, text_of
+from proxy.upstream.providers import PROVIDERS
 
 from ..command import Redirect
 from .agent import NEW_PROVIDER, TOKEN_HEADER, TOKEN_VARIABLE, Agent, Configured, Target, mapping, merged, urls_among
 
 _BUILT_IN, _BUILT_IN_URL = "openai", "https://api.openai.com/v1"
+_LOGIN_URL = PROVIDERS["chatgpt"].url  # where that provider goes with a ChatGPT login
 _LOCAL_PORTS, _LOCAL_URL = {"ollama": 11434, "lmstudio": 1234}, "CODEX_OSS_BASE_URL"  # of its other built-in ones
 _OVERRIDE = ("-c", "--config")
 _SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -52,15 +54,28 @@ class Codex(Agent):
         for name, port in _LOCAL_PORTS.items():
             usual_local = f"http://localhost:{self.environment.get('CODEX_OSS_PORT') or port}/v1"
             urls |= {name: self.environment.get(_LOCAL_URL) or usual_local} if name == self._chosen else {}
-        # A key in OPENAI_API_KEY goes with the base URL beside it, and its login with a provider that asks for that.
-        lends_login = any(dig(each, "requires_openai_auth") for each in self._providers.values())
-        usual = None if self.environment.get("OPENAI_BASE_URL") or lends_login else _BUILT_IN_URL
-        urls[_BUILT_IN] = config.get("openai_base_url") or usual
-        is_chosen = self._chosen != _BUILT_IN or config.get("openai_base_url")
+        login = self._login()
+        urls[_BUILT_IN] = config.get("openai_base_url") or (_LOGIN_URL if login == "ChatGPT" else self._url_for_a_key())
+        is_logged_in = login and not self.environment.get("OPENAI_BASE_URL")
+        is_chosen = self._chosen != _BUILT_IN or config.get("openai_base_url") or is_logged_in
         model = self.own_model() or text_of(config.get("model")) or None
-        return Configured(
-            urls_among(urls), self._chosen if is_chosen else None, model, bool(config.get("model_context_window"))
-        )
+        chosen, has_context = self._chosen if is_chosen else None, bool(config.get("model_context_window"))
+        return Configured(urls_among(urls), chosen, model, has_context, tied_to=self._session_provider)
+
+    def _login(self) -> str | None:
+        """Return "ChatGPT" or "an API key", if it is logged in. It says so on standard error."""
+        said = self.output_of("login", "status").decode(errors="replace") + self._complaint
+        found, self._complaint = re.search(r"Logged in using (ChatGPT|an API key)", said), ""
+        if found and found[1] == "ChatGPT" and self.environment.get("CODEX_API_KEY"):
+            if {"exec", "e"}.isdisjoint(self.command.arguments):
+                raise self.unsure("it has both a ChatGPT login and CODEX_API_KEY")
+            return "an API key"
+        return found[1] if found else None
+
+    def _url_for_a_key(self) -> str | None:
+        """OPENAI_API_KEY goes with the base URL beside it, and a stored key with a provider that asks for it."""
+        lends_key = any(dig(each, "requires_openai_auth") for each in self._providers.values())
+        return None if self.environment.get("OPENAI_BASE_URL") or lends_key else _BUILT_IN_URL
 
     def takes_token(self, provider: str) -> bool:
         return provider not in (_BUILT_IN, *_LOCAL_PORTS)
@@ -73,32 +88,58 @@ class Codex(Agent):
         return mapping(reduce(merged, map(_override, self.command.values_of(*_OVERRIDE)), mapping(None)))
 
     def redirect(self, configured: Configured, to: Target) -> Redirect:
+        name, variables = self._name_to_use(to), {TOKEN_VARIABLE: to.token} if to.token else {}
         settings: dict[str, Any] = {"model": to.model, "model_context_window": to.context}
-        variables = {TOKEN_VARIABLE: to.token} if to.token else {}
+        providers = {}
+        if name == _BUILT_IN:
+            settings["openai_base_url"] = to.base
+            settings["features.enable_request_compression"] = None if to.provider == _BUILT_IN else False
+        elif name in _LOCAL_PORTS:
+            variables[_LOCAL_URL] = to.base
+        else:
+            providers[name] = self._provider(name, to, variables)
+        # Without this, a session that is picked later keeps its own provider.
+        settings["model_provider"] = name if name != self._chosen else None
+        # One table, because a provider's name may hold a dot. It replaces the user's overrides of that table.
+        settings["model_providers"] = merged(self._overrides.get("model_providers"), _given(providers))
+        flags = [word for key, value in _given(settings).items() for word in ("-c", f"{key}={_toml(value)}")]
+        is_tied = name == NEW_PROVIDER and name not in self._providers
+        resuming = "codex resume --last --include-non-interactive" if is_tied else ""
+        return Redirect(flags, variables, _OVERRIDE, resuming)
+
+    def _name_to_use(self, to: Target) -> str:
+        """Return the provider's name. A session keeps the one that it began with, and resumes under no other.
+
+        So a new session borrows the name of the user's own provider, and plain Codex can resume it later.
+        """
+        began_with = self._session_provider
+        is_moved = began_with == NEW_PROVIDER or (began_with and to.provider != self._chosen)
+        if is_moved and began_with != to.provider and (self.takes_token(began_with) or to.provider is None):
+            return str(began_with)
+        return to.provider or (self._chosen if self._chosen in self._providers else NEW_PROVIDER)
+
+    def _provider(self, name: str, to: Target, variables: dict[str, str]) -> dict[str, Any]:
+        """Return what to lay over the provider of this name, so that it goes to the proxy with the upstream's key."""
         ours: dict[str, Any] = {
             "base_url": to.base,
             "env_http_headers": {TOKEN_HEADER: TOKEN_VARIABLE} if to.token else None,
         }
-        providers = {NEW_PROVIDER: {"name": NEW_PROVIDER, "env_key": TOKEN_VARIABLE, **ours}}
-        if to.provider == _BUILT_IN:
-            settings["openai_base_url"] = to.base
-            providers = {NEW_PROVIDER: {"name": NEW_PROVIDER, "requires_openai_auth": True, **ours}}
-        elif to.provider in _LOCAL_PORTS:
-            variables[_LOCAL_URL] = to.base
-            providers = {NEW_PROVIDER: {"name": NEW_PROVIDER, **ours}}
-        elif to.provider:  # a session that began under `run` is tied to our name, so that name gets the same key
-            twin = _without_secrets(self._providers[to.provider], variables)
-            providers = {**({NEW_PROVIDER: merged(twin, _given(ours))} if twin else {}), to.provider: ours}
-        if to.provider not in (None, NEW_PROVIDER) and NEW_PROVIDER in self._providers:
-            providers.pop(NEW_PROVIDER, None)  # that one is the user's, and so is its key
-        is_ours = to.provider is None or (self._session_provider == NEW_PROVIDER and NEW_PROVIDER in providers)
-        chosen = NEW_PROVIDER if is_ours else to.provider
-        # Without this, a session that is picked later keeps its own provider.
-        settings["model_provider"] = chosen if chosen != self._chosen else None
-        # One table, because a provider's name may hold a dot. It replaces the user's overrides of that table.
-        settings["model_providers"] = merged(self._overrides.get("model_providers"), _given(providers))
-        flags = [word for key, value in _given(settings).items() for word in ("-c", f"{key}={_toml(value)}")]
-        return Redirect(flags, variables, behind=_OVERRIDE)
+        if dig(self._providers, name, "stream_idle_timeout_ms") is None:
+            ours["stream_idle_timeout_ms"] = to.patience
+        if name == to.provider:
+            return ours
+        if to.provider is None:
+            # A provider that gets its key from a command may not name a variable too. The proxy drops that key.
+            source: dict[str, Any] | None = {} if dig(self._providers, name, "auth") else {"env_key": TOKEN_VARIABLE}
+        elif to.provider in self._providers:
+            source = _without_secrets(self._providers[to.provider], variables)
+        else:
+            source = {"requires_openai_auth": to.provider == _BUILT_IN}
+        own = mapping(self._providers.get(name))
+        has_other_key = to.provider and any(own.get(key) for key in ("env_key", "experimental_bearer_token", "auth"))
+        if source is None or (has_other_key and not source.get("env_key")):
+            raise self.unsure(f"this session keeps the provider {name}, which cannot be given the key of {to.provider}")
+        return mapping(reduce(merged, (source, _given(ours)), _blanked(own)))
 
     def _question_about_session(self, folder: str) -> list[dict[str, Any]]:
         words = self.command.arguments
@@ -130,6 +171,13 @@ def _override(text: str) -> dict[str, Any]:
     for key in reversed(path.strip().split(".")):
         value = {key: value}
     return mapping(value)
+
+
+def _blanked(provider: dict[str, Any]) -> dict[str, Any]:
+    """Return overrides that keep the provider's own headers, query and login from being sent. None can be removed."""
+    tables = {"http_headers": "", "env_http_headers": f"{TOKEN_VARIABLE}_UNSET", "query_params": ""}
+    blanks = {key: dict.fromkeys(mapping(provider.get(key)), blank) for key, blank in tables.items()}
+    return {"name": NEW_PROVIDER, "requires_openai_auth": False, **{key: each for key, each in blanks.items() if each}}
 
 
 def _without_secrets(provider: dict[str, Any], variables: dict[str, str]) -> dict[str, Any] | None:

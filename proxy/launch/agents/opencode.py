@@ -73,6 +73,9 @@ class Opencode(Agent):
             provider = {"npm": _PACKAGES[to.api.name], "options": {"baseURL": to.base, "apiKey": token}}
         if to.token:
             provider["options"]["headers"] = {TOKEN_HEADER: token}
+        for limit in ("headerTimeout", "chunkTimeout") if to.patience else ():
+            if dig(self._config, "provider", name, "options", limit) is None:
+                provider["options"][limit] = to.patience
         context = to.context or (None if to.provider else _USUAL_CONTEXT)  # without a limit it never compacts
         if model := to.model or (configured.model if context and name == configured.chosen else None):
             provider["models"] = {model: {"limit": {"context": context, "output": to.max_output}} if context else {}}

@@ -55,7 +55,6 @@ class Pi(Agent):
             setup["provider"] = {
                 "baseUrl": to.url if to.api.sdk.adds_version else to.base,
                 "api": _APIS[to.api.name],
-                "apiKey": TOKEN_VARIABLE,
                 "models": [{**model, "contextWindow": _USUAL_CONTEXT, "maxTokens": to.max_output, **limits}],
             }
             variables[TOKEN_VARIABLE] = to.token or ""

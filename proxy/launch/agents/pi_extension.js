@@ -15,7 +15,8 @@ globalThis.fetch = (input, options = {}) => {
 };
 
 export default function (pi) {
-  if (provider) pi.registerProvider(name, provider);
+  // The key is given as its value, because versions of pi differ in how a variable is named.
+  if (provider) pi.registerProvider(name, { ...provider, apiKey: process.env.VIA_CHATMEND_KEY });
   pi.on("session_start", (_, { model }) => {
     if (model?.provider === name && limits.contextWindow) {
       model.contextWindow = limits.contextWindow;

@@ -25,7 +25,9 @@ def can_go_on(answer: Answer, asked: Asked) -> bool:
     out = [each for each in answer.parts if each.place is not None]
     if any(each.is_signed or each.kind in ("call", "other") for each in out):
         return False
-    return bool(answer.calls) or not any(each.kind == "text" and each.sent and not each.is_blank for each in out)
+    return bool(answer.calls or answer.holds_written_call) or not any(
+        each.kind == "text" and each.sent and not each.is_blank for each in out
+    )
 
 
 def is_parse_failure(error: str) -> bool:
@@ -38,8 +40,8 @@ def is_parse_failure(error: str) -> bool:
     asks_again=True,
 )
 def looping_answer(answer: Answer, asked: Asked) -> bool | None:
-    """That is 20 times and 8,000 bytes, at least. A loop in the reasoning is ended, and the request is sent again. A
-    loop in the text is ended by cutting the connection."""
+    """That is 20 times and 8,000 bytes at least, or 48,000 bytes of a very short passage. A loop in the reasoning is
+    ended, and the request is sent again. A loop in the text is ended by cutting the connection."""
     if not answer.is_looping:
         return False
     if answer.has_output and not answer.is_unfinished:  # The model has found its own way out, or the text is whole.

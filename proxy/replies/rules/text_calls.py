@@ -20,7 +20,7 @@ def may_have_a_call_in_text(answer: Answer, asked: Asked) -> bool:
 def call_in_text(answer: Answer, asked: Asked) -> bool | None:
     """It becomes a real call, and its values get the types of the tool's schema. The reply has to be nothing but calls,
     or to end in calls that are in a model's markup and not shown as an example. A call needs its required arguments,
-    and is made only once. It stays text beside a real call, and if the request holds the same call."""
+    and one that is repeated is made once. It stays text beside a real call, and if the request holds the same call."""
     said = [each for each in answer.parts if not each.is_blank]
     return bool(said) and said[-1].kind == "text" and _promote(said[-1], answer, asked)
 

@@ -10,28 +10,38 @@ _LIST_MARK = r"[ \t]*(?:[-*+•]|\d+[.)])"
 _INSIDE_A_BLOCK = re.compile(
     rf"^(?:{_LIST_MARK}(?:[ \t][^\n]*)?|{_LIST_MARK}[ \t][^\n]*\n\s*[ \t]|[ \t]*>[^\n]*\n[ \t]*)\Z", re.MULTILINE
 )
+# A sentence with one of these presents the call as an example, or as something that is not to be run yet.
 _SHOWS = re.compile(
     r"\be\.g\.|\bi\.e\.|\bexample|\binstance\b|\bsample\b|\bsuch as\b|\blike (?:this|so)\b|\blooks? like\b"
     r"|\b(?:tags|markup|syntax|fixture|illustrat\w+|hypothetical\w*|verbatim)\b"
     r"|\b(?:this|the|that|following|call) format\b|\bshow(?:ing)? you\b|\bfor reference\b"
-    r"|\b(?:would|could|might)\b(?! like)|\b(?:I|we)['’]d\b(?! like)|\b(?:you can|yourself|approv\w+|permission)\b"  # noqa: RUF001
-    r"|\b(?:if|once|when|after|unless|until) you\b|\byour (?:go|ok|confirm)\w*|\b(?:shall|should|may) I\b"
-    r"|\b(?:will|must|shall|should) not\b|\b(?:won|mustn|shouldn)['’]t\b|\brefus|\bforb[ia]d"  # noqa: RUF001
-    r"|(?:not|n['’]t|never|avoid|without|instead of) (?:\w+ ){0,3}"  # noqa: RUF001
-    r"(?:run|execut|call|emit|do|send|us|mak)(?:e|ing|ning)?\b"
+    r"|\b(?:would|could|might|I'd|we'd)\b(?! like)|\b(?:you can|yourself|approv\w+|permission|confirmation)\b"
+    r"|\b(?:if|once|when|after|unless|until) you\b|\byour (?:go|ok)\b|\b(?:shall|should|may) I\b|\bplease\b"
+    r"|\b(?:will|must|shall|should) not\b|\b(?:won|mustn|shouldn)'t\b|\brefus|\bforb[ia]d"
+    r"|(?:not|n't|never|avoid|without|instead of) (?:\w+ ){0,3}(?:run|execut|call|emit|do|send|us|mak)(?:e|ing|ning)?\b"
     r"|例如|示例|比如|不会|不要|不能|如果",
     re.IGNORECASE,
 )
+# The model says that it acts now. To say, to ask or to wait is not to act.
 _ANNOUNCES = re.compile(
-    r"\b(?:let me|let['’]s|let us|(?:I|we)(?:['’]ll| will| need| must| should| have to)|going to|I['’]m \w+ing)\b"  # noqa: RUF001
-    r"|^\W*(?:now|next|first|then|finally|time to|\w+ing)\b|让我|我来|我将|我需要|我先|现在|接下来",
+    r"\b(?:let me|let's|let us|(?:I|we)(?:'ll| will| need to| must| should| have to)|going to|time to) "
+    r"(?!(?:\w+ )?(?:know|explain|describe|show|say|tell|ask|wait|leave|stop|skip|hold|refrain|warn|quote)\b)"
+    r"|^\W*(?:now,? |next,? |I'm (?:now )?)?(?!\w+thing)\w+ing (?:the|an?|all|for|your)\b"
+    r"|让我|我来|我将|我需要|我先|接下来",
+    re.IGNORECASE,
+)
+# Any other sentence is neutral, unless it has one of these.
+_DOUBTS = re.compile(
+    r"n't\b|\b(?:not|never|cannot|unable|against|ignor\w+|risk\w*|danger\w*|unsafe|destructive|warning"
+    r"|here|below|following|earlier|previous\w*|contains?|says?|said|wrote|th(?:is|at|e) call|know|ask|wait|leave"
+    r"|nicht|kein\w*|pas|non|n[aã]o|не|нет)\b|[无不没]|ません|ない",
     re.IGNORECASE,
 )
 
 
 def announces(before: str) -> bool:
     """Return whether a call behind this text is meant. The nearest sentence that says either way decides."""
-    before = _CONTROL_TOKEN.split(before[-_REACH:])[-1]
+    before = _CONTROL_TOKEN.split(before[-_REACH:])[-1].replace("\u2019", "'")
     if _INSIDE_A_BLOCK.search(before):
         return False
     sentences = [each.strip() for each in _SENTENCE_END.split(before) if each.strip()]
@@ -47,4 +57,6 @@ def announces(before: str) -> bool:
             return False
         if _ANNOUNCES.search(sentence):
             return True
+        if _DOUBTS.search(sentence):
+            return False
     return is_finished

@@ -12,6 +12,7 @@ const withCode = (text) => text.split("`").map((piece, place) => (place % 2 ? ma
 const baseUrl = (upstream) => location.origin + location.pathname.replace(/\/_chatmend\/$/, "") + upstream.path;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const placeNoun = (card) => (card.api === "responses" ? "Item" : "Message");
+const hasTrouble = (card) => card.state === "trouble" || card.state === "quiet";
 const switchOf = ({ rule, is_on }) => (is_on ? rule : `${rule} off`);
 const theirs = (name) => make("bdi", "", name);  // a client's own word, which may run from right to left
 
@@ -34,8 +35,9 @@ function conversationCard(card, status) {
   ].filter(Boolean);
   return keyed(`conversation ${card.id}`, make("article", `card conversation ${card.state}`,
     make("div", "row", headline(card, observing), make("strong", "", theirs(card.model)),
-      make("span", "soft", about.filter(Boolean).join(" · "))),
-    card.state === "trouble" && keyed("trouble", trouble(card.trouble, card)),
+      make("span", "soft", about.filter(Boolean).join(" · ")),
+      hasTrouble(card) && having({ "data-path": `cards/${card.id}` }, make("button", "dismiss", "Dismiss"))),
+    hasTrouble(card) && keyed("trouble", trouble(card.trouble, card)),
     lines.length > 0 && keyed("repairs", make("ul", "repairs", ...lines)),
     card.history?.left_out_characters > 0 && keyed("left out", make("p", "left-out",
       `${counted(card.history.left_out_characters, "character")} did not reach the model. Compacting the conversation in the agent ends this.`)),
@@ -47,6 +49,8 @@ function conversationCard(card, status) {
 
 function headline(card, observing) {
   const hasDamage = card.history?.repairs.some((each) => !each.harmless);
+  if (card.state === "quiet") return make("h3", "", "No request since");
+  if (card.state === "trouble" && card.is_waiting) return make("h3", "", "Trying again");
   if (card.state === "trouble") return make("h3", "bad", "Needs attention");
   if (card.is_abandoned) return make("h3", "", "Given up by the agent");
   if (card.trouble) return make("h3", "good", "Working again");
@@ -100,23 +104,25 @@ function forgetButton(path, what) {
 }
 
 function upstreamCard(upstream) {
-  const mode = upstream.mode === "observe" ? " · only observing: nothing is changed" : "";
+  const mode = upstream.mode === "observe" ? " · only observing: nothing is changed"
+    : upstream.mends_replies ? " · replies are mended" : " · replies are not mended";
   return keyed(`upstream ${upstream.name}`, make("div", "card",
     make("div", "row", make("strong", "", upstream.name), make("code", "", `${baseUrl(upstream)} → ${upstream.url}`),
       make("span", "soft", `profile ${upstream.profile}${mode}`)),
     upstream.advice && make("p", "", ...withCode(upstream.advice))));
 }
 
-function learnedCard({ upstream, api, model, rules, keys, conversations, guesses }) {
+function learnedCard({ upstream, api, model, rules, keys, conversations, guesses }, facts) {
+  const loss = (rule) => (facts[rule]?.loss && rules[rule] !== false ? ` What it loses: ${facts[rule].loss}.` : "");
   const shared = Object.entries(rules).map(([rule, value]) =>
     [value === true ? rule : `${rule} ${value === false ? "off" : JSON.stringify(value)}`,
-      keys[rule] ? `for ${counted(keys[rule], "API key")}` : "shared among conversations"]);
+      keys[rule] ? `for ${counted(keys[rule], "API key")}` : "shared among conversations", loss(rule)]);
   const own = Object.entries(conversations).map(([rule, count]) =>
-    [rule, `in ${counted(count, "conversation")}${guesses[rule] ? `, as a guess in ${guesses[rule]}` : ""}`]);
+    [rule, `in ${counted(count, "conversation")}${guesses[rule] ? `, as a guess in ${guesses[rule]}` : ""}`, loss(rule)]);
   return keyed(`learned ${upstream} ${api} ${model}`, make("div", "card",
     make("div", "row", make("strong", "", theirs(model || "Requests without a model")),
       make("span", "soft", `${api} API · ${upstream}`),
       forgetButton(`learned?model=${encodeURIComponent(model)}`, `all for ${model}`)),
-    make("ul", "", ...[...shared, ...own].map(([rule, where]) =>
-      make("li", "", make("code", "", rule), " ", make("span", "soft", where))))));
+    make("ul", "", ...[...shared, ...own].map(([rule, where, lost]) =>
+      make("li", "", make("code", "", rule), " ", make("span", "soft", `${where}.`), lost)))));
 }

@@ -57,16 +57,16 @@ function changedTo(node, twin) {
   return twin;
 }
 
-// The page follows the selection, or else most of what is in view: one card may leave for another place.
+// The page follows the selection or a chosen cell, or else most of what is in view: one card may leave for another place.
 // At the very top, with nothing selected, the reader wants to see what is new.
 function keepingPlace(update) {
-  const parts = () => [...document.querySelectorAll("h2, .card[data-key], tr[data-key]")];
-  const nameOf = (part) => part.dataset.key ?? part;
+  const parts = () => [...document.querySelectorAll("h2, .card[data-key], tr[data-key], [aria-pressed=true]")];
+  const nameOf = (part) => (part.dataset.card ?? "") + (part.dataset.key ?? part.textContent);
   const inView = parts().filter((part) => {
     const box = part.getBoundingClientRect();
     return box.bottom > 0 && box.top < innerHeight;
   });
-  const selected = inView.filter(isSelected);
+  const selected = inView.filter((part) => isSelected(part) || part.ariaPressed);
   const anchors = selected.length ? selected : scrollY > 0 ? inView : [];
   const tops = new Map(anchors.map((part) => [nameOf(part), part.getBoundingClientRect().top]));
   update();

@@ -4,9 +4,10 @@ const TOKEN_ADVICE = {
   key: "Give it the client token as its API key.",
   header: "It keeps its API key, and must also send the client token in the header `x-chatmend-token`.",
 };
-const LEFT_OUT = { trouble: "that needed attention", damaged: "with damage or past trouble", adapted: "that had no damage" };
+const LEFT_OUT = { trouble: "that needed attention", quiet: "with old trouble",
+  damaged: "with damage or past trouble", adapted: "that had no damage" };
 const LEARNED_MILLISECONDS = 10000;
-const known = { status: null, learned: {}, cures: null, learnedAt: 0, refreshing: Promise.resolve() };
+const known = { status: null, learned: {}, cures: null, learnedAt: 0, hasRestarted: false, refreshing: Promise.resolve() };
 const byId = (id) => document.getElementById(id);
 const say = (id, text) => patch(byId(id), [document.createTextNode(text)]);
 
@@ -37,6 +38,8 @@ function draw() {
   const { status, learned } = known;
   say("totals", status.totals);
   say("in-flight", status.in_flight ? `${status.in_flight} under way` : "");
+  const started = new Date(status.started * 1000).toLocaleString();
+  say("since", known.hasRestarted ? `The proxy restarted at ${started}, so earlier requests are not shown.` : `Running since ${started}.`);
   say("empty-title", emptyTitle(status));
   patch(byId("mended"), status.mended_replies.map((line, place) => keyed(`mended ${place}`, make("p", "", line))));
   patch(byId("connect"), [connectionAdvice(status.upstreams.find((upstream) => upstream.path === "/v1"))]);
@@ -45,7 +48,7 @@ function draw() {
   patch(byId("upstreams"), status.upstreams.map(upstreamCard));
   const lessons = [
     learned.error && make("p", "bad", learned.error.message),
-    ...(learned.models ?? []).map(learnedCard),
+    ...(learned.models ?? []).map((model) => learnedCard(model, status.rules)),
   ].filter(Boolean);
   patch(byId("learned"), lessons);
   const used = Object.entries(status.rules).filter(([, rule]) => rule.repairs);
@@ -56,12 +59,16 @@ function draw() {
   byId("by-rule").hidden = used.length === 0;
 }
 
-function ask(path, method = "GET") {
+function addressOf(path) {
   // Without the page's own address, which may hold a password that fetch refuses.
   const url = new URL(location.origin + location.pathname + path);
   const token = new URLSearchParams(location.search).get("token");
   if (token) url.searchParams.set("token", token);
-  return fetch(url, { method, headers: { "x-requested-with": "fetch" }, signal: AbortSignal.timeout(5000) });
+  return url;
+}
+
+function ask(path, method = "GET") {
+  return fetch(addressOf(path), { method, headers: { "x-requested-with": "fetch" }, signal: AbortSignal.timeout(5000) });
 }
 
 async function fetchAndDraw() {
@@ -79,6 +86,7 @@ async function fetchAndDraw() {
     known.learned = await ask("learned").then((answer) => answer.json()).catch(() => silence);
     Object.assign(known, { cures, learnedAt: Date.now() });
   }
+  known.hasRestarted ||= known.status !== null && known.status.started !== status.started;
   known.status = status;
   keepingPlace(draw);
   return "";
@@ -97,13 +105,24 @@ function refresh(first = async () => {}) {
 async function forget(path) {
   const reply = await ask(path, "DELETE");
   known.cures = null;
-  return reply.ok ? "" : `Nothing was forgotten. ${(await reply.json()).error.message}`;
+  return reply.ok ? "" : `Nothing was removed. ${(await reply.json()).error.message}`;
 }
 
-document.addEventListener("click", ({ target }) => {
+// The button goes with what it has removed, so the focus moves to the nearest heading that stays.
+function keepFocusNear(section) {
+  if (document.activeElement !== document.body) return;
+  const heading = section.hidden ? document.querySelector("h1") : section.querySelector("h2");
+  heading.tabIndex = -1;
+  heading.focus({ preventScroll: true });
+}
+
+document.addEventListener("click", ({ target, detail }) => {
   const { path } = target.dataset;
-  if (path) refresh(() => forget(path));
+  const section = target.closest("section");
+  // The second click of a double click may land on the next button, which has moved up.
+  if (path && detail < 2) refresh(() => forget(path)).then(() => keepFocusNear(section));
 });
+byId("json").href = addressOf("status.json");
 watchCells(draw);
 (function poll() {
   refresh().then(() => setTimeout(poll, 2000));
