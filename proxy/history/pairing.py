@@ -1,6 +1,15 @@
 """Decide which call each result answers. This changes no message; the rules act on the links.
 
-There is no global set of ids, because some servers give every call the same one. docs/design.md has the steps.
+There is no global set of ids, because some servers give every call the same one. A result goes to the first of
+these that fits:
+
+1. The nearest earlier unanswered call with its id, or else a later one.
+2. A call whose id is clearly its own, but cut, joined to another or spelt differently.
+3. An unanswered call just before it, by name and then by position, if either has no id.
+4. A call written another way, such as `<tool_call>` text. Both then stay as they are.
+5. An answered call with its id. It is then a second result.
+6. A neighbouring call that no id answered. It is kept there, marked as uncertain.
+7. The assistant's text straight before it, unless it has an id and the history has real calls.
 """
 
 import re

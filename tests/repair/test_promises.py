@@ -1,4 +1,20 @@
-"""The promises of docs/design.md, for every profile, on generated conversations."""
+"""The promises of docs/design.md, for every profile, on generated conversations.
+
+P5 has these rare exceptions:
+
+- A new image pushes an old one over a provider's limit.
+- A rule that rewrites turns for a template, such as `unread-answer`, can give a second repair more to do.
+- So can a result without an id that answers an assistant's text, once that text is merged into a turn with calls.
+- On gpt-oss, text beside a call moves once an answer follows. Its template rewrites those turns then anyway.
+- The first real call makes `missing-reasoning` apply to earlier turns, and ends the last step of pairing for results
+  with an id.
+- A server tool's call without a result is dropped once the user speaks again, and a reference to a tool becomes a note
+  once that tool is gone. Cache markers can move.
+- In Responses, a call without a result and the next turn's call look like parallel calls.
+- Two replies in a row can look like one, so a "Continue." between them is not added again.
+
+P10 judges a guess when it is made. One that joins a list of text parts can later drop a cache marker from a new list.
+"""
 
 import copy
 import json
@@ -70,7 +86,7 @@ def check_nothing_is_invented(after):
 
 
 def has_a_result_but_no_call(request):
-    """It may answer a call in text, until a real call shows otherwise. docs/design.md lists that under P5."""
+    """It may answer a call in text, until a real call shows otherwise. That is an exception to P5."""
     return '"gone"' in json.dumps(request) and not any(each.get("tool_calls") for each in request["messages"])
 
 
