@@ -24,6 +24,7 @@ from tests.support.running import CHAT, Proxy, free_port, memory_mb, raw_request
 
 CLIENTS = 32
 RESTARTS = 3
+MOST_AFTER_A_BREAK = 6  # Mending makes three attempts, and each can meet a reused connection first.
 IDLE_SECONDS = 57  # by when the proxy has closed its idle connections
 FAULTS = {
     "plain": 400,
@@ -96,6 +97,7 @@ class Soak:
         self.deadline = time.monotonic() + seconds
         self.seen, self.wrong, self.memory = Counter(), [], []
         self.most_sends = {}  # by id, where that is not one
+        self.open = set()  # the ids of the requests that are under way
         self.quiet_until = 0
         self.conversations = [Conversation() for _ in range(CONVERSATIONS)]
 
@@ -111,7 +113,9 @@ class Soak:
             await asyncio.sleep(self.quiet_until - time.monotonic())
             if client is None or client.transport.is_closing():
                 client = await Client.connect(self.proxy.port)
+            self.open.add(request_id)
             await self.request(client, rng, request_id)
+            self.open.remove(request_id)
         if client:
             client.transport.close()
 
@@ -129,8 +133,12 @@ class Soak:
         is_read = path in (CHAT, *items.PATHS.values()) and not body.startswith(b"{not")
         if path == CHAT and is_read and rng.random() < 0.3:
             path, fault = f"/mending{CHAT}", rng.choice([fault, *TO_MEND])
-        if fault.startswith(("refuse", "empty")):
-            self.most_sends[request_id] = 12 if fault.startswith("refuse") else 2
+        if fault.startswith("refuse"):
+            self.most_sends[request_id] = 12
+        elif path.startswith("/mending") and fault in NEVER_WHOLE:
+            self.most_sends[request_id] = MOST_AFTER_A_BREAK
+        elif fault in ("empty-once", "reset"):  # A reset on a reused connection looks like a forgotten connection.
+            self.most_sends[request_id] = 2
         headers += b"X-Id: %s\r\nX-Fault: %s\r\nX-Session-Id: s%d\r\n" % (
             request_id,
             fault.encode(),
@@ -174,6 +182,7 @@ class Soak:
         for number in range(1, RESTARTS + 1):
             while self.sent < self.total * number / (RESTARTS + 1) and time.monotonic() < self.deadline:
                 await asyncio.sleep(0.05)
+            self.most_sends |= {each: max(MOST_AFTER_A_BREAK, self.most_sends.get(each, 1)) for each in self.open}
             stop(upstream[0])
             upstream[0] = await asyncio.to_thread(start)
 

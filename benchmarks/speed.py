@@ -125,6 +125,7 @@ async def measure(peers, options):
             figures[table][title.format(kind)] = row
 
     await add_rows("rows", "Small request", SMALL, others, {"": "generic"}, 5 * options.rounds)
+    await add_rows("rows", "400 KB, polling", Work(SIZES["400 KB"], polls=True), others, {"": "generic"})
     for size, calls in SIZES.items():
         for damaged in (False, True):
             title = f"{size}, {{}}" + ", damaged" * damaged

@@ -54,7 +54,7 @@ def thoughtful(number):
 
 
 def soak_pieces(request_id):
-    return [b"data: %s %d\n\n" % (request_id, number) for number in range(4)]
+    return [*(event({"content": f'Piece {number} of "{request_id.decode()}". '}) for number in range(3)), ENDING]
 
 
 def written_call(request_id):

@@ -29,8 +29,8 @@ def nth_call(number):
 
 
 @functools.cache
-def _exchange(api, number, is_cut=False):
-    call_id, arguments = nth_call(number)
+def _exchange(api, number, is_cut=False, polls=False):
+    call_id, arguments = nth_call(number)[0], nth_call(0 if polls else number)[1]
     text = CUT if is_cut else json.dumps(arguments)
     entries = {
         "chat": [calls(call(call_id, text)), result(call_id, SOURCE)],
@@ -52,6 +52,7 @@ class Work:
     api: str = "chat"
     grows: bool = True  # false: each request is the first of its conversation
     thinks: bool = False  # the mock answers with reasoning, and with the call that the next request holds
+    polls: bool = False  # The second half is one call with one result, over and over.
 
     @property
     def path(self):
@@ -70,7 +71,11 @@ class Work:
         head, tail = json.dumps(build(*opening, "HERE", model=self.api)).encode().split(b', "HERE"')
         if self.thinks:
             head = b'{"next_call": %d, %s' % (self.calls + more, head[1:])
-        made = [_exchange(self.api, n, self.damaged and n == self.calls // 2) for n in range(self.calls + more)]
+        half = self.calls // 2
+        made = [
+            _exchange(self.api, n, self.damaged and n == half, self.polls and n > half)
+            for n in range(self.calls + more)
+        ]
         return b", ".join([head, *made]) + tail
 
 

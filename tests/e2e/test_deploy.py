@@ -155,7 +155,7 @@ def test_the_systemd_unit(tool, mock, tmp_path):
     (tmp_path / "chatmend/config.yaml").write_text(f"upstream: {mock.url}\nport: 0")
     command = re.sub("%[hE]", str(tmp_path), re.search("ExecStart=(.*)", unit.read_text())[1]).split()
     with subprocess.Popen(command, env=home, stdout=subprocess.PIPE) as process:
-        url = process.stdout.readline().split()[-1].decode()
+        url = json.loads(process.stdout.readline())["url"]
         works = answers(f"{url}/v1/models")
         process.terminate()
     assert (works, process.returncode) == (True, 0)

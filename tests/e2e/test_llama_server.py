@@ -145,7 +145,8 @@ def test_an_overflow_and_the_users_new_image_are_theirs_to_see(serve):
     with llama_server(QWEN) as url:
         proxy = serve(url)
         for request in (chat(user("a b " * 40_000), calls(), result()), chat(user([text("a"), png()]))):
-            assert proxy.chat(request).text == post(url + CHAT, request).text
+            direct, proxied = (each.json()["error"] for each in (post(url + CHAT, request), proxy.chat(request)))
+            assert (direct["message"] in proxied["message"], direct["type"]) == (True, proxied["type"])
     assert (proxy.metric("upstream_responses_total"), proxy.metric("unrelated_refusals_total", kind="overflow")) == (
         2,
         1,

@@ -34,8 +34,10 @@ def test_its_call_is_read_exactly(request, name):
             httpx.post(f"{url}/apply-template", json={"messages": each, "tools": [declared]}, trust_env=False).json()
             for each in ([asked], [asked, made, result("abcDEF123", "RESULT")])
         )
-    start = next((n for n, (a, b) in enumerate(zip(before["prompt"], after["prompt"], strict=False)) if a != b), None)
-    turn = after["prompt"][start or len(before["prompt"]) :].partition("RESULT")[0]
+    pairs = enumerate(zip(before["prompt"], after["prompt"], strict=False))
+    start = next((n for n, (a, b) in pairs if a != b), len(before["prompt"]))
+    start -= after["prompt"][start - 1] == "<"  # The prompt and the turn can begin different tags.
+    turn = after["prompt"][start:].partition("RESULT")[0]
     # The turn's end and the result's head are the template's, and no model writes them.
     tools = {"write": declared["function"]["parameters"]}
     found = (quickly(turn[:end], tools, 5) for end in range(len(turn), 0, -1))

@@ -247,3 +247,14 @@ def test_a_rule_that_declares_nothing_is_right_on_every_request(monkeypatch):
     monkeypatch.setitem(rig.api.stages, "finish", [*rig.api.stages["finish"], counting])
     rig._plan = lambda *_: {**make_plan(), "counting": Options()}
     assert [json.loads(rig.both(body).body)["messages"][0]["of"] for body in bodies] == list(range(21, 33, 2))
+
+
+def test_an_agent_that_polls_keeps_its_checkpoint_and_its_repeats_are_still_counted():
+    def polling(turns):
+        rounds = ([calls(call(f"call_{n}")), result(f"call_{n}", "Not yet. " * 20)] for n in range(turns))
+        return json.dumps(chat(user(), *(each for pair in rounds for each in pair))).encode()
+
+    rig = Rig("chat")
+    found = [rig.both(polling(turns)).findings for turns in range(6, 30)]
+    assert [each.resumed for each in found] == [False] * 2 + [True] * 22
+    assert [each.is_repeating for each in found] == [False] * 4 + [True] * 20
