@@ -92,6 +92,10 @@ class CureMemory:
             checked = (rule for rule in lesson.recheck if rule in added[reach] or rule in old.recheck_at)
             times = {rule: lesson.recheck[rule] and time() + lesson.recheck[rule] for rule in checked}
             self._replace(scope.model, owners_of(scope)[reach], old, _with(old, cures, guessed, times))
+        # A young conversation gets a new name with each turn. Its guesses move with it, and do not stay behind.
+        if self.entry(scope.model, scope.conversation[-1]):
+            for name in scope.conversation[:-1]:
+                self._remove(scope.model, name, (self.entry(scope.model, name) or _NOTHING).guessed)
 
     def in_force(self, scope: Scope) -> list[InForce]:
         entries = self._entries_for(scope)
@@ -108,9 +112,7 @@ class CureMemory:
     def forget(self, scope: Scope, rule: str) -> None:
         """Forget a rule wherever it could reach this conversation from, also under older names and other options."""
         for owner in all_owners_of(scope):
-            if old := self.entry(scope.model, owner):
-                cures = {variant: {k: v for k, v in each.items() if k != rule} for variant, each in old.cures.items()}
-                self._replace(scope.model, owner, old, _with(old, _united(cures, {}), old.guessed, {}))
+            self._remove(scope.model, owner, [rule])
 
     def is_to_probe(self, scope: Scope) -> bool:
         """Return whether the template is due for probing. Another model may have been loaded under the name."""
@@ -184,6 +186,11 @@ class CureMemory:
             if notes := self._notes.get((scope.model, hash(each))):
                 return notes
         return NO_NOTES
+
+    def _remove(self, model: str, owner: str | None, rules: Collection[str]) -> None:
+        if old := self.entry(model, owner):
+            cures = {variant: {k: v for k, v in each.items() if k not in rules} for variant, each in old.cures.items()}
+            self._replace(model, owner, old, _with(old, _united(cures, {}), old.guessed, {}))
 
     def _replace(self, model: str, owner: str | None, old: CureEntry, new: CureEntry) -> None:
         if new != old:

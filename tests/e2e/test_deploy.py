@@ -72,7 +72,7 @@ def test_every_query_runs_on_series_that_exist(tool, serve, tmp_path):
             query(expression)
             selectors = re.findall(r"\b(?:chatmend|process)_\w+(?:\{[^}]*\})?", expression)
             assert selectors and all(query(selector) for selector in selectors), expression
-            assert query(re.sub(r" > \d+$", "", expression)), expression
+            assert query(expression.replace(" > ", " > bool ")), expression
     finally:
         stop(process)
 

@@ -91,7 +91,7 @@ def test_a_lossy_repair_and_an_overflow_are_named(serve, mock, page):
     page.goto(proxy.url + "/_chatmend/")
     expect(page.locator(".conversation").first).to_contain_text("The conversation is too long for the model.")
     expect(page.locator(".conversation").last).to_contain_text("Lossy: it can leave out")
-    expect(page.locator(".cures")).to_contain_text("for no known reason, and took it after a guess: unsupported-media.")
+    expect(page.locator(".cures")).to_contain_text(re.compile("no known reason, .* after a guess: .*unsupported-media"))
 
 
 def test_a_trimmed_conversations_card_says_how_much_was_left_out(serve, mock, page):
@@ -194,7 +194,7 @@ def test_an_unreachable_upstream(serve, page):
 def test_the_real_llama_servers_refusals(serve, page, tool):
     tool("llama-server")
     with llama_server(TEMPLATES / "llama.cpp/Qwen3.5-4B.jinja", "-c", "512") as url:
-        proxy = serve(url, rules={"missing-user": False})
+        proxy = serve(url, rules={"missing-user": False}, watch_replies=False)  # The toy model says nothing.
         ask(proxy, {"messages": [user(), assistant(), system(), user()], "stop": ["x"], **STOP_AT_ONCE}, "cured")
         ask(proxy, {"messages": [user("word " * 2000)], **STOP_AT_ONCE}, "long")
         ask(proxy, {"messages": [system()], **STOP_AT_ONCE}, "template")
@@ -234,14 +234,14 @@ def test_an_update_keeps_the_selection_and_the_readers_place(serve, mock, page, 
         read.locator("li").evaluate("line => getSelection().selectAllChildren(line)")
 
     def seen():
-        return page.evaluate("getSelection().toString()"), round(read.bounding_box()["y"])
+        return page.evaluate("getSelection().toString()"), read.bounding_box()["y"]
 
     before = seen()
     mock.handler = lambda request: request.refuse("Nope", 401)
     for name in ("s5." if selecting else "s6.", "new", "s1."):
         ask(proxy, looping(2), name)
     expect(page.locator("#totals")).to_contain_text("15 requests")
-    assert (seen(), bool(before[0])) == (before, selecting)
+    assert (seen(), bool(before[0])) == ((before[0], pytest.approx(before[1], abs=1)), selecting)
     expect(read.locator("h3")).to_have_text("Needs attention" if selecting else "Repaired")
     expect(page.locator("h3.bad")).to_have_count(3)
 
@@ -317,7 +317,8 @@ def test_a_guess_is_shown_as_one_with_its_loss_until_it_is_forgotten(serve, mock
     expect(card).to_contain_text("Tell the agent to go on")
     ask(proxy, with_image(1), "s")
     expect(card.locator(".in-force")).to_contain_text("A guess, unsupported-media, applies only if this conversation")
-    ask(proxy, with_image(2), "s")
+    for turns in (2, 3):  # The checks take these turns.
+        ask(proxy, with_image(turns), "s")
     expect(card.locator(".in-force")).to_contain_text("in this conversation. What it loses: attachments are replaced")
     expect(page.locator("#learned")).to_contain_text("unsupported-media in 1 conversation, as a guess in 1")
 
@@ -326,7 +327,7 @@ def test_a_guess_is_shown_as_one_with_its_loss_until_it_is_forgotten(serve, mock
     expect(page.locator("#learning")).to_be_hidden()
     assert not re.search("Lossy|loses", card.inner_text())
     mock.reset()
-    ask(proxy, with_image(3), "s")
+    ask(proxy, with_image(4), "s")
     assert b"image_url" in mock.last.body
     expect(card.locator("h3")).to_have_text("Working again")
     expect(card.locator(".earlier")).to_contain_text("1 attachment was replaced by a note.")
@@ -397,6 +398,7 @@ def test_forgetting_reaches_a_conversations_older_names_and_other_options(serve,
     proxy, mock.handler = serve(), refusing_images
     for turns in range(1, 6):
         proxy.insist(with_image(turns))
+    assert proxy.client.get("/_chatmend/learned").json()["models"][0]["guesses"] == {"unsupported-media": 1}
     mock.handler = lambda r: r.reply() if b"reasoning_content" in r.body else r.refuse("reasoning_content is missing")
     thinking = [chat(user("other"), calls(), result(), model="t", reasoning_effort=each) for each in ("low", "high")]
     for request in thinking:
