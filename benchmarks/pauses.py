@@ -2,20 +2,25 @@
 
 import contextlib
 import json
+import multiprocessing
+import re
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
 
 import httpx
 
+from benchmarks.client import start_upstream
 from benchmarks.report import duration, table
 from benchmarks.scaling import REPLIES
 from tests.support.messages import assistant, call, calls, chat, empty, result, tool, user
 from tests.support.mock import Mock
 from tests.support.replies import Said, asking, saying
-from tests.support.running import CHAT, Proxy
+from tests.support.running import CHAT, Proxy, free_port, stop
 from tests.support.shapes import SHAPES
 
+SPAWN = multiprocessing.get_context("spawn")
+USUAL = json.dumps(chat(user("word " * 40_000))).encode()  # It is large enough to be repaired on a thread.
 MANY_TOOLS = [tool(f"tool_{n}", path={"type": "string"}) for n in range(500)]
 WRITTEN = "".join(
     f'<tool_call>{{"name": "tool_{n % 500}", "arguments": {{"path": "{n}"}}}}</tool_call>\n' for n in range(1000)
@@ -33,12 +38,12 @@ def rounds(count, text):
 
 
 def requests():
-    """Yield a name and a body. The smaller size of each is the largest that is repaired on the event loop."""
-    for size in (90_000, 1_000_000, 10_000_000):
+    """Yield a name and a body. The smallest size of each is repaired on the event loop, and the others on a thread."""
+    for size in (48_000, 1_000_000, 10_000_000):
         yield f"{size:,} bytes of arguments in Python's quotes", with_arguments(repr({"a": ["b"] * (size // 5)}))
         yield f"{size:,} bytes of cut arguments", with_arguments(json.dumps({"a": ["b"] * (size // 7)})[:-3])
     for name, make in SHAPES.items():
-        for count in (400, 20_000):
+        for count in (150, 20_000):
             yield f"{name}, {count:,}", chat(*make(count))
     yield "1,000 calls in text, with 500 tools", chat(user(), assistant(WRITTEN), result(), tools=MANY_TOOLS)
     yield "60 MB in 6,000 results", rounds(6000, "x" * 10_000)
@@ -60,38 +65,44 @@ def replies():
             yield f"A {how} reply of {name}, 500 KB", request, Said(start + unit * (500_000 // len(unit)))
 
 
-def send(url, body):
-    with contextlib.suppress(httpx.RemoteProtocolError):  # A reply that loops is cut.
-        return httpx.post(url + CHAT, content=body, timeout=300, trust_env=False).status_code
+def other_client(url, is_ready, is_over, longest):
+    """It has a process of its own, so that nothing but the proxy can hold it up."""
+    with httpx.Client(base_url=url, timeout=300, trust_env=False) as client:
+        while not is_over.is_set():
+            started = time.perf_counter()
+            client.post("/other" + CHAT, content=USUAL).raise_for_status()
+            longest.value = max(longest.value, time.perf_counter() - started) if is_ready.is_set() else 0
+            is_ready.set()
+            time.sleep(0.005)
 
 
-def longest_wait(proxy, pool, request):
-    """The costly request comes from another process, so that sending it holds up nothing here."""
-    sending, longest = pool.submit(send, proxy.url, json.dumps(request).encode()), 0
-    while not sending.done():
-        started = time.perf_counter()
-        proxy.client.get("/healthz")
-        longest = max(longest, time.perf_counter() - started)
-        time.sleep(0.002)
-    assert sending.result() in (200, None), sending.result()
-    return longest
+def longest_wait(proxy, body):
+    is_ready, is_over, longest = SPAWN.Event(), SPAWN.Event(), SPAWN.Value("d")
+    other = SPAWN.Process(target=other_client, args=(proxy.url, is_ready, is_over, longest))
+    other.start()
+    try:
+        assert is_ready.wait(60)
+        with contextlib.suppress(httpx.RemoteProtocolError):  # A reply that loops is cut.
+            proxy.client.post(CHAT, content=body, timeout=300).raise_for_status()
+    finally:
+        is_over.set()
+        other.join()
+    assert other.exitcode == 0
+    return longest.value
 
 
 def main(only=""):
-    rows = []
-    with (
-        ProcessPoolExecutor(1) as pool,
-        contextlib.closing(Mock()) as mock,
-        Proxy(mock.url) as watching,
-        Proxy(mock.url, mend_replies=True) as mending,
-    ):
-        for proxy in (watching, mending):
-            proxy.client.get("/healthz")
-        for name, request, said in (*((*each, Said("Done.")) for each in requests()), *replies()):
-            if only in name:
+    rows, port = [], free_port()
+    with contextlib.ExitStack() as stack:
+        stack.callback(stop, start_upstream(port))
+        mock = stack.enter_context(contextlib.closing(Mock()))
+        upstreams = {"costly": {"url": mock.url}, "other": {"url": f"http://127.0.0.1:{port}"}}
+        proxies = [stack.enter_context(Proxy(upstreams=upstreams, mend_replies=mends)) for mends in (False, True)]
+        for name, request, said in chain(((*each, Said("Done.")) for each in requests()), replies()):
+            if re.search(only, name):
                 mock.reset()
-                mock.handler = saying(said)
-                rows.append([name, *(duration(longest_wait(each, pool, request)) for each in (watching, mending))])
+                mock.handler, body = saying(said), json.dumps(request).encode()
+                rows.append([name, *(duration(longest_wait(each, body)) for each in proxies)])
                 print(*rows[-1], sep=" | ", file=sys.stderr)
     print(table(["Input", "By default", "With `mend_replies`"], rows))
 

@@ -11,7 +11,7 @@ def test_the_demo():
 
 
 def test_rules_are_listed_explained_and_found_by_an_error():
-    assert len(re.findall(rb"^[a-z]+-[a-z-]+ ", chatmend("rules").stdout, re.MULTILINE)) == 99
+    assert len(re.findall(rb"^[a-z]+-[a-z-]+ ", chatmend("rules").stdout, re.MULTILINE)) == 112
     explained = chatmend("rules", "invalid-arguments").stdout
     assert all(words in explained for words in (b"Before:", b'"arguments":"{}"', b"invalid_tool_call_format"))
     assert chatmend("rules", "Error 400: Invalid JSON format in tool call arguments").stdout == explained

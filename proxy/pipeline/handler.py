@@ -24,7 +24,7 @@ from .worker import THREAD_FROM_BYTES
 
 _MAX_CATCH_UPS = 3
 _MAX_PROBE_SECONDS = 5
-_MAX_NEW_BYTES_ON_THE_LOOP = 96 * 1024  # The slowest repairs take about two microseconds for each byte.
+_MAX_NEW_BYTES_ON_THE_LOOP = 48 * 1024  # The slowest repairs take about three microseconds for each byte.
 _MAX_KEPT_BYTES = 2 * 1024 * 1024  # Reading more again would keep other requests waiting.
 _OVERFLOW_ADVICE = {
     "ask again": "Compact the conversation, or tell the agent to go on. "

@@ -12,7 +12,7 @@ _Arguments = TypeVarTuple("_Arguments")
 
 
 class Worker:
-    """It has one thread, so that only one large request is unpacked in memory at a time."""
+    """Large requests take turns on one thread, so that only one is unpacked in memory at a time."""
 
     def __init__(self) -> None:
         self._thread: ThreadPoolExecutor | None = None
@@ -20,18 +20,15 @@ class Worker:
     async def run(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         if size < THREAD_FROM_BYTES:
             return work(*arguments)
-        return await self._on_thread(work, *arguments)
-
-    async def share(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-        """Run one of a search's many jobs. Together they would hold up other requests at a far smaller size."""
-        if size >= _SHARED_FROM_BYTES:
-            return await self._on_thread(work, *arguments)
-        await asyncio.sleep(0)
-        return work(*arguments)
-
-    async def _on_thread(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         self._thread = self._thread or ThreadPoolExecutor(1, "repair")
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    async def share(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """Run a job that may be slow even on a small request. Such a request never waits for a large one's turn."""
+        if _SHARED_FROM_BYTES <= size < THREAD_FROM_BYTES:
+            return await asyncio.to_thread(work, *arguments)
+        await asyncio.sleep(0)
+        return await self.run(size, work, *arguments)
 
     def close(self) -> None:
         """Stop the thread. It starts again if it is needed, as when each of a host's tests runs a lifespan."""

@@ -3,14 +3,18 @@
 import contextlib
 import gzip
 import json
+import pkgutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy import codec
+from proxy import codec, running
 from tests.support.messages import call, calls, chat, result, user
+from tests.support.replies import Said, saying
 from tests.support.running import CHAT, eventually, memory_mb, on_linux, raw_request, read_until
 
 MIB = 1 << 20
@@ -117,3 +121,36 @@ def test_values_are_counted_exactly_wherever_the_pieces_end(value):
             patch.setattr(codec, "_PIECE", size)
             for data in (text, text.encode()):
                 assert [codec.has_more_values(data, limit) for limit in (count - 1, count)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("slow", "size", "mends"),
+    [
+        ("proxy.pipeline.prepare.repair_rest", 60_000, False),
+        ("proxy.pipeline.prepare.repair_rest", 2 * MIB, False),
+        ("proxy.replies.filter.report_only", 40_000, False),
+        ("proxy.replies.mending.mend", 40_000, True),
+    ],
+)
+def test_others_are_served_while_much_text_is_worked_on(mock, monkeypatch, slow, size, mends):
+    work, has_begun, goes_on = pkgutil.resolve_name(slow), threading.Event(), threading.Event()
+
+    def stuck_once(*arguments):
+        if not has_begun.is_set():
+            has_begun.set()
+            goes_on.wait(30)
+        return work(*arguments)
+
+    def ask(size):
+        return httpx.post(f"{url}/chat/completions", json=chat(user("x" * size)), timeout=15, trust_env=False)
+
+    monkeypatch.setattr(slow, stuck_once)
+    mock.handler = saying(Said("".join(map(str, range(size // 4)))), Said("Done."))
+    with running(upstream=mock.url, mend_replies=mends) as url, ThreadPoolExecutor() as pool:
+        costly = pool.submit(ask, size)
+        try:
+            assert has_begun.wait(15)
+            assert [ask(each).status_code for each in (10, 60_000)] == [200, 200]
+        finally:
+            goes_on.set()
+        assert costly.result().status_code == 200
