@@ -45,7 +45,9 @@ codecs.register_error("chatmend-mark", _mark_broken)
 
 
 class NotJSON(ValueError):
-    position = 0  # set by `value_at`: the text's end, if that came too soon
+    def __init__(self, reason: str, position: int = 0) -> None:
+        super().__init__(reason)
+        self.position = position  # from `value_at`: the text's end, if that came too soon
 
 
 class TooDeep(ValueError):
@@ -132,8 +134,7 @@ def value_at(text: str, position: int) -> tuple[Any, int]:
         position = len(text) if error.msg.startswith("Unterminated") else error.pos
     except (RecursionError, NotJSON):
         pass
-    (failure := NotJSON()).position = position
-    raise failure
+    raise NotJSON("no value", position)
 
 
 def encode(value: Any) -> bytes:

@@ -10,7 +10,7 @@ from proxy.headers import without
 from proxy.inflate import is_identity
 from proxy.learning.attempts import Verdict
 from proxy.replies.answer import Asked, Part, as_said
-from proxy.replies.filter import ReplyFilter
+from proxy.replies.filter import ReplyFilter, Result
 from proxy.replies.mending import Mender, Room
 from proxy.replies.reading import MAX_REPLY_BYTES, Reading
 from proxy.replies.rules import WATCHED, Defects
@@ -53,9 +53,10 @@ class Unfinished(Exception):
 
 
 class Answering:
-    """It passes a reply through its filter, and tells memory and the observer what the filter finds."""
+    """It passes a reply through its filter, and tells memory and the observer what the filter finds.
 
-    _filter: ReplyFilter
+    It does not keep the filter, because that cycle would hold the request's body until the collector's next run.
+    """
 
     def __init__(self, handled: Handled, settings: ReplySettings, observer: ReplyObserver, room: Room) -> None:
         self._handled, self._settings, self._observer, self._room = handled, settings, observer, room
@@ -70,9 +71,9 @@ class Answering:
             return reply
         if sender and sender.asked_again_for:
             self.on_defects(dict.fromkeys(sender.asked_again_for, True))
-        self._filter = self._new_filter(asked, body)
-        filtered = Reply(200, reply.headers, self._through(), self._close)
-        return await _with_its_length(filtered) if isinstance(self._filter, Mender) else filtered
+        own = self._new_filter(asked, body)
+        filtered = Reply(200, reply.headers, self._through(own), partial(self._close, own))
+        return await _with_its_length(filtered) if isinstance(own, Mender) else filtered
 
     def _new_filter(self, asked: Asked, body: bytes) -> ReplyFilter:
         sent, sender, encoding = self._handled.sent, self._handled.sender, self._reply.header(b"content-encoding")
@@ -95,8 +96,8 @@ class Answering:
             own.read_request = partial(self._read_request, body)
         return own
 
-    async def _through(self) -> AsyncIterator[bytes]:
-        own, watch = self._filter, self._start_watching()
+    async def _through(self, own: ReplyFilter) -> AsyncIterator[bytes]:
+        watch = self._start_watching(own)
         while True:
             chunks, is_given_up = self._reply.chunks(), False
             failure: Exception | None = None
@@ -122,7 +123,7 @@ class Answering:
             yield own.begin_again()
             if watch:
                 watch.restart()
-        if data := own.flush():
+        if data := await own.flush():
             yield data
         if failure or own.must_cut:
             raise failure or Unfinished()
@@ -130,20 +131,20 @@ class Answering:
             async for chunk in chunks:
                 yield chunk
 
-    def _start_watching(self) -> StallWatch | None:
+    def _start_watching(self, own: ReplyFilter) -> StallWatch | None:
         if self._reply.is_event_stream and stalled_stream.name in self._settings.rules:
-            self._watch = StallWatch(self._settings.stall_timeout, self._on_stall, self._observer.on_resume)
+            on_stall = partial(self._on_stall, own)
+            self._watch = StallWatch(self._settings.stall_timeout, on_stall, self._observer.on_resume)
         return self._watch
 
-    def _on_stall(self, may_end: bool = True) -> bool:
+    def _on_stall(self, own: ReplyFilter) -> bool:
         """Report the stall, or end the attempt. Return whether it was reported."""
-        own, sender = self._filter, self._handled.sender
-        progress = own.progress()
+        progress, sender = own.progress(), self._handled.sender
         if progress == "nothing" and self._settings.is_local:
             return False
         # A reply that lacks only its last event is let go. The last attempt may just need longer for its first token.
         is_to_end = progress in ("begun", "finished") or (progress == "nothing" and sender and sender.may_ask_again)
-        if may_end and self._watch and own.mends and is_to_end:
+        if self._watch and own.mends and is_to_end:
             own.note_stall()
             self._watch.interrupt()
         elif progress != "finished":
@@ -164,9 +165,10 @@ class Answering:
         self._reply = again
         return True
 
-    async def _close(self) -> None:
-        if self._watch and self._watch.stop() > self._settings.stall_timeout * _SHARE_BEFORE_GIVING_UP:
-            self._on_stall(may_end=False)
+    async def _close(self, own: ReplyFilter) -> None:
+        watch, self._watch = self._watch, None
+        if watch and watch.stop() > self._settings.stall_timeout * _SHARE_BEFORE_GIVING_UP:
+            self._on_stall(own)
         await self._reply.close()
 
     async def _asked_in_full(self) -> Asked:
@@ -205,8 +207,8 @@ class Answering:
         if (recall := self._handled.sent.recall) and parts:
             recall.keep(as_said(parts))
 
-    async def off_the_loop(self, judge: Callable[[], Defects]) -> Defects:
-        return await asyncio.to_thread(judge)
+    async def off_the_loop(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.to_thread(work)
 
     def on_bad_id(self) -> None:
         self._observer.on_bad_id()

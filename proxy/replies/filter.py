@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Set
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from proxy.errors import where_raised
 from proxy.log import log
@@ -21,6 +21,7 @@ _MUCH_TEXT = 32 * 1024  # characters; judging more on the event loop could keep 
 
 # How far the model has come in an attempt. "unseen" is work that sends nothing, such as hidden reasoning.
 Progress = Literal["nothing", "unseen", "begun", "finished"]
+Result = TypeVar("Result")
 
 
 class Listener(Protocol):
@@ -38,7 +39,7 @@ class Listener(Protocol):
 
     def on_bad_id(self) -> None: ...
 
-    async def off_the_loop(self, judge: Callable[[], Defects]) -> Defects:
+    async def off_the_loop(self, work: Callable[[], Result]) -> Result:
         """Call this slow function, while other clients are served."""
 
     def on_defects(self, defects: Defects) -> None: ...
@@ -112,7 +113,7 @@ class ReplyFilter:
     def begin_again(self) -> bytes:
         raise NotImplementedError
 
-    def flush(self) -> bytes:
+    async def flush(self) -> bytes:
         """Return the last bytes for the client."""
         return b""
 

@@ -29,6 +29,7 @@ MAX_HELD_BYTES = 32 * 1024 * 1024
 KEEP_ALIVE_SECONDS = 10
 BEGIN_EARLY_SECONDS = 60  # A call that has been begun cannot be renamed or asked for again, so this is a last resort.
 _MEMORY_PER_HELD_BYTE = 6  # for its frame, its part, and the copies that are made at the end
+_MANY_FRAMES = 2000  # Writing more on the event loop could keep other clients waiting.
 _LEAVE_HALF_AN_ANSWER = (looping_answer.name, stalled_stream.name, broken_stream.name)
 
 
@@ -125,7 +126,7 @@ class Mender(ReplyFilter):
         self._rewrites, self._holds_until_the_end, self._finder, self._half_event = True, False, None, b""
         return out + (self._reading.wire.keep_alive(None) if self._found.get(stalled_stream.name) else b"")
 
-    def flush(self) -> bytes:
+    async def flush(self) -> bytes:
         out = b""
         if not self._is_done:
             found = {**self._found, **dict.fromkeys(self._reason_to_ask_again)}  # Asking again has not happened.
@@ -138,7 +139,9 @@ class Mender(ReplyFilter):
             if self._reading.bare_error:  # That is reported as a breakdown.
                 found.pop(broken_stream.name, None)
             try:
-                out = self._release() + self._rest_as_events()
+                is_slow = len(self._held) > _MANY_FRAMES
+                out = await self._listener.off_the_loop(self._release) if is_slow else self._release()
+                out += self._rest_as_events()
                 self._report(self._asked_again_for | (found if self._asked_in_full else self._defects_left()))
             except Exception as error:
                 log.error("mending a reply raised", error=where_raised(error))

@@ -156,6 +156,7 @@ class Exchange:
             await _relay(reply, self._client.send)
             return
         except httpx.TransportError as error:
+            error.__traceback__ = None  # Its frames hold both the error and the request's body, in a cycle.
             is_ours = isinstance(error, httpx.ReadTimeout)
             self._services.reporter.note_cut(self._request, self._upstream.read_timeout if is_ours else None)
         except Unfinished:  # The rule that found it has reported it.

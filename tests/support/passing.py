@@ -43,8 +43,8 @@ class Seen:
     def on_bad_id(self):
         pass
 
-    async def off_the_loop(self, judge):
-        return judge()
+    async def off_the_loop(self, work):
+        return work()
 
     def take_if_spare(self, size):
         return True
@@ -72,13 +72,19 @@ def mended(api, request, chunks, is_stream=True, taken=None, kimi=False, is_cut=
     )
 
 
+def _result_of(coroutine):
+    """Nothing here waits, so it needs no event loop."""
+    with pytest.raises(StopIteration) as end:
+        coroutine.send(None)
+    return end.value.value
+
+
 def _through(own, seen, chunks, is_cut):
-    """It never asks again. Nothing here waits, so it needs no event loop."""
+    """It never asks again."""
 
     def finish():
-        with pytest.raises(StopIteration):
-            own.finish(is_cut and len(seen.out) > len(chunks)).send(None)
-        seen.out[-1] += own.flush()
+        _result_of(own.finish(is_cut and len(seen.out) > len(chunks)))
+        seen.out[-1] += _result_of(own.flush())
 
     chunks, is_finished = list(chunks), False
     for chunk in chunks:
