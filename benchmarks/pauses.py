@@ -19,7 +19,7 @@ from tests.support.replies import Said, asking, saying
 from tests.support.running import CHAT, Proxy, free_port, stop
 from tests.support.shapes import SHAPES
 
-SPAWN = multiprocessing.get_context("spawn")
+PROCESSES = multiprocessing.get_context("forkserver")
 USUAL = json.dumps(chat(user("word " * 40_000))).encode()  # It is large enough to be repaired on a thread.
 MANY_TOOLS = [tool(f"tool_{n}", path={"type": "string"}) for n in range(500)]
 WRITTEN = "".join(
@@ -77,8 +77,8 @@ def other_client(url, is_ready, is_over, longest):
 
 
 def longest_wait(proxy, body):
-    is_ready, is_over, longest = SPAWN.Event(), SPAWN.Event(), SPAWN.Value("d")
-    other = SPAWN.Process(target=other_client, args=(proxy.url, is_ready, is_over, longest))
+    is_ready, is_over, longest = PROCESSES.Event(), PROCESSES.Event(), PROCESSES.Value("d")
+    other = PROCESSES.Process(target=other_client, args=(proxy.url, is_ready, is_over, longest))
     other.start()
     try:
         assert is_ready.wait(60)
@@ -92,6 +92,7 @@ def longest_wait(proxy, body):
 
 
 def main(only=""):
+    PROCESSES.set_forkserver_preload(["benchmarks.pauses"])
     rows, port = [], free_port()
     with contextlib.ExitStack() as stack:
         stack.callback(stop, start_upstream(port))
