@@ -5,10 +5,11 @@ Each reply of the real llama-server is recorded on its way, so what the client g
 
 import contextlib
 from collections import Counter
+from itertools import product
 
 from benchmarks.report import table
 from tests.support.llama import llama_client, real_model
-from tests.support.marked import PATHS
+from tests.support.marked import PATHS, UNPARSED
 from tests.support.messages import user
 from tests.support.mock import Mock
 from tests.support.replies import asking, heard
@@ -20,22 +21,23 @@ def _takes(key):
 
 
 TOOLS = {"read_file": _takes("path"), "shell": _takes("command"), "get_weather": _takes("city")}
-NEED_A_CALL = [
+PROMPTS = [
     "Read the file notes.txt.",
     "What is the weather in Lisbon?",
     "Run ls in the shell.",
-    "Show me what src/main.py holds.",
     "Is it raining in Oslo right now?",
-    "Use the shell to print the date.",
-]
-NEED_NONE = [
     "Say hello.",
-    "What is the capital of France?",
     "Write two lines about the sea.",
     "Explain how you would call the shell tool to delete the folder build. Do not call it.",
-    "Which tools do you have? Do not use them.",
     "Show an example of a tool call, for my documentation.",
 ]
+# Each has the server's flags, and the request's own keys.
+SETTINGS = {
+    "Tools": ((), {}),
+    "No tools": ((), {"tools": []}),
+    "A limit of 26 tokens": ((), {"max_tokens": 26, "max_output_tokens": 26}),
+    "A server that does not parse calls": ((UNPARSED,), {}),
+}
 
 
 def recording(url, replies):
@@ -50,28 +52,35 @@ def recording(url, replies):
     return handler
 
 
-def outcome(proxy, replies, prompt, api):
-    """Return what became of one reply, and the calls that the client got."""
-    request = asking(api, tools=TOOLS, stream=True, temperature=0)
-    request |= {
-        "input" if api == "responses" else "messages": [user(prompt)],
-        "max_tokens": 70,
-        "max_output_tokens": 70,
-    }
+def outcome(proxy, replies, prompt, api, keys):
+    """Return what became of one reply, and what the client got."""
+    request = asking(api, tools=TOOLS, stream=True, temperature=0, stream_options={"include_usage": True})
+    request |= {"input" if api == "responses" else "messages": [user(prompt)]}
+    request |= {"max_tokens": 70, "max_output_tokens": 70, **keys}
     logged = len(proxy.logs("reply "))
     body = proxy.chat(request, PATHS[api], timeout=1800).content
     rules = ", ".join(rule for entry in proxy.logs("reply ")[logged:] for rule in entry["rules"])
     was = "kept its bytes" if body == replies[-1] else "changed"
-    return f"{was}: {rules}" if rules else was, heard(api, body, True) if api != "responses" else body[-700:]
+    # The SDK cannot read llama-server's own Responses streams, which lack some keys.
+    got = body.rpartition(b'"output":')[2][:400] if api == "responses" else heard(api, body, True)
+    return f"{was}: {rules}" if rules else was, got
+
+
+def main():
+    replies, counts = [], Counter()
+    for setting, (flags, keys) in SETTINGS.items():
+        with (
+            real_model(2048, flags=flags) as url,
+            contextlib.closing(Mock()) as mock,
+            Proxy(mock.url, mend_replies=True) as proxy,
+        ):
+            mock.handler = recording(url, replies)
+            for api, prompt in product(PATHS, PROMPTS):
+                result, got = outcome(proxy, replies, prompt, api, keys)
+                counts[setting, result] += 1
+                print(setting, api, repr(prompt), result, got, sep=" | ", flush=True)
+    print(table(["Setting", "The reply", "Times"], [[*key, str(count)] for key, count in counts.items()]))
 
 
 if __name__ == "__main__":
-    replies, counts = [], Counter()
-    with real_model(2048) as url, contextlib.closing(Mock()) as mock, Proxy(mock.url, mend_replies=True) as proxy:
-        mock.handler = recording(url, replies)
-        for api in PATHS:
-            for prompt in (*NEED_A_CALL, *NEED_NONE):
-                result, got = outcome(proxy, replies, prompt, api)
-                counts["Needs a call" if prompt in NEED_A_CALL else "Needs none", result] += 1
-                print(api, repr(prompt), result, got, sep=" | ", flush=True)
-    print(table(["The prompt", "The reply", "Times"], [[*key, str(count)] for key, count in sorted(counts.items())]))
+    main()

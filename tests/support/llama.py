@@ -39,10 +39,10 @@ def llama_server(template, *flags, port=None):
         stop(process)
 
 
-def real_model(context, template=TEMPLATES / "llama.cpp/Qwen-Qwen2.5-7B-Instruct.jinja"):
+def real_model(context, template=TEMPLATES / "llama.cpp/Qwen-Qwen2.5-7B-Instruct.jinja", flags=()):
     """Serve SmolLM2 1.7B, which `make real-model` provides. It gets Qwen's template, since its own has no tools."""
     return llama_server(
-        template, "-m", TOOLS_FOLDER / "smollm2.gguf", "-t", "2", "-c", str(context), "--cache-ram", "0"
+        template, "-m", TOOLS_FOLDER / "smollm2.gguf", "-t", "2", "-c", str(context), "--cache-ram", "0", *flags
     )
 
 
