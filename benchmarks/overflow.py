@@ -45,7 +45,7 @@ def never_compacting(api):
 def _outcome(agent, wording, is_direct):
     with tempfile.TemporaryDirectory() as home, contextlib.closing(Mock()) as mock:
         go_ons, model, _ = outgrow(agent, wording, mock, Path(home), is_direct, most=3)
-    return "stuck" if go_ons is None else f"{go_ons}{', trimmed' * model.was_trimmed}"
+    return "fails" if go_ons is None else f"{go_ons}{', trimmed' * model.was_trimmed}"
 
 
 if __name__ == "__main__":

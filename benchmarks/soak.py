@@ -82,6 +82,8 @@ class Conversation:
         self._start += b", " + json.dumps(exchange)[1:-1].encode()
         self.turns += 1
         headers = b"X-Holds: %d %d\r\nAuthorization: %d\r\n" % (self.number, self.turns, self.number % 7)
+        # A session has only two requests, because one that follows two breakdowns rightly goes up unrepaired.
+        headers += b"X-Session-Id: c%d-%d\r\n" % (self.number, self.turns // 2)
         return items.PATHS.get(self.api, CHAT), self._start + self._end, headers
 
 
@@ -121,7 +123,8 @@ class Soak:
 
     def choose(self, rng):
         if rng.random() < 0.6:
-            return rng.choices(REQUESTS, [each[3] for each in REQUESTS])[0][:3]
+            path, body, headers, _ = rng.choices(REQUESTS, [each[3] for each in REQUESTS])[0]
+            return path, body, headers + b"X-Session-Id: s%d\r\n" % rng.randrange(500)
         place = rng.randrange(CONVERSATIONS)
         if self.conversations[place].turns == LONGEST:
             self.conversations[place] = Conversation()
@@ -131,7 +134,8 @@ class Soak:
         path, body, headers = self.choose(rng)
         fault = rng.choices(list(FAULTS), FAULTS.values())[0]
         is_read = path in (CHAT, *items.PATHS.values()) and not body.startswith(b"{not")
-        if path == CHAT and is_read and rng.random() < 0.3:
+        # If the loop goes up unrepaired after two breakdowns, it ends in a prefill, whose reply rightly stays text.
+        if path == CHAT and is_read and body is not LOOP and rng.random() < 0.3:
             path, fault = f"/mending{CHAT}", rng.choice([fault, *TO_MEND])
         if fault.startswith("refuse"):
             self.most_sends[request_id] = 12
@@ -139,11 +143,7 @@ class Soak:
             self.most_sends[request_id] = MOST_AFTER_A_BREAK
         elif fault in ("empty-once", "reset"):  # A reset on a reused connection looks like a forgotten connection.
             self.most_sends[request_id] = 2
-        headers += b"X-Id: %s\r\nX-Fault: %s\r\nX-Session-Id: s%d\r\n" % (
-            request_id,
-            fault.encode(),
-            rng.randrange(500),
-        )
+        headers += b"X-Id: %s\r\nX-Fault: %s\r\n" % (request_id, fault.encode())
         data = raw_request(body, path, headers=headers)
         hangs_up = rng.random() < 0.15
         in_mid_upload = hangs_up and rng.random() < 0.3
