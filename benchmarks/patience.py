@@ -1,4 +1,4 @@
-"""Whether real agents outwait a local server's long silence, directly and under `chatmend run`. It takes six minutes."""
+"""Whether real agents outwait a silent local server, directly and under `chatmend run`. It takes six minutes."""
 
 import contextlib
 import subprocess
