@@ -1,6 +1,7 @@
 """How long one costly request or reply keeps another client waiting."""
 
 import contextlib
+import gzip
 import json
 import multiprocessing
 import re
@@ -49,6 +50,11 @@ def requests():
     yield "60 MB in 6,000 results", rounds(6000, "x" * 10_000)
     yield "60 MB of source code in 6,000 results", rounds(6000, 'say("é")\n' * 600)
     yield "60 MB in one result", rounds(1, "x\n" * 20_000_000)
+    yield "60 MB of source code, compressed", rounds(6000, 'say("é")\n' * 600)
+    yield "60 MB of source code, refused without a reason", rounds(6000, 'say("é")\n' * 600)
+    yield "60 MB with half characters", rounds(6000, 'say("é")\n' * 600 + "\ud83d")
+    yield "10 MB of cut arguments with half characters", with_arguments(json.dumps({"a": ["\ud83d"] * 800_000})[:-3])
+    yield "900,000 long numbers", {**rounds(1, "x"), "metadata": [10**30] * 900_000}
     yield "99,000 messages", rounds(33_000, "x")
 
 
@@ -61,6 +67,13 @@ def replies():
         request = asking("chat", stream=is_stream)
         quoted = repr({"path": ["b"] * 200_000})
         yield f"A {how} call of 1 MB in Python's quotes", request, Said(calls=(("read_file", quoted),))
+        if not is_stream:
+            yield "A plain reply of 15 MB", request, Said("".join(f"Line {n:09}\n" for n in range(900_000)))
+            yield (
+                "A plain call of 10 MB",
+                request,
+                Said(calls=(("read_file", json.dumps({"path": ["b"] * 1_400_000})),)),
+            )
         for name, (start, unit) in REPLIES.items():
             yield f"A {how} reply of {name}, 500 KB", request, Said(start + unit * (500_000 // len(unit)))
 
@@ -76,14 +89,14 @@ def other_client(url, is_ready, is_over, longest):
             time.sleep(0.005)
 
 
-def longest_wait(proxy, body):
+def longest_wait(proxy, body, headers, status):
     is_ready, is_over, longest = PROCESSES.Event(), PROCESSES.Event(), PROCESSES.Value("d")
     other = PROCESSES.Process(target=other_client, args=(proxy.url, is_ready, is_over, longest))
     other.start()
     try:
         assert is_ready.wait(60)
         with contextlib.suppress(httpx.RemoteProtocolError):  # A reply that loops is cut.
-            proxy.client.post(CHAT, content=body, timeout=300).raise_for_status()
+            assert proxy.client.post(CHAT, content=body, headers=headers, timeout=300).status_code == status
     finally:
         is_over.set()
         other.join()
@@ -102,8 +115,12 @@ def main(only=""):
         for name, request, said in chain(((*each, Said("Done.")) for each in requests()), replies()):
             if re.search(only, name):
                 mock.reset()
-                mock.handler, body = saying(said), json.dumps(request).encode()
-                rows.append([name, *(duration(longest_wait(each, body)) for each in proxies)])
+                mock.handler, body, headers, status = saying(said), json.dumps(request).encode(), {}, 200
+                if "compressed" in name:
+                    body, headers = gzip.compress(body, 1), {"content-encoding": "gzip"}
+                if "refused" in name:
+                    mock.handler, status = lambda each: each.refuse("Bad Request"), 400
+                rows.append([name, *(duration(longest_wait(each, body, headers, status)) for each in proxies)])
                 print(*rows[-1], sep=" | ", file=sys.stderr)
     print(table(["Input", "By default", "With `mend_replies`"], rows))
 

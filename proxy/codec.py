@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 import orjson
 
+from proxy.fairness import rest_after_pass
+
 Json = dict[str, Any]
 
 MAX_DEPTH = 1024  # what orjson reads
@@ -79,6 +81,7 @@ def decode(data: bytes, max_depth: int = MAX_DEPTH, exactly: bool = False) -> De
         decoded = Decoded(decode_exactly(data), exact=True) if exactly else Decoded(orjson.loads(data), exact=False)
     except orjson.JSONDecodeError:
         decoded = Decoded(decode_exactly(data), exact=True)
+    rest_after_pass(len(data))
     if max_depth < MAX_DEPTH:
         _check_depth(decoded.value, max_depth)
     return decoded
@@ -95,6 +98,7 @@ def object_in(data: bytes, exactly: bool = False) -> dict[str, Any]:
 
 def may_round(data: bytes) -> bool:
     classes = data.translate(_BYTE_CLASSES)
+    rest_after_pass(len(data))
     return b":" + _LONG_NUMBER in classes or classes.startswith(_LONG_NUMBER) or bool(_TINY_EXPONENT.search(data))
 
 
@@ -116,8 +120,10 @@ def load_native(text: str) -> Any:
 
 
 def decode_exactly(data: bytes) -> Any:
+    text = data.decode("utf-8-sig", "chatmend-mark")
+    rest_after_pass(len(data))
     try:
-        value = recursing(_EXACT.decode, data.decode("utf-8-sig", "chatmend-mark"))
+        value = recursing(_EXACT.decode, text)
     except json.JSONDecodeError as error:
         raise NotJSON(f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:

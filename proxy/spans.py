@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from proxy import codec
+from proxy.fairness import rest_after_pass
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _SPACE = re.compile(rb"(?:\xef\xbb\xbf)?[\s,:]*+")
@@ -50,6 +51,7 @@ def bounds(text: bytes, outer: Span) -> tuple[list[int], list[int]]:
         lengths = map(len, _ELEMENTS.decode(memoryview(text)[outer.value : outer.end]))
     except _REFUSED:
         lengths = map(len, ())
+    rest_after_pass(outer.end - outer.value)
     starts, ends, position, skip = [], [], outer.value + 1, _SPACE.match
     while text[position := skip(text, position).end()] not in b"]}":  # type: ignore[union-attr]  # it matches anywhere
         starts.append(position)
@@ -60,7 +62,9 @@ def bounds(text: bytes, outer: Span) -> tuple[list[int], list[int]]:
 def members(text: bytes, outer: Span) -> dict[str, Span]:
     with suppress(*_REFUSED):
         found, position = {}, outer.value
-        for name, value in _MEMBERS.decode(memoryview(text)[outer.value : outer.end]).items():
+        values = _MEMBERS.decode(memoryview(text)[outer.value : outer.end])
+        rest_after_pass(outer.end - outer.value)
+        for name, value in values.items():
             key = _KEY.match(text, position)
             if not (key and text.startswith(memoryview(value), key.end())):
                 break  # a key is there twice

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import orjson
@@ -14,7 +13,7 @@ from proxy.inflate import Inflater, Unreadable
 
 _MAX_BODY = 4 * 1024 * 1024
 _MAX_TEXT = 64 * 1024
-_PIECE = 1024 * 1024
+_PIECE = 128 * 1024
 _ESCAPE = re.compile(rb"\\+(?:u[0-9a-fA-F]{4}|[nrt])?")
 _NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _ESCAPED_SPACE = re.compile(r"\\{1,16}[nrt]")
@@ -51,20 +50,27 @@ class Sent:
     def __init__(self, body: bytes) -> None:
         self._body = body
         self._found: dict[str, bool] = {}
+        # These are no cached_property, whose one lock would make every request wait while a huge one is read.
+        self._request: Json | None = None
+        self._letters: bytes | None = None
 
     def __contains__(self, words: str) -> bool:
         if words not in self._found:
             letters = _letters(words.encode("utf-8", "replace"))
-            self._found[words] = bool(letters) and letters in self._letters
+            self._found[words] = bool(letters) and letters in self._all_letters()
         return self._found[words]
 
-    @cached_property
+    @property
     def request(self) -> Json:
-        return codec.object_in(self._body)
+        if self._request is None:
+            self._request = codec.object_in(self._body)
+        return self._request
 
-    @cached_property
-    def _letters(self) -> bytes:
-        return b"".join([_letters(self._body[start : start + _PIECE]) for start in range(0, len(self._body), _PIECE)])
+    def _all_letters(self) -> bytes:
+        if self._letters is None:
+            starts = range(0, len(self._body), _PIECE)
+            self._letters = b"".join([_letters(self._body[start : start + _PIECE]) for start in starts])
+        return self._letters
 
 
 def _letters(data: bytes) -> bytes:

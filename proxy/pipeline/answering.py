@@ -23,6 +23,7 @@ from proxy.rules.calls import call_id_format
 from .handler import Handled
 
 _SHARE_BEFORE_GIVING_UP = 1 / 8  # A client that leaves after this much of `stall_timeout` has met a stall.
+_PIECE_BYTES = 16 * 1024  # This is a few hundred events at most.
 
 
 class ReplySettings(NamedTuple):
@@ -100,6 +101,8 @@ class Answering:
         watch = self._start_watching(own)
         while True:
             chunks, is_given_up = self._reply.chunks(), False
+            if self._reply.is_event_stream:
+                chunks = _taking_turns(chunks)
             failure: Exception | None = None
             try:
                 async for chunk in watch.interruptible(chunks) if watch and own.mends else chunks:
@@ -216,6 +219,15 @@ class Answering:
     def on_defects(self, defects: Defects) -> None:
         sender = self._handled.sender
         self._observer.on_defects(defects, sender.asked_again if sender else 0)
+
+
+async def _taking_turns(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Yield a burst of events in pieces, and let other clients be served between them."""
+    async for chunk in chunks:
+        for start in range(0, len(chunk), _PIECE_BYTES):
+            if start:
+                await asyncio.sleep(0)
+            yield chunk[start : start + _PIECE_BYTES]
 
 
 async def _with_its_length(edited: Reply) -> Reply:

@@ -16,6 +16,7 @@ _MAX_LAYERS = 6
 _MAX_WRAPPED = 2_000_000  # characters: more than a model writes, and each layer costs many copies
 _FENCE = re.compile(r"```[\w+-]*+(.*)```", re.DOTALL)
 _ESCAPE = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.", re.I | re.DOTALL)
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _BACKSLASH_BEFORE_CONTROL = re.compile(r"(?:[^\\]++|\\[^\x00-\x1f])*+\\[\x00-\x1f]")
 # An unclosed string matches to the end, or each later quote would scan the rest again.
@@ -68,6 +69,8 @@ def with_cut_marked(text: str) -> str | None:
 
 def without_lone_surrogates(text: str) -> str:
     """Replace the ones that JSON text spells as escapes."""
+    if not _SURROGATE_ESCAPE.search(text):
+        return text
     return _ESCAPE.sub(lambda match: "\\ufffd" if match[1] else match[0], text)
 
 

@@ -13,6 +13,7 @@ from proxy.errors import ProxyError
 from proxy.headers import Headers, first
 from proxy.inflate import Inflater, Unreadable, is_identity
 from proxy.pipeline.prepare import Body
+from proxy.pipeline.worker import THREAD_FROM_BYTES
 
 from .client import Client
 
@@ -165,11 +166,13 @@ async def _inflate(sent: bytes, encoding: bytes, limits: BodyLimits, allowance: 
         for piece in inflater.feed(sent[start : start + 64 * 1024]):
             size += len(piece)
             _check_size(size, limits)
+            await asyncio.sleep(0)
         await asyncio.sleep(0)
     if not inflater.finished:
         raise Unreadable("the compressed body is cut off")
     allowance.take(size)
-    return b"".join(Inflater(encoding).feed(sent))
+    pieces = Inflater(encoding).feed(sent)
+    return b"".join(pieces) if size < THREAD_FROM_BYTES else await asyncio.to_thread(b"".join, pieces)
 
 
 def _check_size(size: int, limits: BodyLimits) -> None:

@@ -12,6 +12,7 @@ _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -2, -3, -8
 def tune_process() -> None:
     gc.freeze()  # collections then skip the libraries' objects
     gc.set_threshold(20_000)  # a history is thousands of containers, freed without the collector
+    sys.setswitchinterval(0.001)  # Beside a thread that repairs, the event loop waits so long after each system call.
     _allow_many_sockets()
     _reuse_freed_memory()
 

@@ -1,19 +1,24 @@
 """One client cannot stop the rest."""
 
+import asyncio
 import contextlib
 import gzip
 import json
 import pkgutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy import codec, running
-from tests.support.messages import call, calls, chat, result, user
+from proxy import codec, fairness, running
+from proxy.learning import texts
+from proxy.replies.reading import Reading
+from tests.support.messages import call, calls, chat, empty, result, user
+from tests.support.mock import event
 from tests.support.replies import Said, saying
 from tests.support.running import CHAT, eventually, memory_mb, on_linux, raw_request, read_until
 
@@ -154,3 +159,57 @@ def test_others_are_served_while_much_text_is_worked_on(mock, monkeypatch, slow,
         finally:
             goes_on.set()
         assert costly.result().status_code == 200
+
+
+def test_another_refusal_is_read_while_a_large_request_is_searched_for_an_error(mock, monkeypatch):
+    letters, has_begun, goes_on = texts._letters, threading.Event(), threading.Event()
+
+    def stuck_on_much(data):
+        if len(data) > 10_000 and not has_begun.is_set():
+            has_begun.set()
+            goes_on.wait(30)
+        return letters(data)
+
+    def ask(size):
+        return httpx.post(f"{url}/chat/completions", json=chat(user("x" * size)), timeout=15, trust_env=False)
+
+    monkeypatch.setattr(texts, "_letters", stuck_on_much)
+    mock.handler = lambda request: request.refuse("Bad Request")
+    with running(upstream=mock.url) as url, ThreadPoolExecutor() as pool:
+        costly = pool.submit(ask, 2 * MIB)
+        try:
+            assert has_begun.wait(15)
+            assert ask(10).status_code == 400
+        finally:
+            goes_on.set()
+        assert costly.result().status_code == 400
+
+
+@pytest.mark.parametrize("mends", [False, True])
+def test_a_burst_of_events_is_read_a_few_hundred_at_a_time(mock, monkeypatch, mends):
+    read, in_each_turn = Reading.read, [0]
+
+    def counting(*arguments, **keywords):
+        if not in_each_turn[-1]:
+            asyncio.get_running_loop().call_soon(in_each_turn.append, 0)
+        in_each_turn[-1] += 1
+        return read(*arguments, **keywords)
+
+    stream = b"".join([*(event({"content": f"{n} "}) for n in range(5000)), event({}, "stop"), b"data: [DONE]\n\n"])
+    monkeypatch.setattr(Reading, "read", counting)
+    mock.handler = lambda request: request.reply(stream, headers=[("Content-Type", "text/event-stream")])
+    with running(upstream=mock.url, mend_replies=mends) as url:
+        reply = httpx.post(f"{url}/chat/completions", json=chat(user(), stream=True), trust_env=False)
+    assert reply.content == stream
+    assert sum(in_each_turn) > 5000
+    assert max(in_each_turn) < 500
+
+
+@pytest.mark.parametrize(("size", "rests"), [(2 * MIB, 0), (9 * MIB, 3)])
+def test_the_thread_rests_after_each_parser_that_reads_a_huge_request(mock, monkeypatch, size, rests):
+    rested = []
+    monkeypatch.setattr(fairness, "time", SimpleNamespace(sleep=rested.append))
+    with running(upstream=mock.url) as url:
+        damaged = chat(user("x" * size), empty(), user())
+        assert httpx.post(f"{url}/chat/completions", json=damaged, timeout=60, trust_env=False).status_code == 200
+    assert len(rested) == rests
