@@ -77,7 +77,9 @@ class Splicer:
         return self._enclose(span, found, items, gap)
 
     def _enclose(self, span: Span, found: list[Span], items: list[Chunks], gap: bytes) -> Chunks:
-        inside = [chunk for item in items for chunk in (b"," + gap, *item)][1:]
+        inside: Chunks = []
+        for item in items:
+            inside += [b"," + gap, *item] if inside else item
         opening = self.text[span.value : spans.first_value(self.text, span.value + 1)]
         return [opening, *inside, self.text[found[-1].end : span.end]]
 

@@ -120,6 +120,7 @@ class Metrics:
         # Every request finds these series, and labels() is slow at it.
         self._requests, self._responses = functools.cache(self.requests.labels), functools.cache(self.responses.labels)
         self._api_requests = functools.cache(self.api_requests.labels)
+        self._lookups = functools.cache(self.lookups.labels)
         self._resumes, self._repairs = functools.cache(self.resumes.labels), functools.cache(self.repairs.labels)
 
         self.add_upstreams(upstreams)
@@ -172,8 +173,8 @@ class Metrics:
         if findings.loop_action:
             self.loops.labels(upstream, findings.loop_action).inc()
         if findings.reasoning_hits or findings.reasoning_misses:
-            self.lookups.labels(upstream, "hit").inc(findings.reasoning_hits)
-            self.lookups.labels(upstream, "miss").inc(findings.reasoning_misses)
+            self._lookups(upstream, "hit").inc(findings.reasoning_hits)
+            self._lookups(upstream, "miss").inc(findings.reasoning_misses)
 
 
 def totals(counter: Counter, by: str) -> Tally[str]:

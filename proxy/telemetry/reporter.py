@@ -9,11 +9,12 @@ import msgspec
 from proxy.errors import ProxyError, where_raised
 from proxy.history.records import Repair
 from proxy.log import log
+from proxy.lru import Lru
 from proxy.replies.rules import REPLY_RULES, WATCHED, Defects
 
 from . import logs
 from .capture import Capture
-from .conversations import Account, Conversations
+from .conversations import QUIET_SECONDS, Account, Conversations
 from .identity import Names
 from .metrics import Metrics
 from .outcome import Outcome
@@ -21,6 +22,7 @@ from .picture import Picture
 from .seen import SeenDefects
 from .trouble import CUT, LOST_TEXT, REUSED_IDS, SKIPPED_TOOLS, Adviser, bad_reply, timed_out
 
+_MAX_REPEATING = 1024  # conversations
 _REPLIES_WATCHED = 100  # a server that reuses ids shows it soon, and the others should not pay for the watching
 
 
@@ -36,6 +38,7 @@ class Reporter:
         self._has_page = has_page
         self._seen = SeenDefects()
         self._names = Names()
+        self._repeating: Lru[tuple[str, str], bool] = Lru(_MAX_REPEATING, max_idle=QUIET_SECONDS)
         self._arrived: set[tuple[str, bool]] = set()
         self._watched: Counter[str] = Counter()
 
@@ -157,14 +160,20 @@ class Reporter:
     def _may_suggest_ids(self, upstream: str) -> bool:
         return upstream not in self._renews_ids and REUSED_IDS not in self.notices.get(upstream, ())
 
+    def _note_repeating(self, account: Account) -> None:
+        """Count each such request, but warn once, because an agent may poll for hours."""
+        self.metrics.repeating.labels(account.upstream).inc()
+        if not self._repeating.get(key := (account.upstream, account.conversation)):
+            self._repeating.put(key, True)
+            log.warning("the same call keeps getting the same result", **account.about)
+
     def _record(self, outcome: Outcome, account: Account) -> None:
         findings = outcome.findings
         new = self._seen.new_in((outcome.upstream, outcome.api), findings) if findings and findings.repairs else []
         trouble = self._adviser.trouble_with(outcome)
         self.metrics.record(outcome, new)
         if findings and findings.is_repeating and not outcome.only_counts:
-            self.metrics.repeating.labels(outcome.upstream).inc()
-            log.warning("the same call keeps getting the same result", **account.about)
+            self._note_repeating(account)
         logs.write(outcome, new, trouble, self._previews)
         if self._has_page and findings and findings.repairs:
             account.picture = Picture(findings, outcome.observing)

@@ -352,7 +352,7 @@ def test_the_same_call_many_times_over_is_warned_of_and_never_refused(serve, moc
     for length in range(2, len(rounds) + 1, 2):  # so that most go on from a checkpoint
         assert proxy.chat(written_in(api, [user(), *rounds[:length]]), PATHS[api]).status_code == 200
     proxy.chat(written_in(api, [user(), *rounds, calls(call("d")), result("d", "Ready")]), PATHS[api])
-    assert proxy.metric("repeating_requests_total") == len(proxy.logs("the same call keeps")) == 3
+    assert (proxy.metric("repeating_requests_total"), len(proxy.logs("the same call keeps"))) == (3, 1)
 
 
 NOTES = {"type": "namespace", "name": "mcp__notes", "description": "Notes.", "tools": [items.FUNCTION]}
