@@ -9,9 +9,9 @@ from time import monotonic
 
 from xxhash import xxh3_128
 
-from proxy.apis.repeats import Step
 from proxy.history.before import START, Before
 from proxy.history.records import Repair
+from proxy.history.repeats import Round
 from proxy.lru import Lru
 from proxy.replies.recall import Cursor
 from proxy.rules.rule import Plan
@@ -50,6 +50,7 @@ class Progress:
     kinds: tuple[int, ...] = ()  # for each of those that is corruption
     anchor: int = 0  # of the last entry, for a defect in the next
     call_ids: frozenset[str] | None = frozenset()
+    rounds: tuple[Round, ...] = ()  # its last calls and results, as far as they repeat
     has_image: bool = False
     text_length: int = 0  # in characters, as repaired
     cursor: Cursor | None = None
@@ -70,14 +71,13 @@ class Checkpoint:
     thread: Thread
     features: frozenset[str]
     items: int  # as the limit on messages counts them, or more
-    ending: tuple[Step, ...]  # its last calls and results, as far as they repeat
 
     @property
     def size(self) -> int:
         """Return about how many bytes the checkpoint holds."""
         own = self.progress
         ids = sum(map(sys.getsizeof, own.call_ids)) + 70 * len(own.call_ids) if own.call_ids else 0
-        marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_damage) + len(self.ending))
+        marks = 100 * (len(own.tally.latest_harmless) + len(own.tally.latest_damage) + sum(map(len, own.rounds)))
         missing = 130 * len(own.cursor.missing) if own.cursor else 0
         return _FIXED_SIZE + marks + missing + len(self.roles) + own.size + own.packed.size + own.before.size + ids
 

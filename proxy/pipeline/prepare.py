@@ -15,7 +15,6 @@ from typing import Any
 from proxy import codec
 from proxy.apis.api import MORE_TOOLS, Api, Summary
 from proxy.apis.compaction import asks_for_a_summary
-from proxy.apis.repeats import repeats
 from proxy.codec import Json, has_more_values
 from proxy.errors import ProxyError, where_raised
 from proxy.history.before import NeedsFullHistory
@@ -169,7 +168,6 @@ class _Preparing:
             return Prepared(
                 Findings(model, conversation, roles, trailing_empties=empties, loop_action=action), self.body
             )
-        times = repeats(api, text.entries, summary.roles, checkpoint.ending if checkpoint else (), MANY_REPEATS)
         scope = _scope(summary, policy.caller.hex(), _asker(text.request), name, thread)
         learned = policy.known(scope) if self.learned is None else self.learned
         plan = policy.plan(model, learned)
@@ -193,7 +191,7 @@ class _Preparing:
             action,
             reasoning_hits=cursor.hits if cursor else 0,
             reasoning_misses=cursor.misses if cursor else 0,
-            is_repeating=times >= MANY_REPEATS,
+            is_repeating=len(progress.rounds) == MANY_REPEATS and roles.rstrip("s").endswith("t"),
             tally=tally,
             has_tools=bool(text.request.get("tools")),
             scope=scope,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy.apis.api import Api, text_length
-from proxy.apis.repeats import ending
 from proxy.codec import Json
 from proxy.history.before import NeedsFullHistory
 from proxy.history.records import Hints, Repair
+from proxy.history.repeats import last_rounds
 from proxy.repair.engine import run_part
 from proxy.replies.recall import Recall
 from proxy.rules.parameters import refused_beta
@@ -46,11 +46,14 @@ class Work:
         )
         hints = Hints(recalled, policy.nudge, not text.is_exact, earlier.before, is_kept)
         hints.betas = betas_in(policy.headers) if refused_beta.name in self.plan else hints.betas
-        repaired, before = run_part(request, self.plan, api, hints)
+        history = api.history(request, hints)
+        rounds = last_rounds(history.items, earlier.rounds, MANY_REPEATS)
+        repaired, before = run_part(history, self.plan, api)
         entries, repairs = request[key] if text.entries else [], repaired.repairs
 
         progress = Progress(earlier.count + len(entries), before, earlier.placed, earlier.unplaced, earlier.tally)
         progress.kinds, progress.cursor = earlier.kinds, self.recall.cursor if self.recall else None
+        progress.rounds = rounds
         if repairs:
             self._add_repairs(progress, earlier, entries, repairs)
         progress.has_image = policy.flags_images and (earlier.has_image or api.has_image(repaired.request))
@@ -141,8 +144,7 @@ def _checkpoint_at(work: Work, last: Checkpoint | None, cut: int, progress: Prog
     entries = {work.text.key: work.text.entries[:cut]}
     summary, items, length = work.api.summarise(entries), work.api.count_items(entries), work.text.bounds[1][cut]
     thread = Thread.of(summary.opening, entries[work.text.key], summary.roles, last.thread if last else None)
-    steps = ending(work.api, entries[work.text.key], last.ending if last else (), MANY_REPEATS)
     if last is None:
-        return Checkpoint(length, work.plan, progress, summary.roles, thread, summary.features, items, steps)
+        return Checkpoint(length, work.plan, progress, summary.roles, thread, summary.features, items)
     roles, features = last.roles + summary.roles, last.features | summary.features
-    return Checkpoint(length, work.plan, progress, roles, thread, features, last.items + items, steps)
+    return Checkpoint(length, work.plan, progress, roles, thread, features, last.items + items)

@@ -36,14 +36,14 @@ class RuleError(Exception):
 
 
 def run(request: Json, plan: Plan, api: Api, hints: Hints | None = None) -> Repaired:
-    return run_part(request, plan, api, hints or Hints())[0]
-
-
-def run_part(request: Json, plan: Plan, api: Api, hints: Hints) -> tuple[Repaired, Before]:
-    """Repair one part. Returns it, and the state that the next part needs."""
     if not api.history.is_request(request):
-        return Repaired(request), START
-    history = api.history(request, hints)
+        return Repaired(request)
+    return run_part(api.history(request, hints or Hints()), plan, api)[0]
+
+
+def run_part(history: History, plan: Plan, api: Api) -> tuple[Repaired, Before]:
+    """Repair one part and close it. Return the result, and the state that the next part needs."""
+    request, hints = history.request, history.hints
     part = Part(history) if hints.open_end or hints.before is not START else None
     try:
         _repair(history, plan, api, part)

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from proxy.inflate import zstd
-from tests.support.messages import chat, cut_off, user
+from tests.support.messages import call, calls, chat, cut_off, empty, result, user
 from tests.support.running import CHAT, answers, eventually, free_port, memory_mb, on_linux, raw_request, read_until
 
 MIB = 1 << 20
@@ -64,6 +64,12 @@ def test_the_size_limit_is_exact_and_holds_in_observe_mode(serve):
     proxy = serve(max_body_bytes="1KiB", mode="observe")
     assert proxy.chat(b" " * 1024).status_code == 200
     assert_refused(proxy.chat(b" " * 1025), 413, "max_body_bytes")
+
+
+def test_a_history_that_ends_on_a_deeply_nested_result_is_still_repaired(proxy, upstream):
+    request = chat(user(), empty(), user(), calls(call()), result(content=[{"type": "text", "text": "a", "more": 0}]))
+    body = json.dumps(request).replace('"more": 0', '"more": ' + "[" * 1010 + "]" * 1010)
+    assert "empty-assistant=1" in proxy.client.post(CHAT, content=body).headers["x-chatmend-repairs"]
 
 
 def test_nesting(proxy, upstream):
