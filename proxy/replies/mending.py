@@ -120,6 +120,8 @@ class Mender(ReplyFilter):
             last.text, last.is_open = last.text[: last.sent], True
         self._held = [frame for frame in begun if all(each.place is not None for each in frame.parts)]
         out = self._release()
+        if out and not out.endswith(b"\n\n"):  # The attempt may have ended before its last event's blank line.
+            out += b"\n\n"
         out += b"".join(map(wire.as_event, wire.closings()))
         self._reading, self.awaits_finish = Reading(type(wire)(wire.is_stream, wire)), False
         self._finders.clear()

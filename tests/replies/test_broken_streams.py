@@ -25,7 +25,7 @@ def up_to(api, said, word, size=7):
     return events[: next(place for place, each in enumerate(events) if word in each) + 1]
 
 
-def breaking(events, how):
+def breaking(events, how, sign_of_life=True):
     """A mock's handler that sends these events, and then breaks."""
 
     def handler(request):
@@ -33,7 +33,8 @@ def breaking(events, how):
         for each in events:
             request.chunk(each)
         if how == "stall":
-            request.chunk(b": still here\n\n")
+            if sign_of_life:
+                request.chunk(b": still here\n\n")
             request.wait_for_hang_up()
         elif how in ("cut", "reset"):
             request.close(reset=how == "reset")
@@ -75,6 +76,15 @@ def test_a_stream_that_breaks_before_any_text_or_in_a_call_goes_on_with_a_new_at
         assert (len(mock.requests), b"build" in body) == (2, False)
     rule = "stalled-stream" if how == "stall" else "broken-stream"
     assert proxy.metric("reply_defects_total") == proxy.metric("reply_repairs_total", rule=rule) == len(cases)
+
+
+@apis
+@pytest.mark.parametrize("how", ["cut", "close", "stall"])
+@pytest.mark.parametrize("lacks", [1, 2, 3])
+def test_an_event_that_lacks_its_end_never_runs_into_the_next_attempt(serve, mock, api, how, lacks):
+    *events, last = up_to(api, Said(thought="One two three"), b"three")
+    first(mock, breaking([*events, last[:-lacks]], how, sign_of_life=False))
+    assert heard(api, ask(serve(mend_replies=True, stall_timeout=0.3), api), True)[:2] == ("Reading.", READ)
 
 
 @apis

@@ -1,6 +1,7 @@
 """Which calls in text become real. The texts in leaks.jsonl are our own, and their calls are model-labelled."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -235,4 +236,7 @@ from tests.replies.test_meant_calls import MADE, Said, outcome
 words = 'I will clean up. §do shell {{"command": "rm -rf build"}} §done'
 assert (outcome(Said(words)), shows_a_call(words)) == ((MADE, {{"call-in-text": False}}), True)
 """
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    unmeasured = {
+        name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")
+    }  # It is a copy.
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=unmeasured, check=True)
