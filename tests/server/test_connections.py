@@ -128,6 +128,8 @@ def test_a_connection_that_swallows_the_request_is_given_up_for_a_new_one(turns,
     has_ended = threading.Event()
 
     def answer_and_go_deaf(request):
+        # Linux may have let the buffer grow enough to take the whole next request.
+        request.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
         mock.handler = Request.reply
         request.reply()
         has_ended.wait(20)
