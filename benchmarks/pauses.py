@@ -67,15 +67,11 @@ def replies():
         request = asking("chat", stream=is_stream)
         quoted = repr({"path": ["b"] * 200_000})
         yield f"A {how} call of 1 MB in Python's quotes", request, Said(calls=(("read_file", quoted),))
-        if not is_stream:
-            yield "A plain reply of 15 MB", request, Said("".join(f"Line {n:09}\n" for n in range(900_000)))
-            yield (
-                "A plain call of 10 MB",
-                request,
-                Said(calls=(("read_file", json.dumps({"path": ["b"] * 1_400_000})),)),
-            )
         for name, (start, unit) in REPLIES.items():
             yield f"A {how} reply of {name}, 500 KB", request, Said(start + unit * (500_000 // len(unit)))
+    request = asking("chat", stream=False)
+    yield "A plain reply of 15 MB", request, Said("".join(f"Line {n:09}\n" for n in range(900_000)))
+    yield "A plain call of 10 MB", request, Said(calls=(("read_file", json.dumps({"path": ["b"] * 1_400_000})),))
 
 
 def other_client(url, is_ready, is_over, longest):

@@ -20,7 +20,7 @@ def last_rounds(items: list[Item], earlier: tuple[Round, ...], most: int) -> tup
     """
     recent = reversed(items[-most * _MAX_ROUND :])
     steps = chain((_step(each) for each in recent if each.call or each.kind == "result"), *earlier)
-    runs = map(tuple, map(itemgetter(1), groupby(steps, itemgetter(0))))
+    runs = (tuple(run) for _, run in groupby(steps, itemgetter(0)))
     rounds: list[Round] = []
     for results, calls in zip(runs, runs, strict=False):
         if len(rounds) == most or (rounds and results + calls != rounds[0]):
